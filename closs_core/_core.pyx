@@ -1,0 +1,32 @@
+# cython: language_level=3, boundscheck=False, annotation_typing=False, infer_types=False
+"""The compiled core of closs. Each layer uses only those included before it."""
+
+cimport native as c
+from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
+from libc.stdint cimport int32_t, uint64_t
+from libc.stdlib cimport free
+from libc.string cimport memset
+from native cimport index_t
+
+import math
+import os
+import time
+from collections import namedtuple
+
+import numpy as np
+from scipy.linalg import cython_blas
+
+include "runtime/runtime.pxi"
+include "losses/losses.pxi"
+include "design/design.pxi"
+include "design/kernel.pxi"
+include "rows/rows.pxi"
+include "solvers/cholesky.pxi"
+include "solvers/preconditioners.pxi"
+include "solvers/equations.pxi"
+include "solvers/line_search.pxi"
+include "solvers/duality.pxi"
+include "solvers/newton.pxi"
+include "solvers/ascent.pxi"

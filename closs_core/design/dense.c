@@ -1,0 +1,114 @@
+/* Dense rows. Each chunk is packed once, which is the only place that knows the dtype, the strides and the shift. */
+#include "design/design.h"
+#include "runtime/matmul.h"
+
+static index_t width_of(const Design *d) { return round_up(design_columns(d), REAL_LANES); }
+
+static size_t model_bytes(const Design *d) { return d->classes * width_of(d) * sizeof(real); }
+static size_t chunk_bytes(const Design *d) { return d->chunk_rows * width_of(d) * sizeof(real); }
+static size_t scratch_bytes(const Design *d) {
+    return MAX(d->classes * d->chunk_rows, MIN(GRAM_ROWS, d->matrix.rows) * width_of(d)) * sizeof(real);
+}
+
+static const void *import_weights(const Design *d, const double *weights, void *buffer) {
+    const index_t columns = design_columns(d), width = width_of(d);
+    real *out = buffer;
+    for (index_t j = 0; j < d->classes; j++, out += width, weights += columns) {
+        for (index_t k = 0; k < columns; k++) out[k] = (real)weights[k];
+        for (index_t k = columns; k < width; k++) out[k] = 0;
+    }
+    return buffer;
+}
+
+static void export_sums(const Design *d, char *sums, index_t parts, size_t step, double *out) {
+    const index_t columns = design_columns(d), width = width_of(d);
+    real *total = (real *)sums;
+    for (index_t part = 1; part < parts; part++) axpy(1, (real *)(sums + part * step), total, d->classes * width);
+    for (index_t j = 0; j < d->classes; j++)
+        for (index_t k = 0; k < columns; k++) out[j * columns + k] = total[j * width + k];
+}
+
+static void pack(const Design *d, const index_t *rows, index_t count, real *out) {
+    const index_t p = d->matrix.columns, width = width_of(d);
+    if (width > p) {
+        vreal tail = {0};
+        tail[p % REAL_LANES] = (real)d->constant;
+        for (index_t i = 1; i <= count; i++) REAL_AT(out + i * width - REAL_LANES) = tail;
+    }
+#ifndef CLOSS_SINGLE
+    if (d->matrix.compute) {
+        d->matrix.compute(d->matrix.source, rows, count, out, width);
+        for (index_t i = 0; i < count; i++) axpy(-1, d->shift, out + i * width, p);
+        return;
+    }
+#endif
+    pack_rows(&d->matrix, d->shift, rows, count, out, width);
+}
+
+static void load(const Design *d, const index_t *rows, index_t count, Entries entries, void *chunk) {
+    const index_t width = width_of(d);
+    real *x = chunk;
+    pack(d, rows, count, x);
+    memset(x + count * width, 0, (round_up(count, PAD) - count) * width * sizeof(real));
+    if (entries == SQUARES)
+        for (index_t k = 0; k < count * width; k += REAL_LANES) REAL_AT(x + k) *= REAL_AT(x + k);
+}
+
+static void multiply(const Design *d, const void *chunk, index_t count, const void *weights, double *out,
+                     index_t stride, void *scratch) {
+    count = round_up(count, PAD);
+#ifdef CLOSS_SINGLE
+    float *scores = scratch;
+    matmul_transposed(d->classes, count, width_of(d), weights, chunk, scores, count);
+    for (index_t j = 0; j < d->classes; j++)
+        for (index_t i = 0; i < count; i += LANES) AT(out + j * stride + i) = load_floats(scores + j * count + i);
+#else
+    (void)scratch;
+    matmul_transposed(d->classes, count, width_of(d), weights, chunk, out, stride);
+#endif
+}
+
+static void accumulate(const Design *d, const void *chunk, index_t count, const double *factors, index_t stride,
+                       void *sums, void *scratch) {
+    const index_t width = width_of(d);
+#ifdef CLOSS_SINGLE
+    const index_t padded = round_up(count, PAD);
+    float *narrowed = scratch;
+    for (index_t j = 0; j < d->classes; j++)
+        for (index_t i = 0; i < padded; i += LANES) store_reals(narrowed + j * padded + i, AT(factors + j * stride + i));
+    matmul(ADD, d->classes, width, count, narrowed, padded, 1, chunk, width, sums, width);
+#else
+    (void)scratch;
+    matmul(ADD, d->classes, width, count, factors, stride, 1, chunk, width, sums, width);
+#endif
+}
+
+static void gram(const Design *d, const index_t *rows, const double *weights, index_t count, void *block,
+                 void *scratch) {
+    const index_t width = width_of(d);
+    real *x = scratch;
+    pack(d, rows, count, x);
+    for (index_t i = 0; i < count; i++) {
+        const real root = (real)sqrt(weights[i]);
+        for (index_t k = 0; k < width; k += REAL_LANES) REAL_AT(x + i * width + k) *= root;
+    }
+    gram_update(ADD, design_columns(d), count, x, width, block, design_width(d));
+}
+
+static void row_scores(const Design *d, void *scratch, const void *weights, index_t row, const int32_t *chosen,
+                       int count, double *out) {
+    const index_t width = width_of(d);
+    pack(d, &row, 1, scratch);
+    for (int t = 0; t < count; t++) out[t] = dot(scratch, (const real *)weights + (chosen ? chosen[t] : t) * width, width);
+}
+
+static void row_update(const Design *d, void *scratch, void *weights, index_t row, const int32_t *chosen, int count,
+                       const double *amounts) {
+    const index_t width = width_of(d);
+    (void)row;
+    for (int t = 0; t < count; t++)
+        if (amounts[t] != 0) axpy((real)amounts[t], scratch, (real *)weights + (chosen ? chosen[t] : t) * width, width);
+}
+
+const DesignOps TYPED(dense_ops) = {model_bytes, chunk_bytes, scratch_bytes, import_weights, export_sums,
+                                    load,        multiply,    accumulate,    gram,           {row_scores, row_update}};

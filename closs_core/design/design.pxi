@@ -1,0 +1,128 @@
+# Matrices, and designs made of them.
+
+cdef index_t CHUNK_BYTES = 128 * 1024  # packed rows stay in L2 beside the weights
+cdef index_t TILE_ENTRIES = 2048  # three tiles of this many doubles stay near L1
+cdef index_t BLAS_ROWS = 192  # with many classes, a chunk must be this tall to repay BLAS's packing of the weights
+cdef double PART_ROWS = 1024  # so that merging a part's sums costs about a hundredth of making them
+cdef double PART_BYTES = 64e6  # for all parts' sums
+
+
+cdef void compute_rows(void *source, const index_t *rows, index_t count, double *out, index_t stride) noexcept with gil:
+    cdef Design design = <Design>source
+    block = np.asarray(<double[:count, :stride]>out)[:, :design.data.design.matrix.columns]
+    try:
+        design.matrix.source.compute(np.asarray(<index_t[:count]><index_t *>rows), block)
+    except BaseException as error:
+        block[...] = 0
+        design.team.error = error
+        c.team_stop(&design.team.raw, c.INTERRUPTED)
+
+
+cdef class Matrix:
+    """A view of a float array, of a canonical CSR matrix, or of an object with `shape` and `compute(rows, out)`."""
+
+    cdef c.Matrix raw
+    cdef readonly object source
+    cdef readonly bint sparse
+    cdef readonly double stored  # entries
+
+    def __cinit__(self, source):
+        self.source = source
+        self.raw.rows, self.raw.columns = source.shape
+        self.sparse = hasattr(source, "indptr")
+        self.stored = source.indptr[-1] if self.sparse else <double>self.raw.rows * self.raw.columns
+        if hasattr(source, "compute"):
+            self.raw.compute = compute_rows
+            return
+        values = source.data if self.sparse else source
+        if values.dtype not in (np.float32, np.float64) or not values.flags.aligned:
+            raise ValueError(f"expected aligned float32 or float64 values, got {values.dtype}")
+        self.raw.values = address(values)
+        self.raw.single = values.itemsize == 4
+        if self.sparse:
+            self.raw.indices = address(source.indices)
+            self.raw.indptr = address(source.indptr)
+            self.raw.wide = source.indices.itemsize == 8
+            self.raw.longest_row = np.diff(source.indptr).max(initial=0)
+        else:
+            self.raw.row_step = values.strides[0] // values.itemsize
+            self.raw.column_step = values.strides[1] // values.itemsize
+
+
+cdef c.Data tiled(Team team, index_t rows, int classes, double row_entries, double columns, bint dense):
+    """Cuts rows into chunks, tiles and parts, by the size of the problem alone."""
+    cdef c.Data data
+    memset(&data, 0, sizeof(data))
+    data.team = &team.raw
+    data.design.matrix.rows = rows
+    data.design.classes = classes
+    cdef index_t tile = min(max(TILE_ENTRIES // classes, 64), 256), chunk = tile
+    if dense:
+        chunk = max(min(<index_t>(CHUNK_BYTES / (8 * columns)), tile), c.PAD)
+        if classes >= BLAS_ROWS // 2 and 8 * columns * BLAS_ROWS < 64 * CHUNK_BYTES:
+            tile = chunk = BLAS_ROWS
+    data.design.chunk_rows = chunk = chunk // c.PAD * c.PAD
+    data.tile_rows = tile // chunk * chunk
+    cdef double merges = min(rows * row_entries / (PART_ROWS * columns), PART_BYTES / (8 * classes * columns))
+    if not dense:
+        merges = min(merges * PART_ROWS / 8, PART_BYTES / (8 * classes * columns))
+    data.parts = c.team_parts(rows * classes * (row_entries + 20), min(max(merges, 2), rows / <double>tile))
+    return data
+
+
+cdef class Design:
+    """A matrix less a shift of each column, with a last column of `constant` unless that is 0."""
+
+    cdef c.Data data
+    cdef readonly Matrix matrix
+    cdef readonly Team team
+    cdef readonly object shift, order
+    cdef readonly tuple shape  # of weights: classes x columns, in memory order `order`
+
+    def __cinit__(self, Matrix matrix not None, Team team not None, int classes, shift=None, double constant=0):
+        self.matrix, self.team = matrix, team
+        self.shape = (classes, matrix.raw.columns + (constant != 0))
+        self.order = "F" if matrix.sparse else "C"
+        self.shift = np.zeros(matrix.raw.columns) if shift is None else np.ascontiguousarray(shift, np.float64)
+        row_entries = matrix.stored / max(matrix.raw.rows, 1)
+        self.data = tiled(team, matrix.raw.rows, classes, row_entries, max(self.shape[1], 1), not matrix.sparse)
+        self.data.ops = level.csr if matrix.sparse else level.dense[0]
+        self.data.design.matrix = matrix.raw
+        self.data.design.matrix.source = <void *>self
+        self.data.design.constant = constant
+        if not matrix.sparse or (shift is not None and self.shift.any()):
+            self.data.design.shift = <double *>address(self.shift)
+
+    cdef conform(self, weights):
+        if weights.shape != self.shape:
+            raise ValueError(f"expected weights of shape {self.shape}, got {weights.shape}")
+        return np.asarray(weights, np.float64, self.order)
+
+    cdef empty(self):
+        return np.empty(self.shape, order=self.order)
+
+    def product(self, weights, entries="values"):
+        """The scores, rows x classes. `entries` may also be "squares", or for CSR "pattern"."""
+        weights = self.conform(weights)
+        out = np.empty((self.matrix.raw.rows, self.shape[0]))
+        cdef c.Table scores = table(out.T, self.shape[0], self.matrix.raw.rows)
+        cdef const double *start = <double *>address(weights)
+        cdef c.Entries kind = ENTRIES[entries]
+        with nogil:
+            level.design_product(&self.data, kind, start, scores)
+        self.team.check()
+        return out
+
+    def transposed_product(self, factors, entries="values"):
+        """The sum of the rows times `factors`, which is rows x classes, in the shape of weights."""
+        out = self.empty()
+        cdef c.Table given = table(factors.T, self.shape[0], self.matrix.raw.rows)
+        cdef double *sums = <double *>address(out)
+        cdef c.Entries kind = ENTRIES[entries]
+        with nogil:
+            level.design_transposed_product(&self.data, kind, given, sums)
+        self.team.check()
+        return out
+
+
+cdef dict ENTRIES = {"values": c.VALUES, "squares": c.SQUARES, "pattern": c.PATTERN}

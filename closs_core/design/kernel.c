@@ -1,0 +1,198 @@
+#include "design/kernel.h"
+#include "runtime/elementary.h"
+#include "runtime/matmul.h"
+
+/* A task takes one panel of right rows, transposed so that vectors run across them, through all the left rows, a tile
+ * at a time. Narrow data gets small tiles that stay in L1; wide data gets tiles large enough for BLAS. */
+enum { NARROW_TILE = 32, WIDE_TILE = 256, WIDE_FROM = 96, PANEL = 192, WIDE_PANEL = 384 };
+
+/* Dense left rows are packed once for all panels, this many bytes of them at a time. */
+#define LEFT_BYTES 16e6
+
+typedef struct {
+    Team *team;
+    const Kernel *kernel;
+    const Sink *sink;
+    Side left, right;
+    index_t first; /* of the left rows now packed */
+    index_t tile, panel, width;
+    real *packed, *sizes; /* the left rows, and their |x|^2 or |x|_1 */
+    char *threads;
+    size_t thread_bytes;
+} Job;
+
+typedef struct {
+    index_t first, count, padded;
+    real *sizes, *values, *entries; /* entries: features x padded */
+    double *sums;
+    int32_t *slots; /* CSR: each feature's row of `entries`, or 0, which is a row of zeros */
+} Panel;
+
+INLINE real size_of(const Kernel *kernel, real x) { return kernel->kind == LAPLACIAN ? (x < 0 ? -x : x) : x * x; }
+
+INLINE vreal real_abs(vreal x) {
+    typedef __typeof__(x < x) signs;
+    return (vreal)((signs)x & ~(signs)(-(vreal){0}));
+}
+
+#define EACH_STORED(x, row) for (index_t e = matrix_index(x, (x)->indptr, row), end = matrix_index(x, (x)->indptr, (row) + 1); e < end; e++)
+
+static void pack_left(void *context, index_t task, int thread) {
+    const Job *job = context;
+    const Matrix *x = job->left.matrix;
+    const index_t first = task * job->tile, count = MIN(job->tile, job->left.count - first);
+    (void)thread;
+    if (!x->indptr)
+        pack_rows(x, job->kernel->centre, job->left.rows + first, count, job->packed + first * job->width, job->width);
+    for (index_t i = first; i < first + count; i++) {
+        double size = 0;
+        if (x->indptr)
+            EACH_STORED(x, job->left.rows[i]) size += size_of(job->kernel, (real)matrix_value(x, e));
+        else
+            for (index_t k = 0; k < x->columns; k++) size += size_of(job->kernel, job->packed[i * job->width + k]);
+        job->sizes[i] = (real)size;
+    }
+}
+
+static void pack_dense_panel(const Job *job, Panel *p) {
+    const index_t features = job->right.matrix->columns;
+    real *rows = p->entries + job->width * job->panel;
+    for (index_t first = 0; first < p->padded; first += PAD) {
+        const index_t count = MIN(PAD, p->count - first);
+        if (count < PAD) memset(rows, 0, PAD * job->width * sizeof(real));
+        pack_rows(job->right.matrix, job->kernel->centre, job->right.rows + p->first + first, count, rows, job->width);
+        for (index_t k = 0; k < features; k++)
+            for (index_t i = 0; i < PAD; i++) p->entries[k * p->padded + first + i] = rows[i * job->width + k];
+    }
+    for (index_t i = 0; i < p->padded; i += REAL_LANES) {
+        vreal sum = {0};
+        for (index_t k = 0; k < features; k++) sum += REAL_AT(p->entries + k * p->padded + i) * REAL_AT(p->entries + k * p->padded + i);
+        REAL_AT(p->sizes + i) = sum;
+    }
+}
+
+static void pack_sparse_panel(const Job *job, Panel *p) {
+    const Matrix *x = job->right.matrix;
+    int32_t used = 1;
+    memset(p->entries, 0, p->padded * sizeof(real)), memset(p->sizes, 0, p->padded * sizeof(real));
+    for (index_t i = 0; i < p->count; i++) EACH_STORED(x, job->right.rows[p->first + i]) {
+            int32_t *slot = p->slots + matrix_index(x, x->indices, e);
+            if (!*slot) *slot = used++, memset(p->entries + *slot * p->padded, 0, p->padded * sizeof(real));
+            p->sizes[i] += size_of(job->kernel, p->entries[*slot * p->padded + i] = (real)matrix_value(x, e));
+        }
+}
+
+/* One left row's products with the panel, or for the Laplacian kernel its distances. */
+static void sparse_row(const Job *job, const Panel *p, index_t i, real *out) {
+    const Matrix *x = job->left.matrix;
+    const int distances = job->kernel->kind == LAPLACIAN;
+    for (index_t k = 0; k < p->padded; k++) out[k] = distances ? job->sizes[i] + p->sizes[k] : 0;
+    EACH_STORED(x, job->left.rows[i]) {
+        const int32_t slot = p->slots[matrix_index(x, x->indices, e)];
+        const real value = (real)matrix_value(x, e), *entries = p->entries + slot * p->padded;
+        if (slot && !distances) axpy(value, entries, out, p->padded);
+        for (index_t k = 0; slot && distances && k < p->padded; k += REAL_LANES)
+            REAL_AT(out + k) += real_abs(value - REAL_AT(entries + k)) - real_abs(REAL_AT(entries + k)) - size_of(job->kernel, value);
+    }
+}
+
+static void dense_distances(const Job *job, const Panel *p, index_t first, index_t count) {
+    for (index_t k = 0; k < p->padded; k += REAL_LANES)
+        for (index_t i = 0; i < count; i += 4) {
+            vreal sums[4] = {{0}};
+            for (index_t f = 0; f < job->left.matrix->columns; f++)
+                for (int r = 0; r < 4; r++)
+                    sums[r] += real_abs(job->packed[(first + MIN(i + r, count - 1)) * job->width + f] - REAL_AT(p->entries + f * p->padded + k));
+            for (int r = 0; r < 4; r++) REAL_AT(p->values + (i + r) * p->padded + k) = sums[r];
+        }
+}
+
+static void apply_kernel(const Kernel *kernel, const Panel *p, real size, real *row) {
+    const real gamma = (real)kernel->gamma, coef0 = (real)kernel->coef0, *sizes = p->sizes;
+    const index_t count = p->padded;
+    for (index_t k = 0; kernel->kind == RBF && k < count; k += REAL_LANES) {
+        /* Rounding can leave a squared distance just below 0. */
+        REAL_AT(row + k) = real_exp(-gamma * real_abs((size + REAL_AT(sizes + k)) - 2 * REAL_AT(row + k)));
+    }
+    for (index_t k = 0; kernel->kind == LAPLACIAN && k < count; k += REAL_LANES)
+        REAL_AT(row + k) = real_exp(-gamma * real_abs(REAL_AT(row + k)));
+    for (index_t k = 0; kernel->kind == POLY && k < count; k += REAL_LANES) {
+        vreal base = gamma * REAL_AT(row + k) + coef0, power = (vreal){0} + 1;
+        for (int degree = kernel->degree; degree > 0; degree /= 2, base *= base)
+            if (degree % 2) power *= base;
+        REAL_AT(row + k) = power;
+    }
+}
+
+static void deliver(const Job *job, const Panel *p, index_t first, index_t count) {
+    const Sink *sink = job->sink;
+#ifndef CLOSS_SINGLE
+    if (sink->coefficients) {
+        matmul(first ? ADD : ASSIGN, sink->classes, p->padded, count, sink->coefficients + (job->first + first) * sink->classes, 1,
+               sink->classes, p->values, p->padded, p->sums, p->padded);
+        return;
+    }
+#endif
+    for (index_t i = 0; i < count; i++) {
+        const index_t row = job->first + first + i, at = (sink->slots ? sink->slots[row] : row) * sink->stride + p->first;
+        const real *values = p->values + i * p->padded;
+        if (sink->single)
+            for (index_t k = 0; k < p->count; k++) ((float *)sink->values)[at + k] = (float)values[k];
+        else
+            for (index_t k = 0; k < p->count; k++) ((double *)sink->values)[at + k] = values[k];
+    }
+}
+
+static void run_panel(void *context, index_t task, int thread) {
+    const Job *job = context;
+    const Sink *sink = job->sink;
+    const Matrix *x = job->right.matrix;
+    Panel p = {.first = task * job->panel, .count = MIN(job->panel, job->right.count - task * job->panel)};
+    p.padded = round_up(p.count, PAD);
+    p.sums = (double *)(job->threads + thread * job->thread_bytes);
+    p.sizes = (real *)(p.sums + sink->classes * job->panel), p.values = p.sizes + job->panel;
+    p.entries = p.values + job->tile * job->panel;
+    if (x->indptr) {
+        p.slots = (int32_t *)(p.entries + job->width * job->panel);
+        memset(p.slots, 0, x->columns * sizeof(int32_t));
+        pack_sparse_panel(job, &p);
+    } else {
+        pack_dense_panel(job, &p);
+    }
+    for (index_t first = 0; first < job->left.count; first += job->tile) {
+        const index_t count = MIN(job->tile, job->left.count - first);
+        if (team_stopped(job->team, thread)) return;
+        if (x->indptr)
+            for (index_t i = 0; i < count; i++) sparse_row(job, &p, first + i, p.values + i * p.padded);
+        else if (job->kernel->kind == LAPLACIAN)
+            dense_distances(job, &p, first, count);
+        else
+            matmul(ASSIGN, count, p.padded, x->columns, job->packed + first * job->width, job->width, 1, p.entries, p.padded, p.values, p.padded);
+        for (index_t i = 0; i < count; i++) apply_kernel(job->kernel, &p, job->sizes[first + i], p.values + i * p.padded);
+        deliver(job, &p, first, count);
+    }
+    for (index_t j = 0; j < sink->classes; j++)
+        for (index_t k = 0; k < p.count; k++)
+            sink->scores.at[j * sink->scores.class_step + (p.first + k) * sink->scores.row_step] += p.sums[j * p.padded + k];
+}
+
+/* Coefficients go with float64 only, and their product is added to the scores. */
+void TYPED(kernel_values)(Team *team, const Kernel *kernel, Side left, Side right, const Sink *sink) {
+    const Matrix *x = right.matrix;
+    const int wide = !x->indptr && x->columns >= WIDE_FROM;
+    Job job = {.team = team, .kernel = kernel, .sink = sink, .right = right, .tile = wide ? WIDE_TILE : NARROW_TILE};
+    job.panel = x->indptr ? 8 * PAD : wide && right.count >= 8 * WIDE_PANEL ? WIDE_PANEL : PANEL;
+    job.width = x->indptr ? MIN(x->columns, x->longest_row * job.panel) + 1 : round_up(x->columns, PAD);
+    const index_t row_reals = x->indptr ? 0 : job.width;
+    const index_t batch = MIN(left.count, round_up(1 + (index_t)(LEFT_BYTES / sizeof(real)) / (row_reals + 1), job.tile));
+    job.thread_bytes = round_up(sink->classes * job.panel * sizeof(double) + (1 + job.tile + job.width) * job.panel * sizeof(real) +
+                                    (x->indptr ? x->columns * sizeof(int32_t) : PAD * job.width * sizeof(real)), CACHE_LINE);
+    job.threads = team_memory(team, team->threads * job.thread_bytes + batch * (row_reals + 1) * sizeof(real));
+    if (!job.threads) return;
+    job.packed = (real *)(job.threads + team->threads * job.thread_bytes), job.sizes = job.packed + batch * row_reals;
+    for (; job.first < left.count; job.first += batch) {
+        job.left = (Side){left.matrix, left.rows + job.first, MIN(batch, left.count - job.first)};
+        team_run(team, ceil_div(job.left.count, job.tile), pack_left, &job);
+        team_run(team, ceil_div(right.count, job.panel), run_panel, &job);
+    }
+}

@@ -1,0 +1,40 @@
+/* Kernel values between chosen rows of two matrices, both dense or both CSR, made in tiles. */
+#pragma once
+#include "design/sweep.h"
+
+typedef enum { LINEAR, RBF, POLY, LAPLACIAN } KernelKind;
+
+typedef struct {
+    KernelKind kind;
+    double gamma, coef0;
+    int degree;
+    const double *centre; /* taken from dense rows, so that distances far from the origin keep their digits */
+} Kernel;
+
+typedef struct {
+    const Matrix *matrix;
+    const index_t *rows;
+    index_t count;
+} Side;
+
+/* Where the values K(left[i], right[k]) go: into a matrix, or into its product with coefficients. */
+typedef struct {
+    void *values; /* row i is at values + (slots ? slots[i] : i) * stride elements */
+    const index_t *slots;
+    index_t stride;
+    int single; /* float32 values */
+
+    const double *coefficients; /* left x classes */
+    index_t classes;
+    Table scores; /* classes by right rows */
+} Sink;
+
+typedef void (*KernelValues)(Team *, const Kernel *, Side left, Side right, const Sink *);
+
+/* Some rows of a float32 cache. Its rows are finite up to a padded length. */
+typedef struct {
+    const float *values;
+    index_t stride;
+    const index_t *slots;
+    index_t count;
+} KernelRows;

@@ -1,0 +1,71 @@
+# Kernel values, and products with stored rows of a kernel matrix.
+
+cdef dict KERNELS = {"linear": c.LINEAR, "rbf": c.RBF, "poly": c.POLY, "laplacian": c.LAPLACIAN}
+
+
+cdef c.Side side(Matrix matrix, const index_t[::1] rows):
+    return c.Side(&matrix.raw, &rows[0], rows.shape[0])
+
+
+cdef class Kernel:
+    """A compiled kernel function. Each call takes chosen rows of two matrices, both dense or both CSR."""
+
+    cdef c.Kernel raw
+    cdef const double[::1] centre
+
+    def __cinit__(self, name, double gamma, double coef0, int degree, const double[::1] centre):
+        self.centre = centre
+        self.raw = c.Kernel(KERNELS[name], gamma, coef0, degree, &centre[0])
+
+    cdef run(self, Team team, Matrix left, left_rows, Matrix right, right_rows, c.Sink sink, bint single):
+        if left.sparse != right.sparse or not left.raw.columns == right.raw.columns == self.centre.shape[0]:
+            raise ValueError("a kernel needs two matrices of one storage and width")
+        cdef c.Side a = side(left, left_rows), b = side(right, right_rows)
+        with nogil:
+            level.kernel_values[single](&team.raw, &self.raw, a, b, &sink)
+        team.check()
+
+    def values(self, Team team, Matrix left, left_rows, Matrix right, right_rows, out, slots=None, bint single=False):
+        """Writes K(left, right) to the rows `slots` of `out`, computed in float32 if `single`."""
+        cdef c.Sink sink
+        memset(&sink, 0, sizeof(sink))
+        sink.values = address(out)
+        sink.slots = <index_t *>address(slots)
+        sink.stride = out.strides[0] // out.itemsize
+        sink.single = out.itemsize == 4
+        self.run(team, left, left_rows, right, right_rows, sink, single)
+
+    def add_scores(self, Team team, Matrix left, left_rows, const double[:, ::1] coefficients, Matrix right, right_rows,
+                   scores):
+        """Adds coefficients' K(left, right) to `scores`, which is classes x right rows, all in float64."""
+        cdef c.Sink sink
+        memset(&sink, 0, sizeof(sink))
+        sink.coefficients = &coefficients[0, 0]
+        sink.classes = coefficients.shape[1]
+        sink.scores = table(scores, sink.classes, len(right_rows))
+        self.run(team, left, left_rows, right, right_rows, sink, False)
+
+
+cdef c.KernelRows kernel_rows(const float[:, ::1] cache, const index_t[::1] slots):
+    return c.KernelRows(&cache[0, 0], &slots[0], cache.shape[1], slots.shape[0])
+
+
+def gather_gram(Team team, cache, slots, const index_t[::1] columns, double constant):
+    """cache[slots][:, columns] + constant, with rows padded by zeros."""
+    cdef c.KernelRows rows = kernel_rows(cache, slots)
+    gram = aligned_empty((rows.count, padded(rows.count)), np.float32)
+    gram[:, rows.count:] = 0
+    cdef float[:, ::1] out = gram
+    with nogil:
+        level.kernel_gather(&team.raw, rows, &columns[0], constant, &out[0, 0], out.shape[1])
+    team.check()
+    return gram
+
+
+def add_cached_scores(Team team, cache, slots, const double[:, ::1] coefficients, double[:, ::1] scores):
+    """scores += coefficients' cache[slots], skipping coefficients that are 0."""
+    cdef c.KernelRows rows = kernel_rows(cache, slots)
+    cdef c.Table out = c.Table(&scores[0, 0], scores.shape[1], 1)
+    with nogil:
+        level.kernel_apply(&team.raw, rows, &coefficients[0, 0], scores.shape[0], scores.shape[1], out)
+    team.check()

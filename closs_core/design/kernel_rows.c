@@ -1,0 +1,112 @@
+/* Stored float32 rows of a kernel matrix: the design that dual ascent sees in a kernel problem. */
+#include "level.h"
+
+/* A working set, as a design whose matrix is its own Gram matrix, and whose weights are its scores. */
+static void row_scores(const Design *d, void *scratch, const void *weights, index_t row, const int32_t *chosen,
+                       int count, double *out) {
+    /* The scores at the start are in `shift`; the weights hold only the change, for which float32 is enough. */
+    (void)scratch;
+    for (int t = 0; t < count; t++) {
+        const index_t j = chosen ? chosen[t] : t;
+        out[t] = d->shift[row * d->classes + j] + ((const float *)weights)[j * d->matrix.row_step + row];
+    }
+}
+
+static void row_update(const Design *d, void *scratch, void *weights, index_t row, const int32_t *chosen, int count,
+                       const double *amounts) {
+    const index_t step = d->matrix.row_step;
+    const float *values = (const float *)d->matrix.values + row * step;
+    (void)scratch;
+    for (int t = 0; t < count; t++) {
+        float *scores = (float *)weights + (chosen ? chosen[t] : t) * step, amount = (float)amounts[t];
+        _Pragma("GCC unroll 4") for (index_t k = 0; k < step; k += REAL_LANES) REAL_AT(scores + k) += amount * REAL_AT(values + k);
+    }
+}
+
+const RowOps LEVEL(working_set_ops) = {row_scores, row_update};
+
+typedef struct {
+    KernelRows k;
+    const index_t *columns;
+    float constant, *out;
+    index_t stride;
+} Gather;
+
+enum { GATHER_ROWS = 16 };
+
+static void gather_rows(void *context, index_t task, int thread) {
+    const Gather *g = context;
+    (void)thread;
+    for (index_t i = task * GATHER_ROWS; i < MIN(g->k.count, (task + 1) * GATHER_ROWS); i++) {
+        const float *row = g->k.values + g->k.slots[i] * g->k.stride;
+        for (index_t k = 0; k < g->k.count; k++) g->out[i * g->stride + k] = row[g->columns[k]] + g->constant;
+    }
+}
+
+void LEVEL(kernel_gather)(Team *team, KernelRows k, const index_t *columns, double constant, float *out, index_t stride) {
+    team_run(team, ceil_div(k.count, GATHER_ROWS), gather_rows, &(Gather){k, columns, (float)constant, out, stride});
+}
+
+/* Rows are taken GROUP at a time across SPAN columns, which stay in L1 while each class with a coefficient uses them. */
+enum { GROUP = 8, SPAN = 1024 };
+
+typedef struct {
+    index_t count;
+    struct {
+        index_t offset;
+        float amount;
+    } terms[GROUP];
+} Group;
+
+typedef struct {
+    KernelRows k;
+    index_t classes, columns, span;
+    const Group *groups; /* by group of rows, then by class */
+    float *sums;
+    Table scores;
+} Product;
+
+INLINE void add_terms(const int count, const Group *group, const float *values, index_t length, float *sums) {
+    const float *rows[GROUP];
+    float amounts[GROUP];
+    for (int t = 0; t < count; t++) rows[t] = values + group->terms[t].offset, amounts[t] = group->terms[t].amount;
+    for (index_t k = 0; k < length; k += REAL_LANES) {
+        vreal sum = REAL_AT(sums + k);
+        _Pragma("GCC unroll 8") for (int t = 0; t < count; t++) sum += amounts[t] * REAL_AT(rows[t] + k);
+        REAL_AT(sums + k) = sum;
+    }
+}
+
+static void multiply_span(void *context, index_t task, int thread) {
+    const Product *p = context;
+    const index_t first = task * p->span, count = MIN(p->span, p->columns - first), length = round_up(count, PAD);
+    float *sums = p->sums + thread * p->classes * SPAN;
+    memset(sums, 0, p->classes * SPAN * sizeof(float));
+    for (index_t g = 0; g < ceil_div(p->k.count, GROUP); g++)
+        for (index_t j = 0; j < p->classes; j++) {
+            const Group *group = p->groups + g * p->classes + j;
+#define CASE(N)                                                                                                        \
+    case N: add_terms(N, group, p->k.values + first, length, sums + j * SPAN); break;
+            switch (group->count) { CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) }
+        }
+    for (index_t j = 0; j < p->classes; j++)
+        for (index_t k = 0; k < count; k++) p->scores.at[j * p->scores.class_step + first + k] += sums[j * SPAN + k];
+}
+
+void LEVEL(kernel_apply)(Team *team, KernelRows k, const double *coefficients, index_t classes, index_t columns, Table scores) {
+    const size_t sum_bytes = team->threads * classes * SPAN * sizeof(float);
+    const index_t group_count = ceil_div(k.count, GROUP) * classes, spans = round_up(ceil_div(columns, SPAN), 2);
+    char *memory = team_memory(team, sum_bytes + group_count * sizeof(Group));
+    if (!memory) return;
+    Group *groups = (Group *)(memory + sum_bytes);
+    for (index_t g = 0; g < group_count; g++) groups[g].count = 0;
+    for (index_t i = 0; i < k.count; i++)
+        for (index_t j = 0; j < classes; j++) {
+            Group *group = groups + i / GROUP * classes + j;
+            group->terms[group->count].offset = k.slots[i] * k.stride;
+            group->terms[group->count].amount = (float)coefficients[i * classes + j];
+            group->count += coefficients[i * classes + j] != 0;
+        }
+    const index_t span = round_up(ceil_div(columns, spans), 2 * PAD);
+    team_run(team, ceil_div(columns, span), multiply_span, &(Product){k, classes, columns, span, groups, (float *)memory, scores});
+}

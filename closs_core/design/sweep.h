@@ -1,0 +1,79 @@
+/* One threaded pass over the rows of a design, a tile at a time. Every sum over rows is a visitor of this loop. */
+#pragma once
+#include "design/design.h"
+#include "runtime/team.h"
+
+typedef struct {
+    Team *team;
+    Design design;
+    const DesignOps *ops; /* null for rows whose scores come from elsewhere */
+    index_t tile_rows;    /* a multiple of design.chunk_rows */
+    index_t parts;        /* runs of tiles, each with its own sums */
+} Data;
+
+/* What a visitor gets: its rows, and space of its own. */
+typedef struct {
+    const Data *data;
+    index_t part, first, count;
+    index_t padded, stride; /* of the tiles below */
+    double *tiles[3];       /* classes x stride */
+    double *columns[2];     /* a number for each row */
+    index_t *rows;
+    void *chunk, *scratch;
+    const void *weights; /* in the design's inner form */
+    void *sums;          /* the part's, in that form */
+    double *totals;      /* the part's */
+} Work;
+
+typedef struct {
+    void (*visit)(Work *, void *context);
+    void *context;
+    const double *weights; /* optional */
+    double *sums;          /* optional; of the shape of the weights */
+    double *totals;        /* optional */
+    index_t total_count;
+} Pass;
+
+#define sweep LEVEL(sweep)
+void sweep(const Data *, Pass);
+
+INLINE index_t part_start(const Data *data, index_t part) {
+    const index_t n = data->design.matrix.rows;
+    return MIN(n, ceil_div(n, data->tile_rows) * part / data->parts * data->tile_rows);
+}
+
+/* out = the scores of the tile's rows under the pass's weights */
+#define tile_scores LEVEL(tile_scores)
+void tile_scores(Work *, Entries, double *out);
+
+/* Adds the tile's rows, times `factors`, to the part's sums. Rows whose `activity`, if given, is 0 may be skipped, and
+ * `factors` overwritten. */
+#define tile_accumulate LEVEL(tile_accumulate)
+void tile_accumulate(Work *, Entries, double *factors, const double *activity);
+
+/* An array with an entry for each class and row, in any layout; steps are in elements. */
+typedef struct {
+    double *at;
+    index_t class_step, row_step;
+} Table;
+
+INLINE void read_tile(const Work *w, Table table, double *tile) {
+    for (index_t j = 0; j < w->data->design.classes; j++, tile += w->stride) {
+        const double *from = table.at + j * table.class_step + w->first * table.row_step;
+        if (table.row_step == 1)
+            memcpy(tile, from, w->count * sizeof(double));
+        else
+            for (index_t i = 0; i < w->count; i++) tile[i] = from[i * table.row_step];
+        for (index_t i = w->count; i < w->padded; i++) tile[i] = 0;
+    }
+}
+
+INLINE void write_tile(const Work *w, const double *tile, Table table) {
+    for (index_t j = 0; j < w->data->design.classes; j++, tile += w->stride) {
+        double *to = table.at + j * table.class_step + w->first * table.row_step;
+        if (table.row_step == 1)
+            memcpy(to, tile, w->count * sizeof(double));
+        else
+            for (index_t i = 0; i < w->count; i++) to[i * table.row_step] = tile[i];
+    }
+}

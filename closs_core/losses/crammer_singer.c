@@ -1,0 +1,157 @@
+/* The multiclass C-loss, T log sum_j exp(z_j / T), and at T = 0 the Crammer-Singer hinge, max_j z_j.
+ * Its multipliers are a distribution over all the classes, the row's own included. */
+#include "losses/tile.h"
+
+INLINE vec largest(const Tile *tile, const double *z, index_t i, index_t stride) {
+    vec top = AT(z + i);
+    EACH_CLASS(tile) top = vmax(top, AT(z + at));
+    return top;
+}
+
+/* The sum of exp((z_j - top) / T) less the 1 of one top class, so that a tiny loss keeps its digits. */
+INLINE vec rest_of_sum(const Tile *tile, const double *z, index_t i, index_t stride, vec top, double T, double *terms) {
+    const double coldness = coldness_of(T);
+    vec rest = {0}, ties = splat(-1);
+    EACH_CLASS(tile) {
+        vec below = AT(z + at) - top, term = boltzmann(below, T, coldness);
+        mask tie = below == 0.0;
+        rest += unless(tie, term), ties += only(tie, term);
+        if (terms) AT(terms + at) = term;
+    }
+    return rest + ties;
+}
+
+static void value(const Tile *tile, const double *z, double T, double *values) {
+    EACH_VECTOR(tile) {
+        vec top = largest(tile, z, i, stride);
+        AT(values + i) = T > 0 ? top + T * vlog1p(rest_of_sum(tile, z, i, stride, top, T, NULL)) : top;
+    }
+}
+
+static void derive(const Tile *tile, double *z, double T, double *weights, double *values) {
+    /* Three loops, not one: each is short enough for its iterations to overlap in the pipeline. */
+    double tops[tile->rows], rests[tile->rows];
+    EACH_VECTOR(tile) AT(tops + i) = largest(tile, z, i, stride);
+    EACH_VECTOR(tile) AT(rests + i) = rest_of_sum(tile, z, i, stride, AT(tops + i), T, z);
+    EACH_VECTOR(tile) {
+        vec share = 1.0 / (1.0 + AT(rests + i));
+        EACH_CLASS(tile) AT(weights + at) = AT(z + at) = AT(z + at) * share;
+        if (values) AT(values + i) = AT(tops + i) + T * vlog1p(AT(rests + i));
+    }
+}
+
+static void invert(const Tile *tile, double *omega, double floor) {
+    EACH_VECTOR(tile) EACH_CLASS(tile) AT(omega + at) = vlog(vmax(AT(omega + at), splat(floor)));
+}
+
+static void project(const Tile *tile, double *omega) {
+    EACH_VECTOR(tile) {
+        vec labels = load_ints(tile->labels + i), wrong = {0};
+        EACH_CLASS(tile) wrong += AT(omega + at) = unless(OWN(labels), vmax(AT(omega + at), splat(0)));
+        vec share = 1.0 / vmax(wrong, splat(1)), own = vmax(1.0 - wrong, splat(0));
+        EACH_CLASS(tile) AT(omega + at) = choose(OWN(labels), own, AT(omega + at) * share);
+    }
+}
+
+static void entropy(const Tile *tile, const double *omega, double *values) {
+    EACH_VECTOR(tile) {
+        vec labels = load_ints(tile->labels + i), wrong = {0}, sum = {0};
+        EACH_CLASS(tile) {
+            vec share = unless(OWN(labels), AT(omega + at));
+            wrong += share, sum -= share * vlog(share);
+        }
+        AT(values + i) = sum - only(wrong < 1.0, (1.0 - wrong) * vlog1p(-wrong));
+    }
+}
+
+/* The Euclidean projection of `target` onto the distributions, by Michelot's method. */
+static void project_row(int size, const double *target, double *omega) {
+    vec top = AT(target);
+    for (int j = 0; j < size; j += LANES) top = vmax(top, AT(target + j));
+    const double highest = max_lanes(top); /* measured from it, the entries that count are small and exact */
+    double level = -1;
+    for (double before = size + 1;;) {
+        vec sum = {0}, count = {0};
+        for (int j = 0; j < size; j += LANES) {
+            vec entry = AT(target + j) - highest;
+            sum += only(entry >= level, entry), count += only(entry >= level, splat(1));
+        }
+        double above = sum_lanes(count);
+        if (!(above < before && above > 0)) break;
+        level = (sum_lanes(sum) - 1) / above, before = above;
+    }
+    for (int j = 0; j < size; j += LANES) AT(omega + j) = vmax(AT(target + j) - highest - level, splat(0));
+}
+
+/* Solves log(omega_j) + stiffness * omega_j = target_j - level and sum(omega) = 1, by Newton's method on the
+ * logarithms and the level together. It starts from the omega given. */
+static void soften_row(int size, const double *target, double stiffness, double *omega, double *logs,
+                       double *damping) {
+    int heaviest = 0;
+    for (int j = 1; j < size; j++) heaviest = omega[j] > omega[heaviest] ? j : heaviest;
+    
+    double level = target[heaviest] - stiffness * omega[heaviest] - log(omega[heaviest]);
+    for (int j = 0; j < size; j += LANES)
+        AT(logs + j) = vmin(AT(target + j) - level - stiffness * AT(omega + j), splat(0));
+    for (int iteration = 0; iteration < 100; iteration++) {
+        vec mass = {0}, pull = {0}, slope = {0}, change = {0};
+        for (int j = 0; j < size; j += LANES) {
+            vec share = AT(omega + j) = vexp(AT(logs + j));
+            vec damp = AT(damping + j) = 1.0 / (1.0 + stiffness * share);
+            mass += share, slope += share * damp;
+            pull += share * damp * (AT(target + j) - level - AT(logs + j) - stiffness * share);
+        }
+        level += (sum_lanes(mass + pull) - 1) / sum_lanes(slope);
+        for (int j = 0; j < size; j += LANES) {
+            vec move = (AT(target + j) - level - AT(logs + j) - stiffness * AT(omega + j)) * AT(damping + j);
+            AT(logs + j) = vmin(AT(logs + j) + move, splat(0));
+            change = vmax(change, only(AT(logs + j) > -700.0, vabs(move)));
+            AT(omega + j) *= vmax(1.0 + move, splat(0)); /* linearised, so that the mass is exact */
+        }
+        if (max_lanes(change) < 0.05) return; /* the error left is about the square of the last move */
+    }
+    vec mass = {0};
+    for (int j = 0; j < size; j += LANES) mass += AT(omega + j) = vexp(AT(logs + j));
+    for (int j = 0; j < size; j += LANES) AT(omega + j) /= sum_lanes(mass);
+}
+
+static void dual_step(int count, double *z, double *omega, double q, double T, double *work) {
+    const int size = round_up(count + 1, LANES);
+    const int hard = T <= 1e-12 * q; /* entropy is below rounding */
+    const double scale = 1 / (hard ? q : T), stiffness = q * scale;
+    double own = 1;
+    for (int j = 0; j < count; j++) own -= omega[j];
+    z[count] = 0, omega[count] = MAX(own, 0);
+    for (int j = 0; j <= count; j++) z[j] = z[j] * scale + stiffness * omega[j];
+    for (int j = count + 1; j < size; j++) z[j] = -1e300, omega[j] = 0;
+    if (hard)
+        project_row(size, z, omega);
+    else
+        soften_row(size, z, stiffness, omega, work, work + size);
+}
+
+/* P_c is proportional to e_c (e_c + exp(u / T) * the sum of the other e_l), with e = exp(g / T). */
+static int log_probabilities(const Tile *tile, double *g, double T, double margin) {
+    const double coldness = coldness_of(T), bonus = margin * coldness;
+    EACH_VECTOR(tile) {
+        vec top = AT(g + i), second = splat(-INFINITY), rest = {0}, leader = {0};
+        EACH_CLASS(tile) {
+            if (j > 0) second = vmax(second, vmin(top, AT(g + at)));
+            leader = choose(AT(g + at) > top, splat((double)j), leader), top = vmax(top, AT(g + at));
+        }
+        EACH_CLASS(tile) rest += unless(OWN(leader), vexp(vmin(AT(g + at) - second, splat(0)) * coldness));
+        /* The log of the sum over all but the leader, which the leader needs without cancellation. */
+        vec log_rest = vmax((second - top) * coldness, splat(-1e300)) + vlog(rest), others = vexp(log_rest);
+        vec log_leader = vlogaddexp(splat(-bonus), log_rest);
+        const double kept = -expm1(-bonus);
+        EACH_CLASS(tile) {
+            vec below = vmax((AT(g + at) - top) * coldness, splat(-1e300));
+            AT(g + at) = choose(OWN(leader), log_leader, below + vlog1p(others - kept * vexp(below)));
+        }
+    }
+    normalise_logs(tile, g);
+    return 0;
+}
+
+const Loss LEVEL(crammer_singer) = {"crammer_singer", ALL_PAIRS, value,         derive,    invert,
+                                    project,          entropy,   balance_flows, dual_step, log_probabilities};

@@ -1,0 +1,32 @@
+# The compiled losses, by name.
+
+cdef tuple loss_names():
+    names = []
+    while level.losses[len(names)]:
+        names.append(level.losses[len(names)].name.decode())
+    return tuple(names)
+
+
+LOSSES = loss_names()
+
+
+cdef const c.Loss *find_loss(name) except NULL:
+    return level.losses[<int>LOSSES.index(name)]
+
+
+def is_relative(loss):
+    """Whether the loss sees only differences of scores. If not, their sum must be held at zero."""
+    return find_loss(loss).curvature != c.SINGLE_CLASSES
+
+
+def balance(loss, const double[:, ::1] flows):
+    """The share to keep of the multipliers that rows of class c put on class j, given their sums flows[c, j]."""
+    cdef const c.Loss *found = find_loss(loss)
+    keep = np.empty((flows.shape[0], flows.shape[0]))
+    cdef double *out = <double *>address(keep)
+    cdef int failed
+    with nogil:
+        failed = found.balance(flows.shape[0], &flows[0, 0], out)
+    if failed:
+        raise MemoryError
+    return keep

@@ -1,0 +1,90 @@
+/* Losses that sum softplus_T(z_j) over the wrong classes. Each multiplier lies in [0, 1] on its own, with binary
+ * entropy, and the entry of the row's own class is 0. */
+#pragma once
+#include "losses/tile.h"
+
+/* A product of this many factors in [1, 2] cannot overflow. */
+enum { FACTORS_PER_LOG = 512 };
+
+/* With `omega` and `weights`, also the derivatives. `omega` may be z. */
+INLINE void softplus_sums(const Tile *tile, const double *z, double T, double *omega, double *weights, double *values) {
+    const double coldness = coldness_of(T);
+    EACH_VECTOR(tile) {
+        /* One logarithm serves many classes: `excess` is the product of the (1 + e), less 1. */
+        vec labels = load_ints(tile->labels + i), sum = {0}, excess = {0};
+        EACH_CLASS(tile) {
+            mask own = OWN(labels);
+            vec v = unless(own, AT(z + at)), e = unless(own, boltzmann(-vabs(v), T, coldness));
+            sum += vmax(v, splat(0)), excess = excess * (1.0 + e) + e;
+            if (j % FACTORS_PER_LOG == FACTORS_PER_LOG - 1) sum += T * vlog1p(excess), excess = splat(0);
+            if (omega) {
+                vec larger = 1.0 / (1.0 + e), smaller = e * larger;
+                AT(omega + at) = choose(v > 0.0, larger, smaller), AT(weights + at) = smaller * larger;
+            }
+        }
+        if (values) AT(values + i) = T > 0 ? sum + T * vlog1p(excess) : sum;
+    }
+}
+
+static void value(const Tile *tile, const double *z, double T, double *values) {
+    softplus_sums(tile, z, T, NULL, NULL, values);
+}
+
+static void derive(const Tile *tile, double *z, double T, double *weights, double *values) {
+    softplus_sums(tile, z, T, z, weights, values);
+}
+
+static void invert(const Tile *tile, double *omega, double floor) {
+    EACH_VECTOR(tile) EACH_CLASS(tile) {
+        AT(omega + at) = vlog(vmax(AT(omega + at), splat(floor)) / vmax(1.0 - AT(omega + at), splat(MAX(floor, 1e-15))));
+    }
+}
+
+static void project(const Tile *tile, double *omega) {
+    EACH_VECTOR(tile) {
+        vec labels = load_ints(tile->labels + i);
+        EACH_CLASS(tile) AT(omega + at) = unless(OWN(labels), vclip(AT(omega + at), 0, 1));
+    }
+}
+
+static void entropy(const Tile *tile, const double *omega, double *values) {
+    EACH_VECTOR(tile) {
+        vec labels = load_ints(tile->labels + i), sum = {0};
+        EACH_CLASS(tile) {
+            vec p = unless(OWN(labels), AT(omega + at));
+            p = vmax(vmin(p, 1.0 - p), splat(0));
+            sum -= p * vlog(p) + (1.0 - p) * vlog1p(-p);
+        }
+        AT(values + i) = sum;
+    }
+}
+
+/* The omega with q omega + T logit(omega) = target. `slope` gets its derivative in the target. */
+INLINE vec solve_multiplier(vec target, double q, double T, vec *slope) {
+    if (T <= 1e-12 * q) {
+        *slope = only((target > 0.0) & (target < q), splat(1 / q));
+        return vclip(target / q, 0, 1);
+    }
+    /* By symmetry take omega <= 1/2. The left side is convex in the logit there, so Newton from above is monotone. */
+    mask upper = target > q / 2;
+    target = choose(upper, q - target, target);
+    vec logit = vmin(vmin(target / T, vlog(2.0 * vmax(target, splat(0)) / q + 80 * T / q)), splat(0)), omega = {0};
+    for (int iteration = 0; iteration < 100; iteration++) {
+        vec e = vexp(logit), share = e / (1.0 + e), spread = share * (1.0 - share), rate = 1.0 / (q * spread + T);
+        vec move = (target - q * share - T * logit) * rate;
+        logit = vmin(logit + move, splat(0)), omega = share + spread * move, *slope = spread * rate;
+        if (!any((vabs(move) > 1e-4) & (logit > -700.0))) break;
+    }
+    omega = vclip(omega, 0, 1);
+    return choose(upper, 1.0 - omega, omega);
+}
+
+/* Turns violations into the targets of solve_multiplier, and returns the padded count. */
+INLINE int set_targets(int count, double *z, const double *omega, double q) {
+    const int size = round_up(count, LANES);
+    for (int j = 0; j < size; j++) z[j] = j < count ? z[j] + q * omega[j] : -1e150;
+    return size;
+}
+
+/* log(1 / (1 + exp(-x))) */
+INLINE vec log_sigmoid(vec x) { return vmin(x, splat(0)) - vlog1p(vexp(-vabs(x))); }

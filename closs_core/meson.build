@@ -1,0 +1,71 @@
+cc = meson.get_compiler('c')
+if cc.get_id() == 'msvc'
+  error('closs uses the vector extensions of GCC and Clang; on Windows, build with MinGW-w64 or Clang')
+endif
+openmp = dependency('openmp', required: get_option('openmp'))
+libm = cc.find_library('m', required: false)
+
+# Each name is a file in losses/, and a value of the estimators' `loss`.
+losses = ['crammer_singer', 'weston_watkins', 'lee_lin_wahba']
+
+# Compiled once for each SIMD level.
+level_sources = files(
+  'design/csr.c',
+  'design/sweep.c',
+  'level.c',
+  'rows/dual_terms.c',
+  'rows/evaluate.c',
+  'rows/formulas.c',
+  'rows/hessian_blocks.c',
+  'rows/hessian_product.c',
+  'solvers/ascent.c',
+)
+# Written in terms of `real`, and compiled at each level for float64 and for float32.
+typed_sources = files('design/dense.c', 'design/kernel.c', 'runtime/matmul.c', 'solvers/cholesky.c')
+single_sources = files('design/kernel_rows.c')
+
+loss_list = ''
+foreach loss : losses
+  level_sources += files('losses' / loss + '.c')
+  loss_list += 'LOSS(@0@)'.format(loss)
+endforeach
+
+# SciPy's BLAS may take 64-bit integers; its exported signatures tell.
+blas_int = run_command(
+  py,
+  '-c',
+  'from scipy.linalg.cython_blas import __pyx_capi__ as api; print("int64_t" if "int64" in repr(api["dgemm"]) else "int")',
+  check: true,
+).stdout().strip()
+
+c_args = ['-DCLOSS_BLAS_INT=' + blas_int, '-fno-math-errno', '-ffp-contract=fast']
+levels = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64' and host_machine.system() != 'windows'  # MinGW misaligns AVX spills
+  levels += {'avx2': ['-mavx2', '-mfma']}
+  c_args += '-DCLOSS_HAVE_AVX2'
+endif
+
+libraries = []
+foreach level, flags : levels
+  args = c_args + flags + ['-DCLOSS_LEVEL=' + level, '-DCLOSS_LOSSES=' + loss_list]
+  options = {'gnu_symbol_visibility': 'hidden'}
+  libraries += static_library(level + '_f64', level_sources + typed_sources, c_args: args, kwargs: options)
+  libraries += static_library(level + '_f32', single_sources + typed_sources, c_args: args + '-DCLOSS_SINGLE', kwargs: options)
+endforeach
+libraries += static_library(
+  'common',
+  files('dispatch.c', 'losses/balance.c', 'runtime/blas.c', 'runtime/team.c'),
+  c_args: c_args,
+  dependencies: openmp,
+  gnu_symbol_visibility: 'hidden',
+)
+
+py.extension_module(
+  '_core',
+  '_core.pyx',
+  c_args: c_args + ['-O1'],  # glue only, and slow to compile when fully optimised
+  link_whole: libraries,
+  dependencies: [openmp, libm],
+  subdir: 'closs',
+  install: true,
+)

@@ -1,0 +1,85 @@
+/* The sums that make up the dual objective, from the multipliers. */
+#include "losses/tile.h"
+#include "level.h"
+
+typedef struct {
+    const Rows *rows;
+    Table multipliers;
+    double coldness;
+    int wanted; /* the flows, and not the projection alone */
+} Flows;
+
+static void visit_flows(Work *w, void *context) {
+    const Flows *c = context;
+    const Rows *rows = c->rows;
+    const Tile tile = tile_of(w, rows);
+    double *omega = w->tiles[0], *s = w->tiles[1], *d = w->tiles[2];
+    read_tile(w, c->multipliers, omega);
+    if (c->coldness > 0) {
+        /* The multipliers that the Newton step predicts. Using the sample's own weights makes them meet the optimality
+         * conditions as well as the step met the Newton equations. */
+        EACH_ENTRY(w, rows) AT(s + at) = AT(rows->curvature + held), AT(d + at) = AT(rows->slopes + held);
+        curvature_product(rows->loss, &tile, s, d);
+        EACH_VECTOR(&tile) {
+            vec factor = c->coldness * load_floats(rows->boost + w->first + i);
+            EACH_CLASS(&tile) AT(omega + at) += factor * AT(d + at);
+        }
+    }
+    rows->loss->project(&tile, omega);
+    write_tile(w, omega, c->multipliers);
+    if (!c->wanted) return;
+    for (index_t i = 0; i < w->count; i++) {
+        double *flows = w->totals + (index_t)tile.labels[i] * tile.classes, weight = rows->weights[w->first + i];
+        for (index_t j = 0; j < tile.classes; j++) flows[j] += weight * omega[j * w->stride + i];
+    }
+}
+
+/* Parts cost m^2 doubles each here, so with many classes there are fewer. */
+#define FLOW_BYTES 32e6
+
+void LEVEL(rows_flows)(const Data *data, const Rows *rows, Table multipliers, double coldness, double *flows) {
+    const index_t size = flows ? (index_t)data->design.classes * data->design.classes : 0;
+    Data coarser = *data;
+    while (coarser.parts > 2 && coarser.parts * size * sizeof(double) > FLOW_BYTES) coarser.parts /= 2;
+    sweep(&coarser, (Pass){visit_flows, &(Flows){rows, multipliers, coldness, size > 0}, NULL, NULL, flows, size});
+}
+
+typedef struct {
+    const Rows *rows;
+    Table multipliers;
+    const double *keep;
+    double T;
+    int gradient;
+} Dual;
+
+static void visit_terms(Work *w, void *context) {
+    const Dual *c = context;
+    const Rows *rows = c->rows;
+    const Tile tile = tile_of(w, rows);
+    const double *weights = rows->weights + w->first;
+    double *omega = w->tiles[0], *values = w->columns[0];
+    read_tile(w, c->multipliers, omega);
+    if (c->keep) {
+        for (index_t i = 0; i < w->count; i++) {
+            const double *keep = c->keep + (index_t)tile.labels[i] * tile.classes;
+            for (index_t j = 0; j < tile.classes; j++) omega[j * w->stride + i] *= keep[j];
+        }
+        rows->loss->project(&tile, omega);
+        write_tile(w, omega, c->multipliers);
+    }
+    if (c->T > 0) {
+        rows->loss->entropy(&tile, omega, values);
+        w->totals[0] += c->T * dot(values, weights, w->padded);
+    }
+    to_gradient(rows->loss, &tile, omega, weights, values);
+    w->totals[0] += rows->margin * dot(values, weights, w->padded);
+    for (index_t i = 0; i < w->count; i++) values[i] *= weights[i];
+    if (c->gradient) tile_accumulate(w, VALUES, omega, values);
+}
+
+double LEVEL(rows_dual_terms)(const Data *data, const Rows *rows, Table multipliers, const double *keep, double T,
+                              double *gradient) {
+    double payoff = 0;
+    sweep(data, (Pass){visit_terms, &(Dual){rows, multipliers, keep, T, gradient != NULL}, NULL, gradient, &payoff, 1});
+    return payoff;
+}

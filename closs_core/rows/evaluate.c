@@ -1,0 +1,135 @@
+/* The loss and its first derivatives: at given weights, at the current point, and along a line. */
+#include "losses/tile.h"
+#include "level.h"
+
+typedef struct {
+    const Rows *rows;
+    double T;
+} Measurement;
+
+static void visit_measure(Work *w, void *context) {
+    const Measurement *c = context;
+    const Rows *rows = c->rows;
+    const Tile tile = tile_of(w, rows);
+    double *z = w->tiles[0], *values = w->columns[0];
+    tile_scores(w, VALUES, z);
+    to_violations(rows->loss, &tile, z, rows->margin);
+    if (rows->violations) EACH_ENTRY(w, rows) AT(rows->violations + held) = AT(z + at);
+    rows->loss->value(&tile, z, c->T, values);
+    w->totals[0] += dot(values, rows->weights + w->first, w->padded);
+}
+
+double LEVEL(rows_measure)(const Data *data, const Rows *rows, const double *weights, double T) {
+    double loss = 0;
+    sweep(data, (Pass){visit_measure, &(Measurement){rows, T}, weights, NULL, &loss, 1});
+    return loss;
+}
+
+typedef struct {
+    const Rows *rows;
+    Evaluation e;
+} Point;
+
+static void recentre(Work *w, const Rows *rows, const Evaluation *e) {
+    const Tile tile = tile_of(w, rows);
+    double *z = w->tiles[0];
+    if (e->old_temperature > 0) {
+        EACH_ENTRY(w, rows) AT(z + at) = AT(rows->violations + held);
+        if (e->old_tau > 0) EACH_ENTRY(w, rows) AT(z + at) += AT(rows->offsets + held);
+        rows->loss->derive(&tile, z, e->old_temperature, w->tiles[1], NULL);
+    } else {
+        EACH_ENTRY(w, rows) AT(z + at) = AT(rows->multipliers + held);
+        rows->loss->project(&tile, z);
+    }
+    rows->loss->invert(&tile, z, e->floor);
+    EACH_ENTRY(w, rows) AT(rows->offsets + held) = e->tau * AT(z + at);
+}
+
+/* A row counts as fully undecided once the trace of its curvature reaches the inverse of this. */
+#define UNDECIDED_SCALE 100.0
+
+static void visit_evaluate(Work *w, void *context) {
+    const Rows *rows = ((const Point *)context)->rows;
+    const Evaluation e = ((const Point *)context)->e;
+    const Tile tile = tile_of(w, rows);
+    const double *weights = rows->weights + w->first, *violations = rows->violations;
+    double *omega = w->tiles[0], *s = w->tiles[1], *masses = w->columns[0], *sizes = w->columns[1];
+
+    if (e.distance != 0) EACH_ENTRY(w, rows) AT(rows->violations + held) += e.distance * AT(rows->slopes + held);
+    if (e.recentre && e.tau > 0) recentre(w, rows, &e);
+    if (e.tau > 0)
+        EACH_ENTRY(w, rows) AT(omega + at) = AT(violations + held) + AT(rows->offsets + held);
+    else
+        EACH_ENTRY(w, rows) AT(omega + at) = AT(violations + held);
+    rows->loss->derive(&tile, omega, e.temperature, s, NULL);
+
+    if (e.lag > 0) EACH_ENTRY(w, rows) AT(s + at) += e.lag * (AT(rows->curvature + held) - AT(s + at));
+    EACH_ENTRY(w, rows) AT(rows->curvature + held) = AT(s + at);
+    curvature_diagonal(rows->loss, &tile, s, s);
+
+    vec mass = {0}, squared_mass = {0}, undecided = {0}, payoff = {0};
+    EACH_VECTOR(&tile) {
+        vec labels = load_ints(tile.labels + i), wrong = {0}, trace = {0}, weight = AT(weights + i);
+        EACH_CLASS(&tile) wrong += unless(OWN(labels), AT(omega + at)), trace += AT(s + at);
+        mass += weight * wrong, squared_mass += weight * wrong * wrong;
+        undecided += weight * vmin(UNDECIDED_SCALE * trace, splat(1));
+        AT(masses + i) = only(wrong > e.negligible, weight);
+        AT(sizes + i) = weight * load_floats(rows->leverage + w->first + i);
+    }
+    EACH_ENTRY(w, rows) {
+        AT(rows->multipliers + held) = only(AT(masses + i) > 0.0, AT(omega + at));
+        payoff += AT(masses + i) * AT(omega + at) * AT(violations + held);
+    }
+    w->totals[MASS] += sum_lanes(mass), w->totals[SQUARED_MASS] += sum_lanes(squared_mass);
+    w->totals[UNDECIDED] += sum_lanes(undecided), w->totals[PAYOFF] += sum_lanes(payoff);
+    for (int j = 0; j < tile.classes; j++) w->totals[TRACES + j] += dot(s + j * w->stride, sizes, w->padded);
+
+    to_gradient(rows->loss, &tile, omega, masses, NULL);
+    tile_accumulate(w, VALUES, omega, masses);
+}
+
+void LEVEL(rows_evaluate)(const Data *data, const Rows *rows, Evaluation e, double *gradient, double *totals) {
+    sweep(data, (Pass){visit_evaluate, &(Point){rows, e}, NULL, gradient, totals, TRACES + data->design.classes});
+}
+
+typedef struct {
+    const Rows *rows;
+    double distance, T, tau;
+} Line;
+
+static void visit_line(Work *w, void *context) {
+    const Line line = *(const Line *)context;
+    const Rows *rows = line.rows;
+    const Tile tile = tile_of(w, rows);
+    const double *weights = rows->weights + w->first;
+    double *z = w->tiles[0], *s = w->tiles[1], *d = w->tiles[2], *values = w->columns[0];
+    if (w->weights) {
+        tile_scores(w, VALUES, d);
+        to_violations(rows->loss, &tile, d, 0);
+        EACH_ENTRY(w, rows) AT(rows->slopes + held) = AT(d + at);
+    }
+    EACH_ENTRY(w, rows) {
+        AT(d + at) = AT(rows->slopes + held);
+        AT(z + at) = AT(rows->violations + held) + line.distance * AT(d + at);
+    }
+    if (line.tau > 0) {
+        rows->loss->value(&tile, z, line.T, values);
+        EACH_ENTRY(w, rows) AT(z + at) += AT(rows->offsets + held);
+    }
+    rows->loss->derive(&tile, z, line.T + line.tau, s, line.tau > 0 ? NULL : values);
+
+    const double coupled = rows->loss->curvature == ALL_PAIRS;
+    vec first = {0}, second = {0};
+    EACH_VECTOR(&tile) {
+        vec mean = {0}, square = {0};
+        EACH_CLASS(&tile) mean += AT(z + at) * AT(d + at), square += AT(s + at) * AT(d + at) * AT(d + at);
+        first += AT(weights + i) * mean, second += AT(weights + i) * (square - coupled * mean * mean);
+    }
+    w->totals[0] += dot(values, weights, w->padded);
+    w->totals[1] += sum_lanes(first), w->totals[2] += sum_lanes(second) / (line.T + line.tau);
+}
+
+void LEVEL(rows_line)(const Data *data, const Rows *rows, const double *direction, double distance, double T,
+                      double tau, double *totals) {
+    sweep(data, (Pass){visit_line, &(Line){rows, distance, T, tau}, direction, NULL, totals, 3});
+}

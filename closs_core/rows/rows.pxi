@@ -1,0 +1,246 @@
+# Labelled rows under a loss, and the sums over them that solvers use.
+
+# Packed rows kept between Hessian products: an eighth of the data, within these bounds.
+cdef double LEAST_PACKED_BYTES = 8e6, MOST_PACKED_BYTES = 64e6
+
+cdef dict FORMULAS = {
+    "value": c.VALUE,
+    "gradient": c.GRADIENT,
+    "hessian": c.HESSIAN,
+    "hessian_diagonal": c.HESSIAN_DIAGONAL,
+    "probabilities": c.PROBABILITIES,
+    "log_probabilities": c.LOG_PROBABILITIES,
+}
+cdef c.Table NO_TABLE = c.Table(NULL, 0, 0)
+
+
+cdef pad(values, index_t length, dtype):
+    out = np.zeros(length, dtype)
+    out[:len(values)] = values
+    return out
+
+
+def loss_formula(Team team, formula, loss, scores, labels, double temperature, double margin):
+    """One of FORMULAS for each row of `scores`. Probabilities need no labels; the Hessian's diagonal comes times T."""
+    n, m = scores.shape
+    cdef c.Data data = tiled(team, n, m, 1, 1, False)
+    cdef c.Rows rows
+    cdef c.Formula kind = FORMULAS[formula]
+    cdef c.Table given = table(scores.T, m, n)
+    labels = pad(() if labels is None else labels, padded(n), np.int32)
+    rows.loss, rows.margin, rows.labels = find_loss(loss), margin, <int32_t *>address(labels)
+    out = np.empty({"value": (n,), "hessian": (n, m, m)}.get(formula, (n, m)))
+    cdef double *start = <double *>address(out)
+    with nogil:
+        level.rows_formula(&data, &rows, kind, given, temperature, start)
+    team.check()
+    return out
+
+
+cdef class ScoredRows:
+    """Labelled, weighted rows whose scores the caller provides. Tables are classes x rows, in any layout."""
+
+    cdef c.Data data
+    cdef c.Rows raw
+    cdef readonly Team team
+    cdef readonly object loss, labels, weights
+    cdef readonly index_t count
+    cdef readonly int classes
+    cdef readonly bint intercept
+    cdef readonly double margin, total_weight
+    cdef list arrays
+
+    def __init__(self, Team team not None, labels, weights, int classes, loss, double margin, bint intercept):
+        self.team, self.loss, self.margin, self.intercept = team, loss, margin, intercept
+        self.count, self.classes = len(labels), classes
+        self.data = tiled(team, self.count, classes, 1, 1, False)
+        self.arrays = []
+        self.raw.loss = find_loss(loss)
+        self.raw.margin = margin
+        self.raw.step = row_stride(self.count)
+        self.labels = pad(labels, self.raw.step, np.int32)[:self.count]
+        self.weights = pad(weights, self.raw.step, np.float64)[:self.count]
+        self.raw.labels = <int32_t *>address(self.labels)
+        self.raw.weights = <double *>address(self.weights)
+        self.total_weight = self.weights.sum()
+
+    cdef void *hold(self, array) except? NULL:
+        self.arrays.append(array)
+        return address(array)
+
+    def row_losses(self, scores, double temperature):
+        """Each row's loss."""
+        return loss_formula(self.team, "value", self.loss, scores.T, self.labels, temperature, self.margin)
+
+    def flows(self, multipliers, double coldness=0):
+        """Projects the multipliers onto their domain, and returns their sums by own and other class.
+
+        A `coldness` of 1 / temperature first moves them as the last Newton direction predicts. Without an intercept
+        nothing needs the sums, and they are empty.
+        """
+        out = np.empty((self.classes * self.intercept, self.classes))
+        cdef c.Table omega = self.multiplier_table(multipliers)
+        cdef double *sums = <double *>address(out) if self.intercept else NULL
+        with nogil:
+            level.rows_flows(&self.data, &self.raw, omega, coldness, sums)
+        self.team.check()
+        return out
+
+    def dual_terms(self, multipliers, keep, double temperature):
+        """Thins the multipliers by `keep`. Returns their payoff, and their gradient if the rows have a design."""
+        gradient = self.empty_gradient()
+        cdef c.Table omega = self.multiplier_table(multipliers)
+        cdef const double *shares = <double *>address(keep)
+        cdef double *sums = <double *>address(gradient)
+        cdef double payoff
+        with nogil:
+            payoff = level.rows_dual_terms(&self.data, &self.raw, omega, shares, temperature, sums)
+        self.team.check()
+        return payoff, gradient
+
+    cdef c.Table multiplier_table(self, multipliers) except *:
+        return table(multipliers, self.classes, self.count)
+
+    cdef empty_gradient(self):
+        return None
+
+
+cdef class Rows(ScoredRows):
+    """Rows with a design, and the per-row state of a Newton fit.
+
+    Every method returns a sum over rows, so the results for several sets of rows add up to the result for all. Where a
+    method takes multipliers, None means the rows' own.
+    """
+
+    cdef readonly Design design
+    cdef readonly tuple shape
+    cdef readonly object order, multipliers
+    cdef readonly double row_entries
+    cdef readonly bint allows_single
+    cdef c.Data product_data
+    cdef object packed
+    cdef bint is_packed
+
+    def __init__(self, Design design not None, labels, weights, loss, double margin):
+        super().__init__(design.team, labels, weights, design.shape[0], loss, margin, design.data.design.constant != 0)
+        if self.count != design.matrix.raw.rows:
+            raise ValueError(f"{self.count} labels for {design.matrix.raw.rows} rows")
+        self.design, self.shape, self.order = design, design.shape, design.order
+        self.data = self.product_data = design.data
+        self.row_entries = design.matrix.stored / max(self.count, 1) + self.intercept
+        self.allows_single = not design.matrix.sparse and design.matrix.raw.compute == NULL
+
+    def prepare(self, units):
+        """Allocates the Newton state. `units` weighs each column's square in a row's leverage."""
+        step, m = self.raw.step, self.classes
+        column = Design(self.design.matrix, self.team, 1, self.design.shift, self.intercept)
+        leverage = np.clip(column.product(units[None], "squares")[:, 0], 1e-30, 1e30)
+        self.raw.leverage = <float *>self.hold(pad(leverage, step, np.float32))
+        state = aligned_empty((4, m, step))
+        self.raw.violations = <double *>self.hold(state[0])
+        self.raw.slopes = <double *>self.hold(state[1])
+        self.raw.offsets = <double *>self.hold(state[3])
+        self.raw.curvature = <double *>self.hold(state[2])
+        self.raw.boost = <float *>self.hold(np.zeros(step, np.float32))
+        self.raw.sampled = <index_t *>self.hold(np.empty(step, np.int64))
+        self.raw.sampled_labels = <int32_t *>self.hold(np.zeros(step, np.int32))
+        self.raw.many = <index_t *>self.hold(np.zeros(self.data.parts, np.int64))
+        self.raw.few = <index_t *>self.hold(np.zeros(self.data.parts, np.int64))
+        multipliers = aligned_empty((m, step))  # apart from the rest, since it outlives the fit
+        multipliers[:, self.count:] = 0
+        self.raw.multipliers = <double *>address(multipliers)
+        self.multipliers = multipliers[:, :self.count]
+
+    cdef c.Table multiplier_table(self, multipliers) except *:
+        return table(self.multipliers if multipliers is None else multipliers, self.classes, self.count)
+
+    cdef empty_gradient(self):
+        return self.design.empty()
+
+    cdef c.Data data_in(self, bint single):
+        cdef c.Data data = self.data
+        if single:
+            data.ops = level.dense[1]
+        return data
+
+    def measure(self, weights, double temperature):
+        """Moves to `weights`, and returns the summed loss there."""
+        weights = self.design.conform(weights)
+        cdef const double *start = <double *>address(weights)
+        cdef double loss
+        with nogil:
+            loss = level.rows_measure(&self.data, &self.raw, start, temperature)
+        self.team.check()
+        return loss
+
+    def evaluate(self, settings):
+        """The gradient, and the totals of rows.h, under the fields of an Evaluation."""
+        cdef c.Evaluation evaluation = settings
+        gradient, totals = self.design.empty(), np.empty(c.TRACES + self.classes)
+        cdef double *sums = <double *>address(gradient)
+        cdef double *scalars = <double *>address(totals)
+        with nogil:
+            level.rows_evaluate(&self.data, &self.raw, evaluation, sums, scalars)
+        self.team.check()
+        return gradient, totals
+
+    def line(self, direction, double distance, double temperature, double tau):
+        """The loss, and two derivatives of the smoothed loss, `distance` along `direction` (None: the last one)."""
+        direction = None if direction is None else self.design.conform(direction)
+        totals = np.empty(3)
+        cdef const double *start = <double *>address(direction)
+        cdef double *scalars = <double *>address(totals)
+        with nogil:
+            level.rows_line(&self.data, &self.raw, start, distance, temperature, tau, scalars)
+        self.team.check()
+        return totals
+
+    def select(self, const double[::1] importance, double scale, uint64_t seed, bint single):
+        """Samples rows for `hessian_product`, and returns about how many."""
+        cdef double count
+        self.product_data = self.data_in(single)
+        with nogil:
+            count = level.rows_select(&self.data, &self.raw, c.Sampling(&importance[0], scale, seed))
+        self.team.check()
+        self.is_packed = False
+        if not self.design.matrix.sparse:
+            if self.packed is None:
+                size = min(max(self.design.matrix.stored / 2, LEAST_PACKED_BYTES), MOST_PACKED_BYTES)
+                self.packed = aligned_empty((int(size),), np.uint8)
+                self.raw.packed = <char *>address(self.packed)
+            chunk_bytes = self.product_data.ops.chunk_bytes(&self.data.design)
+            self.raw.packed_chunks = len(self.packed) // (chunk_bytes * self.data.parts)
+        return count
+
+    def hessian_product(self, vector):
+        """The product of the sampled rows' Hessian with `vector`."""
+        vector, out = self.design.conform(vector), self.design.empty()
+        cdef const double *start = <double *>address(vector)
+        cdef double *sums = <double *>address(out)
+        with nogil:
+            level.rows_hessian_product(&self.product_data, &self.raw, self.is_packed, start, sums)
+        self.team.check()
+        self.is_packed = True
+        return out
+
+    def hessian_diagonal(self):
+        """The diagonal of the sampled rows' Hessian, before scaling."""
+        out = self.design.empty()
+        cdef double *sums = <double *>address(out)
+        with nogil:
+            level.rows_hessian_diagonal(&self.data, &self.raw, sums)
+        self.team.check()
+        return out
+
+    def hessian_blocks(self, const double[::1] importance, double scale, uint64_t seed, bint single, bint pairs,
+                       spare=None):
+        """Upper triangles of sampled Gram blocks, by pair of classes or by class. It may reuse the array `spare`."""
+        m, columns = self.shape
+        shape = (m * (m - 1) // 2 if pairs else m, columns, padded(columns))
+        out = reuse(spare, shape, np.float32 if single else np.float64)
+        cdef void *blocks = address(out)
+        cdef c.Data data = self.data_in(single)
+        with nogil:
+            level.rows_hessian_blocks(&data, &self.raw, c.Sampling(&importance[0], scale, seed), pairs, single, blocks)
+        self.team.check()
+        return out

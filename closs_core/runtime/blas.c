@@ -1,0 +1,3 @@
+#include "runtime/blas.h"
+
+Blas closs_blas[2];

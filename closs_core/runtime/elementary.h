@@ -1,0 +1,60 @@
+/* Vector exp and log, good to a few units in the last place. */
+#pragma once
+#include "runtime/vector.h"
+
+#define LN2_HIGH 0x1.62e42fee00000p-1 /* ends in zero bits, so its product with an exponent is exact */
+#define LN2_LOW 0x1.a39ef35793c76p-33
+#define LOG2_E 0x1.71547652b82fep0
+
+/* exp(x) for x <= 709. Results that would be subnormal are 0. */
+INLINE vec vexp(vec x) {
+    const double rounder = 0x1.8p52; /* adding it leaves the nearest integer in the low bits */
+    vec shifted = x * LOG2_E + rounder, k = shifted - rounder;
+    vec r = (x - k * LN2_HIGH) - k * LN2_LOW, r2 = r * r;
+    /* Taylor series on |r| <= ln(2) / 2, as even and odd halves that run side by side */
+    vec even = r2 * (1.0 / 479001600) + 1.0 / 3628800, odd = r2 * (1.0 / 39916800) + 1.0 / 362880;
+    even = even * r2 + 1.0 / 40320, odd = odd * r2 + 1.0 / 5040;
+    even = even * r2 + 1.0 / 720, odd = odd * r2 + 1.0 / 120;
+    even = even * r2 + 1.0 / 24, odd = odd * r2 + 1.0 / 6;
+    vec series = 1.0 + (r + r2 * (even * r2 + (odd * r + 0.5)));
+    return unless(x < -708.0, (vec)((bits)series + ((bits)shifted << 52)));
+}
+
+/* log(x) for normal x > 0. It is finite at 0, so that x log(x) is 0 there. */
+INLINE vec vlog(vec x) {
+    /* x = 2^k f with sqrt(1/2) <= f < sqrt(2); log f = 2 atanh(s) with s = (f - 1) / (f + 1) */
+    const uint64_t one = 0x3FF0000000000000u, root_half = 0x3FE6A09E667F3BCDu, fraction = 0x000FFFFFFFFFFFFFu;
+    bits moved = (bits)x + (one - root_half);
+    vec k = (vec)((moved >> 52) | (bits)splat(0x1p52)) - (0x1p52 + 1023);
+    vec f = (vec)((moved & fraction) + root_half);
+    vec s = (f - 1.0) / (f + 1.0), s2 = s * s, s4 = s2 * s2;
+    vec even = s4 * (2.0 / 19) + 2.0 / 15, odd = s4 * (2.0 / 21) + 2.0 / 17;
+    even = even * s4 + 2.0 / 11, odd = odd * s4 + 2.0 / 13;
+    even = even * s4 + 2.0 / 7, odd = odd * s4 + 2.0 / 9;
+    even = even * s4 + 2.0 / 3, odd = odd * s4 + 2.0 / 5;
+    return k * LN2_HIGH + (2.0 * s + (s * s2 * (odd * s2 + even) + k * LN2_LOW));
+}
+
+/* log(1 + x) for x > -1, with the digits that 1 + x rounds away put back. */
+INLINE vec vlog1p(vec x) {
+    vec sum = 1.0 + x;
+    return vlog(sum) + (x - (sum - 1.0)) / sum;
+}
+
+/* log(exp(a) + exp(b)) for finite a and b */
+INLINE vec vlogaddexp(vec a, vec b) { return vmax(a, b) + vlog1p(vexp(-vabs(a - b))); }
+
+#ifdef CLOSS_SINGLE
+INLINE vreal real_exp(vreal x) {
+    typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));
+    const float rounder = 0x1.8p23f;
+    vreal shifted = x * (float)LOG2_E + rounder, k = shifted - rounder;
+    vreal r = (x - k * 0x1.62ep-1f) - k * 0x1.0bfbe8p-15f, r2 = r * r;
+    vreal even = (r2 * (1.0f / 720) + 1.0f / 24) * r2 + 0.5f, odd = r2 * (1.0f / 120) + 1.0f / 6;
+    vreal series = 1.0f + (r + r2 * (odd * r + even));
+    /* The cut is well above the subnormals, which the products that follow would otherwise reach. */
+    return (vreal)(~(words)(x < -50.0f) & ((words)series + ((words)shifted << 23)));
+}
+#else
+INLINE vreal real_exp(vreal x) { return vexp(x); }
+#endif

@@ -1,0 +1,109 @@
+# The SIMD level, the BLAS table, threads, and arrays as C sees them.
+
+cdef const c.Level *choose_level() except NULL:
+    wanted = os.environ.get("CLOSS_SIMD") or SIMD_LEVELS[-1]
+    if wanted not in SIMD_LEVELS:
+        raise ImportError(f"CLOSS_SIMD is {wanted!r}, but this build and processor offer only {SIMD_LEVELS}")
+    return c.available_level(SIMD_LEVELS.index(wanted))
+
+
+cdef tuple level_names():
+    names = []
+    while c.available_level(len(names)):
+        names.append(c.available_level(len(names)).name.decode())
+    return tuple(names)
+
+
+cdef void *blas_function(name) except NULL:
+    capsule = cython_blas.__pyx_capi__[name]
+    if (b"int64" in PyCapsule_GetName(capsule)) != (sizeof(c.blas_int) == 8):
+        raise ImportError("closs was built against a SciPy whose BLAS takes integers of another size; rebuild it")
+    return PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
+
+
+SIMD_LEVELS = level_names()
+cdef const c.Level *level = choose_level()
+SIMD_LEVEL = level.name.decode()
+c.closs_blas[0] = c.Blas(blas_function("dgemm"), blas_function("dsyrk"), blas_function("dtrsv"))
+c.closs_blas[1] = c.Blas(blas_function("sgemm"), blas_function("ssyrk"), blas_function("strsv"))
+c.team_setup()
+
+
+def default_threads():
+    """OpenMP's own limit on threads: 1 in a forked child, and 0 in a build without OpenMP."""
+    return c.team_default_threads()
+
+
+cdef int poll_signals(void *context) noexcept with gil:
+    try:
+        PyErr_CheckSignals()
+    except BaseException as error:
+        (<Team>context).error = error
+        return 1
+    return 0
+
+
+cdef class Team:
+    """Threads and workspace, for one Python thread at a time. Call `check` after any C function that is given it."""
+
+    cdef c.Team raw
+    cdef object error
+
+    def __cinit__(self, int threads):
+        self.raw.threads = max(threads, 1)
+        self.raw.poll = poll_signals
+        self.raw.context = <void *>self
+
+    def __dealloc__(self):
+        free(self.raw.memory)
+
+    cdef int check(self) except -1:
+        if self.raw.stopped == c.RUNNING:
+            return 0
+        self.raw.stopped = c.RUNNING
+        try:
+            raise self.error or MemoryError("closs could not allocate its workspace")
+        finally:
+            self.error = None
+
+
+cdef void *address(array) except? NULL:
+    """The start of an array's data, or null for None. The caller keeps the array alive."""
+    cdef Py_buffer view
+    if array is None:
+        return NULL
+    PyObject_GetBuffer(array, &view, PyBUF_STRIDES)
+    cdef void *start = view.buf
+    PyBuffer_Release(&view)
+    return start
+
+
+cpdef index_t padded(index_t length):
+    """The next length that holds a whole number of vectors."""
+    return (length + c.PAD - 1) // c.PAD * c.PAD
+
+
+cpdef index_t row_stride(index_t length):
+    """A padded length at which successive rows do not compete for the same cache sets."""
+    length = padded(length)
+    return length + 2 * c.PAD if length % 256 == 0 else length
+
+
+def aligned_empty(shape, dtype=np.float64):
+    """An uninitialised C-order array that starts on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + c.CACHE_LINE, np.uint8)
+    start = (c.CACHE_LINE - <size_t>address(raw) % c.CACHE_LINE) % c.CACHE_LINE
+    return raw[start:start + size].view(dtype).reshape(shape)
+
+
+cdef c.Table table(array, index_t classes, index_t rows) except *:
+    """A float64 array of classes x rows, in any layout."""
+    if array.shape != (classes, rows) or array.dtype != np.float64:
+        raise ValueError(f"expected float64 of shape {(classes, rows)}, got {array.dtype} of shape {array.shape}")
+    return c.Table(<double *>address(array), array.strides[0] // 8, array.strides[1] // 8)
+
+
+cdef reuse(spare, shape, dtype):
+    """`spare` if it has this shape and type, which saves faulting its pages in again; else a new array."""
+    return spare if spare is not None and spare.shape == shape and spare.dtype == dtype else aligned_empty(shape, dtype)

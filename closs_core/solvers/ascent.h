@@ -1,0 +1,30 @@
+/* Dual block ascent: each row's multipliers in turn are set to their best values, the others held. */
+#pragma once
+#include "design/design.h"
+#include "losses/loss.h"
+#include "runtime/team.h"
+
+typedef struct {
+    Team *team;
+    const Loss *loss;
+    const Design *design;
+    const RowOps *ops;
+    void *weights, *scratch; /* the design's */
+    index_t rows;
+    const int32_t *labels;
+    const double *costs; /* C times the row's weight */
+    const double *norms; /* |x|^2, with the constant column */
+    double *multipliers; /* rows x classes */
+    double *imbalance;   /* by class: the sum of the rows' coefficients, which a free intercept wants at 0 */
+    double margin, T;
+    double negligible; /* a smaller multiplier is set to 0 */
+    double relaxation; /* at T = 0, steps are lengthened by this factor */
+    uint64_t seed;
+
+    /* The rows that still move, and each row's wrong classes that have a multiplier. A full epoch rebuilds both. */
+    index_t *active, active_count;
+    int32_t *live, *live_counts;
+
+    double gain; /* of the last epoch: the sum of q |change of multipliers|^2, in units of the objective */
+    double work; /* classes visited, over all epochs */
+} Ascent;

@@ -1,0 +1,44 @@
+# Cholesky factors of the Newton matrix, or of its diagonal blocks.
+
+cdef class Cholesky:
+    """Factors of Gram blocks plus a ridge, in the blocks' precision."""
+
+    cdef Team team
+    cdef readonly object factors
+
+    def __cinit__(self, Team team not None):
+        self.team = team
+
+    def factor(self, blocks, int classes, const double[::1] ridge, double jitter, bint pairs, bint whole):
+        """Returns the least ratio of a pivot to its diagonal entry, which is 0 on failure.
+
+        Unless `whole`, each block is factored on its own, in place.
+        """
+        cdef c.Blocks given = c.Blocks(
+            blocks=address(blocks), ridge=&ridge[0], classes=classes, columns=blocks.shape[1], width=blocks.shape[2],
+            pairs=pairs, jitter=jitter,
+        )
+        cdef const c.CholeskyOps *ops = level.cholesky[blocks.itemsize == 4]
+        cdef index_t order = (classes - 1) * given.columns, stride = row_stride(order)
+        self.factors = reuse(self.factors, (1, order, stride), blocks.dtype) if whole else blocks
+        cdef void *out = address(self.factors)
+        cdef Team team = self.team
+        cdef double least
+        with nogil:
+            least = ops.factor_whole(&team.raw, &given, out, stride) if whole else ops.factor_blocks(&team.raw, &given)
+        team.check()
+        return least
+
+    def solve(self, vectors):
+        """The solutions for `vectors`, which lie one after another in C order."""
+        cdef index_t count, order, stride
+        count, order, stride = self.factors.shape
+        out = np.array(vectors, self.factors.dtype, order="C")
+        cdef const c.CholeskyOps *ops = level.cholesky[out.itemsize == 4]
+        cdef void *factors = address(self.factors)
+        cdef void *start = address(out)
+        cdef Team team = self.team
+        with nogil:
+            ops.solve(&team.raw, factors, count, order, stride, start)
+        team.check()
+        return out.astype(np.float64, copy=False)

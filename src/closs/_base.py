@@ -1,0 +1,188 @@
+"""Fitting, for both MCL estimators. A fit is a path of one point."""
+
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from . import _validation as check
+from ._classifier import MarginClassifier
+from ._core import Team
+from ._problem import NonFiniteError, Settings
+from ._progress import fit_display, progress_bar
+from ._report import FitReport
+from ._state import State
+from ._stopping import Monitor, shortfall
+from ._threads import thread_team
+from ._types import Floats, MatrixLike, Table
+from ._validation import Rule, Targets
+
+Point = tuple[float, float]  # C, temperature
+
+
+class Problem(Protocol):
+    def solve(self, C: float, temperature: float, start: State | None, monitor: Monitor) -> State: ...
+
+
+class BaseMCL(MarginClassifier):
+    """Subclasses say how to pose their problem, and how to store and recall its solution."""
+
+    C: float
+    temperature: float
+    margin: float
+    loss: str
+    fit_intercept: bool
+    class_weight: Any
+    solver: str
+    tol: float
+    max_iter: int
+    max_time: float | None
+    warm_start: bool
+    random_state: Any
+    verbose: int
+
+    n_features_in_: int
+    intercept_: Floats
+    n_iter_: int
+    report_: FitReport
+    _multipliers: Floats | None
+
+    _rules: ClassVar[dict[str, Rule]] = {
+        **check.COMMON_RULES,
+        "C": check.POSITIVE,
+        "temperature": check.NON_NEGATIVE,
+        "loss": check.LOSS,
+        "fit_intercept": check.FLAG,
+        "class_weight": check.NONE | check.one_of(["balanced"]) | check.instance("a dict", Mapping),
+        "solver": check.one_of(["auto", "newton-cholesky", "newton-cg", "dual"]),
+        "tol": check.POSITIVE,
+        "max_iter": check.whole(1),
+        "max_time": check.NONE | check.POSITIVE,
+        "warm_start": check.FLAG,
+    }
+
+    def _pose(self, X: Table, targets: Targets, settings: Settings, team: Team) -> Problem:
+        raise NotImplementedError
+
+    def _store(self, problem: Any, coefficients: Floats) -> None:
+        """Sets the fitted attributes but the intercept. `coefficients` has the rows that `coef_` has."""
+        raise NotImplementedError
+
+    def _recall(self, problem: Any) -> Floats | None:
+        """The inverse of `_store`, for a problem that may be another; None if this fit is of no use to it."""
+        raise NotImplementedError
+
+    def fit(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model to a certified optimum.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or DataFrame of shape (n_samples, n_features)
+        y : array of shape (n_samples,)
+        sample_weight : array of shape (n_samples,), optional
+            Non-negative. A weight of 2 is the same as repeating the row.
+        """
+        (fitted,) = self._fit_path(X, y, sample_weight, [(self.C, self.temperature)])
+        return self._adopt(fitted)
+
+    def _check_parameters(self, points: Sequence[Point]) -> None:
+        for C, temperature in points:
+            check.check_parameters(type(self).__name__, {**vars(self), "C": C, "temperature": temperature}, self._rules)
+            if temperature == 0 and self.margin == 0:
+                raise ValueError("margin=0 with temperature=0 is solved by all-zero weights; make one of them positive.")
+
+    def _settings(self, active: np.ndarray[Any, Any]) -> Settings:
+        seed = check.draw_seed(self.random_state)
+        return Settings(int(active.sum()), self.loss, float(self.margin), bool(self.fit_intercept), self.solver, seed)
+
+    def _fit_path(self, X: MatrixLike, y: Any, sample_weight: Any, points: Sequence[Point]) -> list[Self]:
+        """A fitted twin for each point, each solved from the one before."""
+        started, name = time.perf_counter(), type(self).__name__
+        self._check_parameters(points)
+        shared = self._blank()
+        X = check.check_matrix(shared, X, reset=True)
+        targets = check.check_targets(X, y, sample_weight, self.class_weight, name)
+        shared.classes_, shared._active = targets.classes, targets.active
+        if not targets.weights.all():  # the core does not read such rows at first
+            check.explain_non_finite(X, name)
+        with thread_team(self.n_threads) as team:
+            try:
+                problem = shared._pose(X, targets, self._settings(targets.active), team)
+            except NonFiniteError as error:
+                check.explain_non_finite(X, name)
+                raise ValueError(str(error)) from None
+            return self._walk(shared, problem, points, started)
+
+    def _walk(self, shared: Self, problem: Problem, points: Sequence[Point], started: float) -> list[Self]:
+        state = self._warm_state(shared, problem)
+        models: list[Self] = []
+        many = len(points) > 1
+        with progress_bar(many and self.verbose == 1, type(self).__name__, " fits", len(points)) as bar:
+            for C, temperature in points:
+                model = object.__new__(type(self))
+                vars(model).update(vars(shared), C=C, temperature=temperature)
+                state = model._solve(problem, state, started, 0 if many and self.verbose == 1 else self.verbose)
+                models.append(model)
+                bar.set_postfix_str(f"C={C:.3g}, T={temperature:.3g}, gap={model.report_.gap:.1e}", refresh=False)
+                bar.update()
+                started = time.perf_counter()
+        models[-1]._multipliers = state and state.multipliers  # the solvers reuse the array, so only the last is whole
+        return models
+
+    def _solve(self, problem: Problem, start: State | None, started: float, verbose: int) -> State:
+        with fit_display(verbose, type(self).__name__) as display:
+            monitor = Monitor(self.tol, self.max_iter, self.max_time, started, display)
+            try:
+                state = problem.solve(float(self.C), float(self.temperature), start, monitor)
+            except FloatingPointError as error:
+                raise ValueError(f"C, the weights or X are too large for float64: {error}.") from None
+        rows = self._public_rows(state.weights)
+        self.intercept_ = rows[:, -1].copy() if self.fit_intercept else np.zeros(len(rows))
+        self._fitted = {
+            "C": state.C,
+            "temperature": state.temperature,
+            "tau": state.tau,
+            "margin": float(self.margin),
+            "loss": self.loss,
+        }
+        self._store(problem, rows[:, : rows.shape[1] - bool(self.fit_intercept)])
+        self.report_ = monitor.report(state.temperature)
+        self.n_iter_ = self.report_.n_iter
+        if self.report_.status != "converged":
+            warnings.warn(shortfall(self.report_, self.tol), ConvergenceWarning, stacklevel=5)
+        return state
+
+    def _warm_state(self, shared: Self, problem: Problem) -> State | None:
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        for name in ("n_features_in_", "feature_names_in_", "classes_", "_active"):
+            if not np.array_equal(np.asarray(getattr(self, name, ()), object), np.asarray(getattr(shared, name, ()), object)):
+                return None
+        coefficients = self._recall(problem)
+        if coefficients is None:
+            return None
+        rows = np.column_stack([coefficients, self.intercept_]) if self.fit_intercept else coefficients
+        C, temperature, tau = (self._fitted[name] for name in ("C", "temperature", "tau"))
+        return State(self._class_rows(rows)[self._active], C, temperature, tau, getattr(self, "_multipliers", None))
+
+    def _public_rows(self, weights: Floats) -> Floats:
+        """From a row for each active class, to one for each class or, with two classes, their difference."""
+        if len(self.classes_) == 2:
+            return weights[1:] - weights[:1]
+        if self._active.all():
+            return weights
+        rows = np.zeros((len(self.classes_), weights.shape[1]))
+        rows[self._active] = weights
+        return rows
+
+    def _class_rows(self, rows: Floats) -> Floats:
+        """From the public rows, to one for each class."""
+        return np.concatenate([-rows, rows]) / 2 if len(self.classes_) == 2 else rows
+
+    def _margins(self, scores: Floats) -> Floats:
+        """Margin vectors, from products with the public rows."""
+        scores += self.intercept_
+        return scores * [-0.5, 0.5] if len(self.classes_) == 2 else scores

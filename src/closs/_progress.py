@@ -1,0 +1,50 @@
+"""Everything that `verbose` prints."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+
+class Display(Protocol):
+    def __call__(self, iteration: int, seconds: float, temperature: float, objective: float, gap: float) -> None: ...
+
+
+def progress_bar(verbose: int, description: str, unit: str, total: int | None = None) -> Any:
+    """A tqdm bar for terminals and notebooks, which shows nothing unless `verbose`."""
+    if not verbose:
+        return _NoBar()
+    from tqdm.auto import tqdm  # slow to import
+
+    return tqdm(desc=description, unit=unit, total=total)
+
+
+class _NoBar:
+    def __enter__(self) -> "_NoBar":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def update(self, count: int = 1) -> None:
+        pass
+
+    def set_postfix_str(self, text: str, refresh: bool = True) -> None:
+        pass
+
+
+def _print_line(iteration: int, seconds: float, temperature: float, objective: float, gap: float) -> None:
+    print(f"{iteration:5d} {seconds:9.3f} s  T={temperature:<9.3g} objective={objective:<16.10g} gap={gap:.1e}")
+
+
+@contextmanager
+def fit_display(verbose: int, name: str) -> Iterator[Display | None]:
+    if verbose != 1:
+        yield _print_line if verbose else None
+        return
+    with progress_bar(verbose, name, " steps") as bar:
+
+        def update(iteration: int, seconds: float, temperature: float, objective: float, gap: float) -> None:
+            bar.set_postfix_str(f"T={temperature:.3g}, gap={gap:.1e}", refresh=False)
+            bar.update(iteration - bar.n)
+
+        yield update
