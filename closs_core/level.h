@@ -11,14 +11,14 @@
     F(void, kernel_gather, Team *, KernelRows, const index_t *columns, double constant, float *out, index_t stride)    \
     F(void, kernel_apply, Team *, KernelRows, const double *coefficients, index_t classes, index_t columns, Table)     \
     F(double, rows_measure, const Data *, const Rows *, const double *weights, double T)\
-    F(void, rows_evaluate, const Data *, const Rows *, Evaluation, double *gradient, double *totals)                   \
+    F(void, rows_evaluate, const Data *, const Rows *, Evaluation, Table given, double *gradient, double *totals)                   \
     F(void, rows_line, const Data *, const Rows *, const double *direction, double distance, double T, double tau,     \
       double *totals)                                                                                                  \
     F(void, rows_hessian_blocks, const Data *, const Rows *, Sampling, int pairs, int single, void *out)               \
     F(void, rows_hessian_diagonal, const Data *, Rows *, double *out)                                                  \
     F(double, rows_select, const Data *, const Rows *, Sampling)                                                       \
     F(void, rows_hessian_product, const Data *, const Rows *, int packed, const double *vector, double *out)           \
-    F(void, rows_flows, const Data *, const Rows *, Table multipliers, double coldness, double *flows)                 \
+    F(void, rows_flows, const Data *, const Rows *, Table multipliers, const Evaluation *last, double *flows)                 \
     F(double, rows_dual_terms, const Data *, const Rows *, Table multipliers, const double *keep, double T,            \
       double *gradient)                                                                                                \
     F(void, rows_formula, const Data *, const Rows *, Formula, Table scores, double T, double *out)                    \

@@ -90,15 +90,14 @@ cdef extern from "level.h" nogil:
 
     ctypedef struct Rows:
         const Loss *loss
-        double margin
-        index_t step, packed_chunks
+        double margin, ordinary_leverage
+        index_t packed_chunks
         const int32_t *labels
         const double *weights
         const float *leverage
         double *violations
         double *slopes
         double *offsets
-        double *multipliers
         double *curvature
         float *boost
         index_t *sampled
@@ -107,7 +106,7 @@ cdef extern from "level.h" nogil:
         index_t *few
         char *packed
     ctypedef struct Evaluation:
-        double distance, temperature, tau, old_temperature, old_tau, floor, lag, negligible
+        double distance, temperature, tau, old_temperature, old_tau, floor, headroom, lag, negligible
         int recentre
     ctypedef struct Sampling:
         const double *importance
@@ -159,13 +158,13 @@ cdef extern from "level.h" nogil:
         void kernel_gather(Team *, KernelRows, const index_t *, double, float *, index_t) nogil
         void kernel_apply(Team *, KernelRows, const double *, index_t, index_t, Table) nogil
         double rows_measure(const Data *, const Rows *, const double *, double) nogil
-        void rows_evaluate(const Data *, const Rows *, Evaluation, double *, double *) nogil
+        void rows_evaluate(const Data *, const Rows *, Evaluation, Table, double *, double *) nogil
         void rows_line(const Data *, const Rows *, const double *, double, double, double, double *) nogil
         void rows_hessian_blocks(const Data *, const Rows *, Sampling, int, int, void *) nogil
         void rows_hessian_diagonal(const Data *, Rows *, double *) nogil
         double rows_select(const Data *, const Rows *, Sampling) nogil
         void rows_hessian_product(const Data *, const Rows *, int, const double *, double *) nogil
-        void rows_flows(const Data *, const Rows *, Table, double, double *) nogil
+        void rows_flows(const Data *, const Rows *, Table, const Evaluation *, double *) nogil
         double rows_dual_terms(const Data *, const Rows *, Table, const double *, double, double *) nogil
         void rows_formula(const Data *, const Rows *, Formula, Table, double, double *) nogil
         void ascent_epoch(Ascent *, int) nogil

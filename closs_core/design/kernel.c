@@ -112,10 +112,11 @@ static void apply_kernel(const Kernel *kernel, const Panel *p, real size, real *
     const index_t count = p->padded;
     for (index_t k = 0; kernel->kind == RBF && k < count; k += REAL_LANES) {
         /* Rounding can leave a squared distance just below 0. */
-        REAL_AT(row + k) = real_exp(-gamma * real_abs((size + REAL_AT(sizes + k)) - 2 * REAL_AT(row + k)));
+        REAL_AT(row + k) = -gamma * real_abs((size + REAL_AT(sizes + k)) - 2 * REAL_AT(row + k));
     }
     for (index_t k = 0; kernel->kind == LAPLACIAN && k < count; k += REAL_LANES)
-        REAL_AT(row + k) = real_exp(-gamma * real_abs(REAL_AT(row + k)));
+        REAL_AT(row + k) = -gamma * real_abs(REAL_AT(row + k));
+    if (kernel->kind == RBF || kernel->kind == LAPLACIAN) exp_reals(row, count);
     for (index_t k = 0; kernel->kind == POLY && k < count; k += REAL_LANES) {
         vreal base = gamma * REAL_AT(row + k) + coef0, power = (vreal){0} + 1;
         for (int degree = kernel->degree; degree > 0; degree /= 2, base *= base)

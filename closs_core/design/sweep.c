@@ -13,7 +13,7 @@ static void run_part(void *context, index_t part, int thread) {
     const Sweep *s = context;
     const Data *data = s->data;
     char *own = s->threads + thread * s->thread_bytes, *sums = s->parts + part * s->part_bytes;
-    Work w = {.data = data, .part = part, .stride = data->tile_rows + PAD, .weights = s->weights, .sums = sums};
+    Work w = {.data = data, .part = part, .stride = data->tile_rows, .weights = s->weights, .sums = sums};
     w.totals = (double *)(sums + s->sum_bytes);
     memset(sums, 0, s->part_bytes);
     for (int t = 0; t < 3; t++, own += s->tile_bytes) w.tiles[t] = (double *)own;
@@ -31,7 +31,7 @@ void sweep(const Data *data, Pass pass) {
     const DesignOps *ops = data->ops;
     const size_t model_bytes = ops ? round_up(ops->model_bytes(design), CACHE_LINE) : 0;
     Sweep s = {.data = data, .pass = pass};
-    s.column_bytes = (data->tile_rows + PAD) * sizeof(double); /* the extra line keeps classes in different cache sets */
+    s.column_bytes = data->tile_rows * sizeof(double);
     s.tile_bytes = design->classes * s.column_bytes;
     s.chunk_bytes = ops ? round_up(ops->chunk_bytes(design), CACHE_LINE) : 0;
     s.thread_bytes = 3 * s.tile_bytes + 3 * s.column_bytes + s.chunk_bytes;

@@ -2,46 +2,46 @@
  * Its multipliers are a distribution over all the classes, the row's own included. */
 #include "losses/tile.h"
 
-INLINE vec largest(const Tile *tile, const double *z, index_t i, index_t stride) {
-    vec top = AT(z + i);
-    EACH_CLASS(tile) top = vmax(top, AT(z + at));
-    return top;
-}
-
-/* The sum of exp((z_j - top) / T) less the 1 of one top class, so that a tiny loss keeps its digits. */
-INLINE vec rest_of_sum(const Tile *tile, const double *z, index_t i, index_t stride, vec top, double T, double *terms) {
+/* Each row's largest violation, and its sum of exp((z_j - top) / T) less the 1 of one top class, so that a tiny loss
+ * keeps its digits. The terms go to `terms`, whose classes lie `step` apart. */
+INLINE void sum_terms(const Tile *tile, const double *z, double T, double *tops, double *rests, double *terms,
+                      index_t step) {
     const double coldness = coldness_of(T);
-    vec rest = {0}, ties = splat(-1);
-    EACH_CLASS(tile) {
-        vec below = AT(z + at) - top, term = boltzmann(below, T, coldness);
-        mask tie = below == 0.0;
-        rest += unless(tie, term), ties += only(tie, term);
-        if (terms) AT(terms + at) = term;
+    EACH_VECTOR(tile) AT(tops + i) = AT(z + i);
+    for (index_t j = 1; j < tile->classes; j++)
+        EACH_VECTOR(tile) AT(tops + i) = vmax(AT(tops + i), AT(z + j * tile->stride + i));
+    if (!terms) return;
+    double ties[tile->rows];
+    EACH_VECTOR(tile) AT(rests + i) = splat(0), AT(ties + i) = splat(-1);
+    for (index_t j = 0; j < tile->classes; j++, terms += step, z += tile->stride) {
+        EACH_VECTOR(tile) AT(terms + i) = (AT(z + i) - AT(tops + i)) * coldness;
+        exp_array(terms, tile->rows);
+        EACH_VECTOR(tile) {
+            vec term = AT(terms + i), tie = only(term == 1.0, term);
+            AT(rests + i) += term - tie, AT(ties + i) += tie;
+        }
     }
-    return rest + ties;
+    EACH_VECTOR(tile) AT(rests + i) += AT(ties + i);
 }
 
 static void value(const Tile *tile, const double *z, double T, double *values) {
-    EACH_VECTOR(tile) {
-        vec top = largest(tile, z, i, stride);
-        AT(values + i) = T > 0 ? top + T * vlog1p(rest_of_sum(tile, z, i, stride, top, T, NULL)) : top;
-    }
+    double rests[tile->rows], terms[tile->rows];
+    sum_terms(tile, z, T, values, rests, T > 0 ? terms : NULL, 0);
+    if (T > 0) EACH_VECTOR(tile) AT(values + i) += T * vlog1p(AT(rests + i));
 }
 
 static void derive(const Tile *tile, double *z, double T, double *weights, double *values) {
-    /* Three loops, not one: each is short enough for its iterations to overlap in the pipeline. */
     double tops[tile->rows], rests[tile->rows];
-    EACH_VECTOR(tile) AT(tops + i) = largest(tile, z, i, stride);
-    EACH_VECTOR(tile) AT(rests + i) = rest_of_sum(tile, z, i, stride, AT(tops + i), T, z);
-    EACH_VECTOR(tile) {
-        vec share = 1.0 / (1.0 + AT(rests + i));
-        EACH_CLASS(tile) AT(weights + at) = AT(z + at) = AT(z + at) * share;
-        if (values) AT(values + i) = AT(tops + i) + T * vlog1p(AT(rests + i));
-    }
+    sum_terms(tile, z, T, tops, rests, z, tile->stride);
+    if (values) EACH_VECTOR(tile) AT(values + i) = AT(tops + i) + T * vlog1p(AT(rests + i));
+    EACH_VECTOR(tile) AT(rests + i) = 1.0 / (1.0 + AT(rests + i));
+    for (index_t j = 0; j < tile->classes; j++, z += tile->stride, weights += tile->stride)
+        EACH_VECTOR(tile) AT(weights + i) = AT(z + i) = AT(z + i) * AT(rests + i);
 }
 
 static void invert(const Tile *tile, double *omega, double floor) {
-    EACH_VECTOR(tile) EACH_CLASS(tile) AT(omega + at) = vlog(vmax(AT(omega + at), splat(floor)));
+    const vec least = vlog(splat(floor));
+    EACH_ENTRY(tile) AT(omega + at) = any(AT(omega + at) > floor) ? vlog(vmax(AT(omega + at), splat(floor))) : least;
 }
 
 static void project(const Tile *tile, double *omega) {

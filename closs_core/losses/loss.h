@@ -56,5 +56,8 @@ typedef struct {
 
 INLINE int is_relative(const Loss *loss) { return loss->curvature != SINGLE_CLASSES; }
 
+/* Where the pair of classes j < k lies in a list of all pairs. */
+INLINE index_t pair_index(index_t m, index_t j, index_t k) { return j * (2 * m - j - 3) / 2 + k - 1; }
+
 int balance_flows(int classes, const double *flows, double *keep);
 int balance_columns(int classes, const double *flows, double *keep);

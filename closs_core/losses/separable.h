@@ -9,20 +9,24 @@ enum { FACTORS_PER_LOG = 512 };
 /* With `omega` and `weights`, also the derivatives. `omega` may be z. */
 INLINE void softplus_sums(const Tile *tile, const double *z, double T, double *omega, double *weights, double *values) {
     const double coldness = coldness_of(T);
-    EACH_VECTOR(tile) {
-        /* One logarithm serves many classes: `excess` is the product of the (1 + e), less 1. */
-        vec labels = load_ints(tile->labels + i), sum = {0}, excess = {0};
-        EACH_CLASS(tile) {
-            mask own = OWN(labels);
-            vec v = unless(own, AT(z + at)), e = unless(own, boltzmann(-vabs(v), T, coldness));
-            sum += vmax(v, splat(0)), excess = excess * (1.0 + e) + e;
-            if (j % FACTORS_PER_LOG == FACTORS_PER_LOG - 1) sum += T * vlog1p(excess), excess = splat(0);
+    /* One logarithm serves many classes: `excess` is the product of the (1 + e), less 1. */
+    double sums[tile->rows], excess[tile->rows], terms[tile->rows];
+    EACH_VECTOR(tile) AT(sums + i) = AT(excess + i) = splat(0);
+    for (index_t j = 0, at = 0; j < tile->classes; j++, at += tile->stride) {
+        EACH_VECTOR(tile) AT(terms + i) = -vabs(AT(z + at + i)) * coldness;
+        if (T > 0 || omega) exp_array(terms, tile->rows);
+        EACH_VECTOR(tile) {
+            mask own = OWN(load_ints(tile->labels + i));
+            vec v = unless(own, AT(z + at + i)), e = unless(own, AT(terms + i));
+            AT(sums + i) += vmax(v, splat(0));
+            if (values && T > 0) AT(excess + i) = AT(excess + i) * (1.0 + e) + e;
             if (omega) {
                 vec larger = 1.0 / (1.0 + e), smaller = e * larger;
-                AT(omega + at) = choose(v > 0.0, larger, smaller), AT(weights + at) = smaller * larger;
+                AT(omega + at + i) = choose(v > 0.0, larger, smaller), AT(weights + at + i) = smaller * larger;
             }
         }
-        if (values) AT(values + i) = T > 0 ? sum + T * vlog1p(excess) : sum;
+        if (values && (j == tile->classes - 1 || j % FACTORS_PER_LOG == FACTORS_PER_LOG - 1))
+            EACH_VECTOR(tile) AT(values + i) = AT(sums + i) += T * vlog1p(AT(excess + i)), AT(excess + i) = splat(0);
     }
 }
 

@@ -4,8 +4,11 @@
 #include "runtime/elementary.h"
 
 /* Loops over a tile's vectors of rows (i), then over its classes (j, at offset `at`; `own` marks true classes). */
-#define EACH_VECTOR(tile) for (index_t i = 0, stride = (tile)->stride, end = (tile)->rows; i < end; i += LANES)
-#define EACH_CLASS(tile) for (index_t j = 0, at = i, classes = (tile)->classes; j < classes; j++, at += stride)
+#define EACH_VECTOR(tile) for (index_t i = 0, end = (tile)->rows; i < end; i += LANES)
+#define EACH_CLASS(tile) for (index_t j = 0, at = i, classes = (tile)->classes; j < classes; j++, at += (tile)->stride)
+#define EACH_ENTRY(tile)                                                                                               \
+    for (index_t j = 0; j < (tile)->classes; j++)                                                                      \
+        for (index_t at = j * (tile)->stride, end = at + (tile)->rows; at < end; at += LANES)
 #define OWN(labels) ((labels) == splat((double)j))
 
 /* Scores become violations. With margin 0, a change of scores becomes a change of violations. */
@@ -60,12 +63,7 @@ INLINE void curvature_diagonal(const Loss *loss, const Tile *tile, const double 
     }
 }
 
-/* exp(x / T) for x <= 0, given 1 / T, and its limit at T = 0 */
-INLINE vec boltzmann(vec x, double T, double coldness) {
-    return T > 0 ? vexp(x * coldness) : only(x == 0.0, splat(1));
-}
-
-/* 1 / T, kept finite */
+/* 1 / T, kept finite. At T = 0 it sends exp(x / T) to its limit, 0 or 1, for any x <= 0 that is not itself tiny. */
 INLINE double coldness_of(double T) { return 1 / MAX(T, 1e-300); }
 
 /* Shifts logarithms so that their exponentials sum to 1 over the classes. */

@@ -35,7 +35,7 @@ static int log_probabilities(const Tile *tile, double *g, double T, double margi
     EACH_VECTOR(tile) {
         for (index_t c = 0; c < m; c++)
             EACH_CLASS(tile) {
-                vec z = ((AT(g + at) - AT(g + c * stride + i)) + margin) * coldness;
+                vec z = ((AT(g + at) - AT(g + c * tile->stride + i)) + margin) * coldness;
                 RATE(c, j) = log_sigmoid(vclip(z, -1e290, 1e290));
             }
         for (index_t k = m - 1; k > 0; k--) {
@@ -49,8 +49,8 @@ static int log_probabilities(const Tile *tile, double *g, double T, double margi
         AT(g + i) = splat(0);
         for (index_t k = 1; k < m; k++) {
             vec arriving = RATE(0, k);
-            for (index_t c = 1; c < k; c++) arriving = vlogaddexp(arriving, AT(g + c * stride + i) + RATE(c, k));
-            AT(g + k * stride + i) = arriving;
+            for (index_t c = 1; c < k; c++) arriving = vlogaddexp(arriving, AT(g + c * tile->stride + i) + RATE(c, k));
+            AT(g + k * tile->stride + i) = arriving;
         }
     }
     free(rates);

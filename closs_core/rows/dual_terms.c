@@ -5,26 +5,36 @@
 typedef struct {
     const Rows *rows;
     Table multipliers;
-    double coldness;
+    const Evaluation *last;
     int wanted; /* the flows, and not the projection alone */
 } Flows;
+
+/* The multipliers that the Newton step predicts. Leaving out the rows that the gradient left out, and using the
+ * sample's own weights, makes them meet the optimality conditions as well as the step met the Newton equations. */
+static void predict(Work *w, const Rows *rows, Evaluation e, double *omega) {
+    const Tile tile = tile_of(w, rows);
+    const double *slopes = held(w, rows->slopes, w->first);
+    double *d = w->tiles[1];
+    derive_at(w, rows, e.temperature, e.tau, omega, d);
+    EACH_ENTRY(&tile) AT(d + at) = AT(slopes + at);
+    curvature_product(rows->loss, &tile, held(w, rows->curvature, w->first), d);
+    EACH_VECTOR(&tile) {
+        vec labels = load_ints(tile.labels + i), wrong = {0};
+        vec factor = load_floats(rows->boost + w->first + i) / e.temperature;
+        EACH_CLASS(&tile) wrong += unless(OWN(labels), AT(omega + at));
+        EACH_CLASS(&tile) AT(omega + at) = only(wrong > e.negligible, AT(omega + at)) + factor * AT(d + at);
+    }
+}
 
 static void visit_flows(Work *w, void *context) {
     const Flows *c = context;
     const Rows *rows = c->rows;
     const Tile tile = tile_of(w, rows);
-    double *omega = w->tiles[0], *s = w->tiles[1], *d = w->tiles[2];
-    read_tile(w, c->multipliers, omega);
-    if (c->coldness > 0) {
-        /* The multipliers that the Newton step predicts. Using the sample's own weights makes them meet the optimality
-         * conditions as well as the step met the Newton equations. */
-        EACH_ENTRY(w, rows) AT(s + at) = AT(rows->curvature + held), AT(d + at) = AT(rows->slopes + held);
-        curvature_product(rows->loss, &tile, s, d);
-        EACH_VECTOR(&tile) {
-            vec factor = c->coldness * load_floats(rows->boost + w->first + i);
-            EACH_CLASS(&tile) AT(omega + at) += factor * AT(d + at);
-        }
-    }
+    double *omega = w->tiles[0];
+    if (c->last)
+        predict(w, rows, *c->last, omega);
+    else
+        read_tile(w, c->multipliers, omega);
     rows->loss->project(&tile, omega);
     write_tile(w, omega, c->multipliers);
     if (!c->wanted) return;
@@ -37,11 +47,11 @@ static void visit_flows(Work *w, void *context) {
 /* Parts cost m^2 doubles each here, so with many classes there are fewer. */
 #define FLOW_BYTES 32e6
 
-void LEVEL(rows_flows)(const Data *data, const Rows *rows, Table multipliers, double coldness, double *flows) {
+void LEVEL(rows_flows)(const Data *data, const Rows *rows, Table multipliers, const Evaluation *last, double *flows) {
     const index_t size = flows ? (index_t)data->design.classes * data->design.classes : 0;
     Data coarser = *data;
     while (coarser.parts > 2 && coarser.parts * size * sizeof(double) > FLOW_BYTES) coarser.parts /= 2;
-    sweep(&coarser, (Pass){visit_flows, &(Flows){rows, multipliers, coldness, size > 0}, NULL, NULL, flows, size});
+    sweep(&coarser, (Pass){visit_flows, &(Flows){rows, multipliers, last, size > 0}, NULL, NULL, flows, size});
 }
 
 typedef struct {

@@ -11,10 +11,9 @@ static void visit_measure(Work *w, void *context) {
     const Measurement *c = context;
     const Rows *rows = c->rows;
     const Tile tile = tile_of(w, rows);
-    double *z = w->tiles[0], *values = w->columns[0];
+    double *z = rows->violations ? held(w, rows->violations, w->first) : w->tiles[0], *values = w->columns[0];
     tile_scores(w, VALUES, z);
     to_violations(rows->loss, &tile, z, rows->margin);
-    if (rows->violations) EACH_ENTRY(w, rows) AT(rows->violations + held) = AT(z + at);
     rows->loss->value(&tile, z, c->T, values);
     w->totals[0] += dot(values, rows->weights + w->first, w->padded);
 }
@@ -28,21 +27,29 @@ double LEVEL(rows_measure)(const Data *data, const Rows *rows, const double *wei
 typedef struct {
     const Rows *rows;
     Evaluation e;
+    Table given;
 } Point;
 
-static void recentre(Work *w, const Rows *rows, const Evaluation *e) {
+static void recentre(Work *w, const Point *p) {
+    const Rows *rows = p->rows;
     const Tile tile = tile_of(w, rows);
-    double *z = w->tiles[0];
-    if (e->old_temperature > 0) {
-        EACH_ENTRY(w, rows) AT(z + at) = AT(rows->violations + held);
-        if (e->old_tau > 0) EACH_ENTRY(w, rows) AT(z + at) += AT(rows->offsets + held);
-        rows->loss->derive(&tile, z, e->old_temperature, w->tiles[1], NULL);
+    const double tau = p->e.tau, headroom = p->e.headroom;
+    double *z = w->tiles[0], *offsets = held(w, rows->offsets, w->first);
+    if (p->e.floor >= 1) {
+        EACH_ENTRY(&tile) AT(offsets + at) = splat(0);
+        return;
+    }
+    if (p->e.old_temperature > 0) {
+        derive_at(w, rows, p->e.old_temperature, p->e.old_tau, z, w->tiles[1]);
     } else {
-        EACH_ENTRY(w, rows) AT(z + at) = AT(rows->multipliers + held);
+        read_tile(w, p->given, z);
         rows->loss->project(&tile, z);
     }
-    rows->loss->invert(&tile, z, e->floor);
-    EACH_ENTRY(w, rows) AT(rows->offsets + held) = e->tau * AT(z + at);
+    rows->loss->invert(&tile, z, p->e.floor);
+    EACH_VECTOR(&tile) {
+        vec labels = load_ints(tile.labels + i);
+        EACH_CLASS(&tile) AT(offsets + at) = tau * AT(z + at) + unless(OWN(labels), splat(headroom));
+    }
 }
 
 /* A row counts as fully undecided once the trace of its curvature reaches the inverse of this. */
@@ -52,44 +59,39 @@ static void visit_evaluate(Work *w, void *context) {
     const Rows *rows = ((const Point *)context)->rows;
     const Evaluation e = ((const Point *)context)->e;
     const Tile tile = tile_of(w, rows);
-    const double *weights = rows->weights + w->first, *violations = rows->violations;
-    double *omega = w->tiles[0], *s = w->tiles[1], *masses = w->columns[0], *sizes = w->columns[1];
+    const double *weights = rows->weights + w->first, *slopes = held(w, rows->slopes, w->first);
+    double *violations = held(w, rows->violations, w->first), *curvature = held(w, rows->curvature, w->first);
+    double *omega = w->tiles[0], *s = w->tiles[1], *factors = w->columns[0], *sizes = w->columns[1];
 
-    if (e.distance != 0) EACH_ENTRY(w, rows) AT(rows->violations + held) += e.distance * AT(rows->slopes + held);
-    if (e.recentre && e.tau > 0) recentre(w, rows, &e);
-    if (e.tau > 0)
-        EACH_ENTRY(w, rows) AT(omega + at) = AT(violations + held) + AT(rows->offsets + held);
-    else
-        EACH_ENTRY(w, rows) AT(omega + at) = AT(violations + held);
-    rows->loss->derive(&tile, omega, e.temperature, s, NULL);
-
-    if (e.lag > 0) EACH_ENTRY(w, rows) AT(s + at) += e.lag * (AT(rows->curvature + held) - AT(s + at));
-    EACH_ENTRY(w, rows) AT(rows->curvature + held) = AT(s + at);
-    curvature_diagonal(rows->loss, &tile, s, s);
+    if (e.distance != 0) EACH_ENTRY(&tile) AT(violations + at) += e.distance * AT(slopes + at);
+    if (e.recentre && e.tau > 0) recentre(w, context);
+    derive_at(w, rows, e.temperature, e.tau, omega, e.lag > 0 ? s : curvature);
+    if (e.lag > 0) EACH_ENTRY(&tile) AT(curvature + at) = AT(s + at) + e.lag * (AT(curvature + at) - AT(s + at));
+    curvature_diagonal(rows->loss, &tile, curvature, s);
 
     vec mass = {0}, squared_mass = {0}, undecided = {0}, payoff = {0};
     EACH_VECTOR(&tile) {
-        vec labels = load_ints(tile.labels + i), wrong = {0}, trace = {0}, weight = AT(weights + i);
-        EACH_CLASS(&tile) wrong += unless(OWN(labels), AT(omega + at)), trace += AT(s + at);
-        mass += weight * wrong, squared_mass += weight * wrong * wrong;
+        vec labels = load_ints(tile.labels + i), wrong = {0}, trace = {0}, gain = {0}, weight = AT(weights + i);
+        EACH_CLASS(&tile) {
+            wrong += unless(OWN(labels), AT(omega + at)), trace += AT(s + at);
+            gain += AT(omega + at) * AT(violations + at);
+        }
+        mass += weight * wrong, squared_mass += weight * wrong * wrong, payoff += weight * gain;
         undecided += weight * vmin(UNDECIDED_SCALE * trace, splat(1));
-        AT(masses + i) = only(wrong > e.negligible, weight);
-        AT(sizes + i) = weight * load_floats(rows->leverage + w->first + i);
-    }
-    EACH_ENTRY(w, rows) {
-        AT(rows->multipliers + held) = only(AT(masses + i) > 0.0, AT(omega + at));
-        payoff += AT(masses + i) * AT(omega + at) * AT(violations + held);
+        AT(factors + i) = only(wrong > e.negligible, weight);
+        AT(sizes + i) = weight * vmin(load_floats(rows->leverage + w->first + i), splat(rows->ordinary_leverage));
     }
     w->totals[MASS] += sum_lanes(mass), w->totals[SQUARED_MASS] += sum_lanes(squared_mass);
     w->totals[UNDECIDED] += sum_lanes(undecided), w->totals[PAYOFF] += sum_lanes(payoff);
     for (int j = 0; j < tile.classes; j++) w->totals[TRACES + j] += dot(s + j * w->stride, sizes, w->padded);
 
-    to_gradient(rows->loss, &tile, omega, masses, NULL);
-    tile_accumulate(w, VALUES, omega, masses);
+    to_gradient(rows->loss, &tile, omega, factors, NULL);
+    tile_accumulate(w, VALUES, omega, factors);
 }
 
-void LEVEL(rows_evaluate)(const Data *data, const Rows *rows, Evaluation e, double *gradient, double *totals) {
-    sweep(data, (Pass){visit_evaluate, &(Point){rows, e}, NULL, gradient, totals, TRACES + data->design.classes});
+void LEVEL(rows_evaluate)(const Data *data, const Rows *rows, Evaluation e, Table given, double *gradient,
+                          double *totals) {
+    sweep(data, (Pass){visit_evaluate, &(Point){rows, e, given}, NULL, gradient, totals, TRACES + data->design.classes});
 }
 
 typedef struct {
@@ -102,19 +104,16 @@ static void visit_line(Work *w, void *context) {
     const Rows *rows = line.rows;
     const Tile tile = tile_of(w, rows);
     const double *weights = rows->weights + w->first;
-    double *z = w->tiles[0], *s = w->tiles[1], *d = w->tiles[2], *values = w->columns[0];
+    const double *violations = held(w, rows->violations, w->first), *offsets = held(w, rows->offsets, w->first);
+    double *z = w->tiles[0], *s = w->tiles[1], *d = held(w, rows->slopes, w->first), *values = w->columns[0];
     if (w->weights) {
         tile_scores(w, VALUES, d);
         to_violations(rows->loss, &tile, d, 0);
-        EACH_ENTRY(w, rows) AT(rows->slopes + held) = AT(d + at);
     }
-    EACH_ENTRY(w, rows) {
-        AT(d + at) = AT(rows->slopes + held);
-        AT(z + at) = AT(rows->violations + held) + line.distance * AT(d + at);
-    }
+    EACH_ENTRY(&tile) AT(z + at) = AT(violations + at) + line.distance * AT(d + at);
     if (line.tau > 0) {
         rows->loss->value(&tile, z, line.T, values);
-        EACH_ENTRY(w, rows) AT(z + at) += AT(rows->offsets + held);
+        EACH_ENTRY(&tile) AT(z + at) += AT(offsets + at);
     }
     rows->loss->derive(&tile, z, line.T + line.tau, s, line.tau > 0 ? NULL : values);
 

@@ -19,7 +19,7 @@ static void write_hessians(Work *w, const Request *c, const Tile *tile, const do
         if (is_relative(c->rows->loss)) EACH_VECTOR(tile) {
                 vec others = {0};
                 EACH_CLASS(tile) others += AT(column + at) * (double)(j != k);
-                AT(column + k * stride + i) = -others;
+                AT(column + k * tile->stride + i) = -others;
             }
         EACH_VECTOR(tile) EACH_CLASS(tile) AT(column + at) /= c->T;
         write_tile(w, column, (Table){c->out + k * m, 1, m * m});

@@ -55,8 +55,9 @@ static void visit_terms(Work *w, void *context) {
     const Rows *rows = c->rows;
     const index_t m = w->data->design.classes;
     const double *importance = c->sampling.importance;
-    double *s = w->tiles[0], *diagonal = w->tiles[1], *chances = w->columns[0], gap = first_gap(w, &c->sampling);
-    weigh_rows(w, rows, &c->sampling, s, diagonal, chances);
+    const double *s = held(w, rows->curvature, w->first);
+    double *diagonal = w->tiles[1], *chances = w->columns[0], gap = first_gap(w, &c->sampling);
+    weigh_rows(w, rows, &c->sampling, diagonal, chances);
     for (index_t i = 0, row = w->first; i < w->count; i++, row++) {
         if (skip(&gap, chances[i])) continue;
         if (c->pairs && rows->loss->curvature == ALL_PAIRS) {
@@ -165,8 +166,7 @@ static void visit_diagonal(Work *w, void *context) {
     const Rows *rows = context;
     const Tile tile = tile_of(w, rows);
     double *s = w->tiles[0], *factors = w->columns[0];
-    EACH_ENTRY(w, rows) AT(s + at) = AT(rows->curvature + held);
-    curvature_diagonal(rows->loss, &tile, s, s);
+    curvature_diagonal(rows->loss, &tile, held(w, rows->curvature, w->first), s);
     EACH_VECTOR(&tile) {
         AT(factors + i) = AT(rows->weights + w->first + i) * load_floats(rows->boost + w->first + i);
         EACH_CLASS(&tile) AT(s + at) *= AT(factors + i);

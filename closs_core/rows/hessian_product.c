@@ -19,7 +19,7 @@ static int list_few(Work *w, const Selection *c, index_t i, double factor) {
     const Rows *rows = c->rows;
     const index_t m = w->data->design.classes, most = m / LONE_CLASS_COST, row = w->first + i, own = rows->labels[row];
     if (most < 2) return 0;
-    const double *s = w->tiles[0] + i, *diagonal = w->tiles[1] + i;
+    const double *s = held(w, rows->curvature, row), *diagonal = w->tiles[1] + i;
     const double least = DEAD_CLASS * MIN(1, w->columns[0][i]) / (m * rows->weights[row] * rows->leverage[row]);
     index_t live[most + 1], count = 1;
     live[0] = own;
@@ -30,20 +30,20 @@ static int list_few(Work *w, const Selection *c, index_t i, double factor) {
     if (count > most) return 0;
     const index_t at = part_start(w->data, w->part + 1) - ++rows->few[w->part];
     rows->sampled[at] = row, rows->sampled_labels[at] = count;
-    for (index_t t = 0; t < count; t++) {
-        rows->slopes[2 * t * rows->step + at] = live[t];
-        rows->slopes[(2 * t + 1) * rows->step + at] = factor * s[live[t] * w->stride];
-    }
+    double *list = held(w, rows->slopes, at);
+    for (index_t t = 0; t < count; t++)
+        list[2 * t * w->stride] = live[t], list[(2 * t + 1) * w->stride] = factor * s[live[t] * w->stride];
     return 1;
 }
 
 static void visit_select(Work *w, void *context) {
     const Selection *c = context;
     const Rows *rows = c->rows;
-    double *s = w->tiles[0], *chances = w->columns[0], *factors = w->columns[1], gap = first_gap(w, &c->sampling);
+    const double *s = held(w, rows->curvature, w->first);
+    double *chances = w->columns[0], *factors = w->columns[1], gap = first_gap(w, &c->sampling);
     const index_t start = part_start(w->data, w->part) + rows->many[w->part];
     index_t count = 0, kept = 0;
-    weigh_rows(w, rows, &c->sampling, s, w->tiles[1], chances);
+    weigh_rows(w, rows, &c->sampling, w->tiles[1], chances);
     for (index_t i = 0, row = w->first; i < w->count; i++, row++) {
         rows->boost[row] = (float)draw(&gap, chances[i]);
         if (rows->boost[row] == 0) continue;
@@ -53,12 +53,13 @@ static void visit_select(Work *w, void *context) {
         rows->sampled[start + count] = row, rows->sampled_labels[start + count] = rows->labels[row];
         w->rows[count] = i, factors[count++] = factor;
     }
-    for (index_t j = 0; j < w->data->design.classes; j++)
-        for (index_t t = 0; t < count; t++) {
-            const double weight = s[j * w->stride + w->rows[t]];
-            /* flushed, so that float32 products meet no subnormal numbers */
-            rows->slopes[j * rows->step + start + t] = weight > 1e-24 ? factors[t] * weight : 0;
-        }
+    for (index_t done = 0, now; done < count; done += now) { /* the sample's positions may straddle two tiles */
+        double *out = held(w, rows->slopes, start + done);
+        now = MIN(count - done, w->stride - (start + done) % w->stride);
+        for (index_t j = 0; j < w->data->design.classes; j++)
+            for (index_t t = 0; t < now; t++) /* raised, so that float32 products meet no subnormal numbers */
+                out[j * w->stride + t] = factors[done + t] * (s[j * w->stride + w->rows[done + t]] + 1e-24);
+    }
     rows->many[w->part] += count;
     w->totals[0] += count + (kept - count) * 0.5;
 }
@@ -83,13 +84,10 @@ static void multiply_many(Work *w, const Product *p, index_t at, index_t count) 
     const int kept = number < rows->packed_chunks;
     void *chunk = kept ? rows->packed + (w->part * rows->packed_chunks + number) * ops->chunk_bytes(design) : w->chunk;
     const Tile tile = {design->classes, round_up(count, PAD), w->stride, rows->sampled_labels + at};
-    double *d = w->tiles[0], *s = w->tiles[1];
+    double *d = w->tiles[0];
     if (!kept || !p->packed) ops->load(design, rows->sampled + at, count, VALUES, chunk);
     ops->multiply(design, chunk, count, w->weights, d, w->stride, w->scratch);
-    for (index_t j = 0; j < tile.classes; j++)
-        for (index_t i = 0; i < tile.rows; i += LANES)
-            AT(s + j * w->stride + i) = AT(rows->slopes + j * rows->step + at + i);
-    curvature_product(rows->loss, &tile, s, d);
+    curvature_product(rows->loss, &tile, held(w, rows->slopes, at), d);
     ops->accumulate(design, chunk, count, d, w->stride, w->sums, w->scratch);
 }
 
@@ -99,10 +97,9 @@ static void multiply_few(Work *w, const Rows *rows, index_t at) {
     const RowOps *ops = &w->data->ops->row;
     double *d = w->tiles[0], *s = w->tiles[1], values[count];
     int32_t live[count];
-    for (index_t t = 0; t < count; t++) {
-        live[t] = (int32_t)rows->slopes[2 * t * rows->step + at];
-        AT(s + t * LANES) = splat(rows->slopes[(2 * t + 1) * rows->step + at]);
-    }
+    const double *list = held(w, rows->slopes, at);
+    for (index_t t = 0; t < count; t++)
+        live[t] = (int32_t)list[2 * t * w->stride], AT(s + t * LANES) = splat(list[(2 * t + 1) * w->stride]);
     ops->scores(&w->data->design, w->scratch, w->weights, rows->sampled[at], live, count, values);
     for (int t = 0; t < count; t++) AT(d + t * LANES) = splat(values[t]);
     curvature_product(rows->loss, &(Tile){count, LANES, LANES, own_first}, s, d);

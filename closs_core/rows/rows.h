@@ -1,21 +1,21 @@
 /* A design and a loss together: the per-row state of a fit, and the sums over rows that the solvers ask for. */
 #pragma once
 #include "design/sweep.h"
-#include "losses/loss.h"
+#include "losses/tile.h"
 
-/* Arrays run to the padded number of rows, which have weight 0. Those by class are classes x step, class-major. */
+/* Arrays run to the padded number of rows, which have weight 0. Those by class are whole tiles, one after
+ * another. */
 typedef struct {
     const Loss *loss;
     double margin;
-    index_t step;
     const int32_t *labels;
     const double *weights;
     const float *leverage; /* |x|^2 with each column in its own units: how much a row can matter */
+    double ordinary_leverage; /* traces count no row as more, so that outliers do not crowd the others out of a sample */
 
     double *violations;  /* at the current weights */
     double *slopes;      /* their change along the search direction; before that, the curvature of the sampled rows */
     double *offsets;     /* the method of multipliers' shift of the violations */
-    double *multipliers;
     double *curvature; /* lagged weights */
 
     /* The sample that Hessian products run over. Within each part, rows with many live classes are listed from its
@@ -33,9 +33,10 @@ typedef struct {
     double temperature; /* T + tau */
     double tau;
     int recentre;           /* move the offsets to the multipliers... */
-    double old_temperature; /* ...that hold at this temperature, or if it is 0 to those stored */
+    double old_temperature; /* ...that hold at this temperature, or if it is 0 to those given */
     double old_tau;
-    double floor;      /* for Loss.invert */
+    double floor;      /* for Loss.invert; 1 clears the offsets */
+    double headroom;   /* added to the margin */
     double lag;        /* share of the old curvature to keep */
     double negligible; /* rows whose multipliers sum to less are left out */
 } Evaluation;
@@ -56,11 +57,18 @@ INLINE Tile tile_of(const Work *w, const Rows *rows) {
     return (Tile){w->data->design.classes, w->padded, w->stride, rows->labels + w->first};
 }
 
-/* Loops over a tile in memory order: `at` is the offset in a tile, `held` in a per-row array. */
-#define EACH_ENTRY(w, rows)                                                                                            \
-    for (index_t j = 0, end = (w)->padded; j < (w)->data->design.classes; j++)                                         \
-        for (index_t i = 0, at = j * (w)->stride, held = j * (rows)->step + (w)->first; i < end;                       \
-             i += LANES, at += LANES, held += LANES)
+/* A row's entry for class 0 in an array by class; its other entries follow at the tile's stride. */
+INLINE double *held(const Work *w, double *array, index_t row) {
+    return array + row / w->stride * w->stride * w->data->design.classes + row % w->stride;
+}
 
-/* Where a block of the Hessian lies in the list of blocks: pairs j < k in lexical order. */
-INLINE index_t pair_index(index_t m, index_t j, index_t k) { return j * (2 * m - j - 3) / 2 + k - 1; }
+/* The multipliers and curvature weights at the current point. */
+INLINE void derive_at(const Work *w, const Rows *rows, double T, double tau, double *omega, double *s) {
+    const Tile tile = tile_of(w, rows);
+    const double *violations = held(w, rows->violations, w->first), *offsets = held(w, rows->offsets, w->first);
+    if (tau > 0)
+        EACH_ENTRY(&tile) AT(omega + at) = AT(violations + at) + AT(offsets + at);
+    else
+        EACH_ENTRY(&tile) AT(omega + at) = AT(violations + at);
+    rows->loss->derive(&tile, omega, T, s, NULL);
+}

@@ -2,6 +2,7 @@
 
 # Packed rows kept between Hessian products: an eighth of the data, within these bounds.
 cdef double LEAST_PACKED_BYTES = 8e6, MOST_PACKED_BYTES = 64e6
+cdef double OUTLIER_LEVERAGE = 10  # times the median
 
 cdef dict FORMULAS = {
     "value": c.VALUE,
@@ -11,7 +12,6 @@ cdef dict FORMULAS = {
     "probabilities": c.PROBABILITIES,
     "log_probabilities": c.LOG_PROBABILITIES,
 }
-cdef c.Table NO_TABLE = c.Table(NULL, 0, 0)
 
 
 cdef pad(values, index_t length, dtype):
@@ -42,6 +42,7 @@ cdef class ScoredRows:
 
     cdef c.Data data
     cdef c.Rows raw
+    cdef c.Evaluation evaluation  # the last
     cdef readonly Team team
     cdef readonly object loss, labels, weights
     cdef readonly index_t count
@@ -57,9 +58,8 @@ cdef class ScoredRows:
         self.arrays = []
         self.raw.loss = find_loss(loss)
         self.raw.margin = margin
-        self.raw.step = row_stride(self.count)
-        self.labels = pad(labels, self.raw.step, np.int32)[:self.count]
-        self.weights = pad(weights, self.raw.step, np.float64)[:self.count]
+        self.labels = pad(labels, padded(self.count), np.int32)[:self.count]
+        self.weights = pad(weights, padded(self.count), np.float64)[:self.count]
         self.raw.labels = <int32_t *>address(self.labels)
         self.raw.weights = <double *>address(self.weights)
         self.total_weight = self.weights.sum()
@@ -72,17 +72,17 @@ cdef class ScoredRows:
         """Each row's loss."""
         return loss_formula(self.team, "value", self.loss, scores.T, self.labels, temperature, self.margin)
 
-    def flows(self, multipliers, double coldness=0):
+    def flows(self, multipliers, bint predicted=False):
         """Projects the multipliers onto their domain, and returns their sums by own and other class.
 
-        A `coldness` of 1 / temperature first moves them as the last Newton direction predicts. Without an intercept
+        If `predicted`, they are first set to what the last Newton direction predicts. Without an intercept
         nothing needs the sums, and they are empty.
         """
         out = np.empty((self.classes * self.intercept, self.classes))
         cdef c.Table omega = self.multiplier_table(multipliers)
         cdef double *sums = <double *>address(out) if self.intercept else NULL
         with nogil:
-            level.rows_flows(&self.data, &self.raw, omega, coldness, sums)
+            level.rows_flows(&self.data, &self.raw, omega, &self.evaluation if predicted else NULL, sums)
         self.team.check()
         return out
 
@@ -132,10 +132,12 @@ cdef class Rows(ScoredRows):
 
     def prepare(self, units):
         """Allocates the Newton state. `units` weighs each column's square in a row's leverage."""
-        step, m = self.raw.step, self.classes
+        step, m = self.count + -self.count % self.data.tile_rows, self.classes
         column = Design(self.design.matrix, self.team, 1, self.design.shift, self.intercept)
         leverage = np.clip(column.product(units[None], "squares")[:, 0], 1e-30, 1e30)
         self.raw.leverage = <float *>self.hold(pad(leverage, step, np.float32))
+        sample = np.sort(leverage[::max(self.count // 256, 1)])
+        self.raw.ordinary_leverage = OUTLIER_LEVERAGE * sample[len(sample) // 2]
         state = aligned_empty((4, m, step))
         self.raw.violations = <double *>self.hold(state[0])
         self.raw.slopes = <double *>self.hold(state[1])
@@ -146,10 +148,7 @@ cdef class Rows(ScoredRows):
         self.raw.sampled_labels = <int32_t *>self.hold(np.zeros(step, np.int32))
         self.raw.many = <index_t *>self.hold(np.zeros(self.data.parts, np.int64))
         self.raw.few = <index_t *>self.hold(np.zeros(self.data.parts, np.int64))
-        multipliers = aligned_empty((m, step))  # apart from the rest, since it outlives the fit
-        multipliers[:, self.count:] = 0
-        self.raw.multipliers = <double *>address(multipliers)
-        self.multipliers = multipliers[:, :self.count]
+        self.multipliers = np.empty((m, self.count))
 
     cdef c.Table multiplier_table(self, multipliers) except *:
         return table(self.multipliers if multipliers is None else multipliers, self.classes, self.count)
@@ -175,12 +174,13 @@ cdef class Rows(ScoredRows):
 
     def evaluate(self, settings):
         """The gradient, and the totals of rows.h, under the fields of an Evaluation."""
-        cdef c.Evaluation evaluation = settings
+        self.evaluation = settings
+        cdef c.Table given = self.multiplier_table(None)
         gradient, totals = self.design.empty(), np.empty(c.TRACES + self.classes)
         cdef double *sums = <double *>address(gradient)
         cdef double *scalars = <double *>address(totals)
         with nogil:
-            level.rows_evaluate(&self.data, &self.raw, evaluation, sums, scalars)
+            level.rows_evaluate(&self.data, &self.raw, self.evaluation, given, sums, scalars)
         self.team.check()
         return gradient, totals
 

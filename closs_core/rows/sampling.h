@@ -21,13 +21,12 @@ INLINE double draw(double *gap, double chance) {
     return 1 / chance;
 }
 
-/* Fills `s` with the tile's curvature weights, `diagonal` with the Hessians' diagonals, and `chances` with the sum of
+/* Fills `diagonal` with the Hessians' diagonals, and `chances` with the sum of
  * the chances of each row's terms. */
-INLINE void weigh_rows(const Work *w, const Rows *rows, const Sampling *sampling, double *s, double *diagonal,
+INLINE void weigh_rows(const Work *w, const Rows *rows, const Sampling *sampling, double *diagonal,
                        double *chances) {
     const Tile tile = tile_of(w, rows);
-    EACH_ENTRY(w, rows) AT(s + at) = AT(rows->curvature + held);
-    curvature_diagonal(rows->loss, &tile, s, diagonal);
+    curvature_diagonal(rows->loss, &tile, held(w, rows->curvature, w->first), diagonal);
     EACH_VECTOR(&tile) {
         vec sum = {0};
         EACH_CLASS(&tile) sum += sampling->importance[j] * AT(diagonal + at);

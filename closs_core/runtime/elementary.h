@@ -6,18 +6,34 @@
 #define LN2_LOW 0x1.a39ef35793c76p-33
 #define LOG2_E 0x1.71547652b82fep0
 
-/* exp(x) for x <= 709. Results that would be subnormal are 0. */
-INLINE vec vexp(vec x) {
+#define EACH(count) _Pragma("GCC unroll 4") for (int v = 0; v < (count); v++)
+
+/* exp(x) for x <= 709, in place, on up to four vectors. Results that would be subnormal are 0. The vectors advance in
+ * step because one alone is a chain of dependent operations, which leaves the processor mostly waiting. */
+INLINE void exp_together(vec *x, const int count) {
+    static const double taylor[] = {1.0 / 39916800, 1.0 / 3628800, 1.0 / 362880, 1.0 / 40320, 1.0 / 5040, 1.0 / 720,
+                                    1.0 / 120,      1.0 / 24,      1.0 / 6,      1.0 / 2,     1,          1};
     const double rounder = 0x1.8p52; /* adding it leaves the nearest integer in the low bits */
-    vec shifted = x * LOG2_E + rounder, k = shifted - rounder;
-    vec r = (x - k * LN2_HIGH) - k * LN2_LOW, r2 = r * r;
-    /* Taylor series on |r| <= ln(2) / 2, as even and odd halves that run side by side */
-    vec even = r2 * (1.0 / 479001600) + 1.0 / 3628800, odd = r2 * (1.0 / 39916800) + 1.0 / 362880;
-    even = even * r2 + 1.0 / 40320, odd = odd * r2 + 1.0 / 5040;
-    even = even * r2 + 1.0 / 720, odd = odd * r2 + 1.0 / 120;
-    even = even * r2 + 1.0 / 24, odd = odd * r2 + 1.0 / 6;
-    vec series = 1.0 + (r + r2 * (even * r2 + (odd * r + 0.5)));
-    return unless(x < -708.0, (vec)((bits)series + ((bits)shifted << 52)));
+    vec power[4], r[4], series[4];
+    EACH(count) power[v] = x[v] * LOG2_E + rounder;
+    EACH(count) r[v] = (x[v] - (power[v] - rounder) * LN2_HIGH) - (power[v] - rounder) * LN2_LOW; /* |r| <= ln(2) / 2 */
+    EACH(count) power[v] = unless(x[v] < -708.0, (vec)(((bits)power[v] + 1023) << 52));
+    EACH(count) r[v] = unless(x[v] < -708.0, r[v]), series[v] = splat(1.0 / 479001600);
+    _Pragma("GCC unroll 12") for (int term = 0; term < 12; term++) EACH(count) series[v] = series[v] * r[v] + taylor[term];
+    EACH(count) x[v] = series[v] * power[v];
+}
+
+INLINE vec vexp(vec x) { return exp_together(&x, 1), x; }
+
+/* x[i] = exp(x[i]); `count` is a multiple of LANES. */
+INLINE void exp_array(double *x, index_t count) {
+    index_t i = 0;
+    for (vec four[4]; i + 4 * LANES <= count; i += 4 * LANES) {
+        EACH(4) four[v] = AT(x + i + v * LANES);
+        exp_together(four, 4);
+        EACH(4) AT(x + i + v * LANES) = four[v];
+    }
+    for (; i < count; i += LANES) AT(x + i) = vexp(AT(x + i));
 }
 
 /* log(x) for normal x > 0. It is finite at 0, so that x log(x) is 0 there. */
@@ -44,17 +60,20 @@ INLINE vec vlog1p(vec x) {
 /* log(exp(a) + exp(b)) for finite a and b */
 INLINE vec vlogaddexp(vec a, vec b) { return vmax(a, b) + vlog1p(vexp(-vabs(a - b))); }
 
+/* exp_array for reals */
+INLINE void exp_reals(real *x, index_t count) {
 #ifdef CLOSS_SINGLE
-INLINE vreal real_exp(vreal x) {
     typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));
     const float rounder = 0x1.8p23f;
-    vreal shifted = x * (float)LOG2_E + rounder, k = shifted - rounder;
-    vreal r = (x - k * 0x1.62ep-1f) - k * 0x1.0bfbe8p-15f, r2 = r * r;
-    vreal even = (r2 * (1.0f / 720) + 1.0f / 24) * r2 + 0.5f, odd = r2 * (1.0f / 120) + 1.0f / 6;
-    vreal series = 1.0f + (r + r2 * (odd * r + even));
-    /* The cut is well above the subnormals, which the products that follow would otherwise reach. */
-    return (vreal)(~(words)(x < -50.0f) & ((words)series + ((words)shifted << 23)));
-}
+    for (index_t i = 0; i < count; i += REAL_LANES) {
+        vreal shifted = REAL_AT(x + i) * (float)LOG2_E + rounder, k = shifted - rounder;
+        vreal r = (REAL_AT(x + i) - k * 0x1.62ep-1f) - k * 0x1.0bfbe8p-15f, r2 = r * r;
+        vreal even = (r2 * (1.0f / 720) + 1.0f / 24) * r2 + 0.5f, odd = r2 * (1.0f / 120) + 1.0f / 6;
+        vreal series = (1.0f + r) + r2 * (odd * r + even);
+        /* The cut is well above the subnormals, which the products that follow would otherwise reach. */
+        REAL_AT(x + i) = (vreal)(~(words)(REAL_AT(x + i) < -50.0f) & ((words)series + ((words)shifted << 23)));
+    }
 #else
-INLINE vreal real_exp(vreal x) { return vexp(x); }
+    exp_array(x, count);
 #endif
+}

@@ -19,14 +19,14 @@ typedef real vreal __attribute__((vector_size(VECTOR_BYTES)));
 enum { LANES = VECTOR_BYTES / sizeof(double), REAL_LANES = VECTOR_BYTES / sizeof(real) };
 
 /* AT(p) is the vector of doubles at p, and REAL_AT(p) the vector of reals, to read or assign; p need not be aligned. */
-typedef double loose_vec __attribute__((vector_size(VECTOR_BYTES), aligned(8), may_alias));
-typedef real loose_vreal __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_alias));
+typedef double loose_vec __attribute__((vector_size(VECTOR_BYTES), aligned(8)));
+typedef real loose_vreal __attribute__((vector_size(VECTOR_BYTES), aligned(4)));
 #define AT(p) (*(loose_vec *)(p))
 #define REAL_AT(p) (*(loose_vreal *)(p))
 
 /* LANES values of a narrower type, to be converted to or from a vec. */
-typedef float narrow_float __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
-typedef real narrow_real __attribute__((vector_size(LANES * sizeof(real)), aligned(4), may_alias));
+typedef float narrow_float __attribute__((vector_size(LANES * sizeof(float)), aligned(4)));
+typedef real narrow_real __attribute__((vector_size(LANES * sizeof(real)), aligned(4)));
 
 INLINE vec load_floats(const float *p) {
 #ifdef __AVX2__

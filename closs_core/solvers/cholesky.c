@@ -1,5 +1,4 @@
 #include "solvers/cholesky.h"
-#include "rows/rows.h"
 #include "runtime/blas.h"
 #include "runtime/matmul.h"
 

@@ -1,5 +1,6 @@
 /* The Newton matrix, assembled from Gram blocks and factored as U'U, in float64 or float32. */
 #pragma once
+#include "losses/loss.h"
 #include "runtime/team.h"
 
 /* Gram blocks, upper triangles only, and the penalty that goes with them. */

@@ -1,11 +1,15 @@
 # The Newton equations, solved by conjugate gradients under the preconditioner that is cheapest overall.
 
-Curvature = namedtuple("Curvature", "scale ridge importance seed")
+# `sparsity` is all rows' weight over that of the undecided ones. Samples are drawn that much more finely, because few
+# heavy rows leave directions that only light ones hold.
+Curvature = namedtuple("Curvature", "scale ridge importance sparsity seed")
 
 ROWS_PER_UNKNOWN = 30  # sampled for Hessian products
+LEAST_ROWS = 4000  # a smaller sample saves nothing beside the overhead of a call
 LEAST_ROW_SHARE = 0.15  # of all rows: a smaller sample saves little beside the passes that every step makes
-FIRST_BUILD_PRODUCTS = 15  # start with the best preconditioner that costs no more than this many products
+FIRST_BUILD_PRODUCTS = 40  # start with the best preconditioner that costs no more than this many products
 REBUILD_SHARE = 0.5  # rebuild once iterations on an old preconditioner have cost this share of a new one
+STALE_CAUTION = 0.05  # an old preconditioner understates the residual, so ask this much more of it
 MOST_ITERATIONS = 2000
 SINGLE_RANGE = 1e24  # sums of squares within this of 1 stay clear of float32's limits
 
@@ -37,15 +41,17 @@ class Equations:
     def set_sample(self, count):
         m, columns = self.rows.shape
         rate = 2.5 if self.single else 5 if self.rows.row_entries >= columns else 16
-        self.product_cost = count * (m + 2) * (rate * self.rows.row_entries + 30) + 100 * m * columns + 1e6
+        self.product_cost = count * (m + 2) * (rate * self.rows.row_entries + 30) + 100 * m * columns + 2e6
+        self.sampled = count
 
     def upgrade_cost(self):
-        return min([rung.build_cost(self.single) for rung in self.ladder[1:]], default=math.inf)
+        return min([rung.build_cost(self.single, self.sampled) for rung in self.ladder[1:]], default=math.inf)
 
     def select(self, curvature):
         rows = self.rows
-        budget = max(ROWS_PER_UNKNOWN * math.prod(rows.shape), LEAST_ROW_SHARE * rows.count)
-        self.set_sample(rows.select(curvature.importance * budget, curvature.scale, curvature.seed, self.single))
+        budget = max(ROWS_PER_UNKNOWN * math.prod(rows.shape), LEAST_ROW_SHARE * rows.count, LEAST_ROWS)
+        importance = curvature.importance * (budget * curvature.sparsity)
+        self.set_sample(rows.select(importance, curvature.scale, curvature.seed, self.single))
 
     def build(self, curvature):
         if not self.ladder[0].build(curvature, self.single):
@@ -69,13 +75,13 @@ class Equations:
         residual = -gradient
         while True:
             rung = self.ladder[0]
-            fresh = self.debt >= REBUILD_SHARE * rung.build_cost(self.single)
+            fresh = self.debt >= REBUILD_SHARE * rung.build_cost(self.single, self.sampled)
             if fresh:
                 self.build(curvature)
             iteration_cost = self.product_cost + rung.solve_cost(self.single)
-            budget = self.upgrade_cost() if fresh else rung.build_cost(self.single)
+            budget = self.upgrade_cost() if fresh else rung.build_cost(self.single, self.sampled)
             limit = min(budget / iteration_cost + 2, MOST_ITERATIONS)
-            done, solved = self.iterate(direction, residual, gradient, size, curvature.ridge, accuracy, limit, deadline)
+            done, solved = self.iterate(direction, residual, gradient, size, curvature.ridge, accuracy, limit, deadline, 1 if fresh else STALE_CAUTION)
             self.iterations += done
             self.debt += done * iteration_cost
             if solved or (fresh and (len(self.ladder) == 1 or limit == MOST_ITERATIONS)):
@@ -84,7 +90,7 @@ class Equations:
                 del self.ladder[0]
             self.debt = math.inf
 
-    def iterate(self, direction, residual, gradient, size, ridge, accuracy, limit, deadline):
+    def iterate(self, direction, residual, gradient, size, ridge, accuracy, limit, deadline, caution):
         """Preconditioned conjugate gradients, in place. Returns the iterations made, and whether to stop there."""
         solve = self.ladder[0].solve
         search = solve(residual)
@@ -103,7 +109,7 @@ class Equations:
             improved = solve(residual)
             norm, old_norm = inner(residual, improved), norm
             share, euclidean = accuracy(-inner(gradient, direction) * size * size)
-            if norm <= share * first and (norm <= 1e-10 * first or inner(residual, residual) * size * size <= euclidean):
+            if norm <= caution * share * first and (norm <= 1e-10 * first or inner(residual, residual) * size * size <= euclidean):
                 return done, True
             if time.perf_counter() > deadline:
                 return done, True

@@ -1,6 +1,7 @@
 # Approximate inverses of the Newton matrix, from cheap to exact. Costs are in float32 multiply-adds at full rate.
 
 TERMS_PER_UNKNOWN = 12  # of a sampled Hessian; its spectrum is then within about 30% of the true one
+TERMS_PER_ROW = 3  # about what a row with curvature contributes
 JITTER = {True: 3e-7, False: 1e-14}  # by `single`: outweighs the rounding of the sums, whatever a column's scale
 LEAST_SINGLE_PIVOT = 3e-6  # below this share of its diagonal entry, a float32 pivot is mostly jitter
 
@@ -22,7 +23,7 @@ class Diagonal:
     def bytes_needed(self):
         return 0
 
-    def build_cost(self, single):
+    def build_cost(self, single, sampled):
         return 0
 
     def solve_cost(self, single):
@@ -63,22 +64,22 @@ class ClassBlocks:
     def terms(self):
         """How many terms to sample: enough for the unknowns, or as many as cost a part of the other work."""
         rows = self.rows
-        affordable = (self.factor_cost() / 4 + rows.count * self.classes * (rows.row_entries + 30)) / self.term_cost()
+        affordable = (2e6 + self.factor_cost() / 4 + rows.count * self.classes * (rows.row_entries + 30)) / self.term_cost()
         return max(TERMS_PER_UNKNOWN * self.classes * self.columns, affordable)
 
-    def build_cost(self, single):
-        terms = min(self.terms(), self.rows.count * self.block_count)
+    def build_cost(self, single, sampled):
+        terms = min(self.terms(), sampled * min(self.block_count, TERMS_PER_ROW))
         sampling = 40 * self.rows.count * self.classes
         return (self.factor_cost() + terms * self.term_cost()) * (1 if single else 2) + sampling
 
     def solve_cost(self, single):
-        return self.count * self.order ** 2 * (8 if self.whole else 4) * (1 if single else 2)
+        return self.count * self.order ** 2 * 12 * (1 if single else 2)
 
     def build(self, curvature, single):
         """False if float32 is too coarse."""
         jitter = JITTER[single]
         while jitter < 1:
-            importance = curvature.importance * self.terms()
+            importance = curvature.importance * (self.terms() * curvature.sparsity)
             self.blocks = self.rows.hessian_blocks(
                 importance, curvature.scale, curvature.seed + 1, single, self.pairs, self.blocks
             )

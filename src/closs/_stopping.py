@@ -15,6 +15,7 @@ EXACT = 1e-10  # a relative gap that needs no second test
 # At small C, a model with intercepts alone is within any `tol`. It lies at least `Bound.penalty` above the bound, so
 # the gap must also be under this share of that.
 SHARE_OF_GAIN = 0.01
+HEADROOM = 0.1  # of the relative gap allowed
 STALL_PROGRESS = 0.97  # a gap must fall below this share of its last mark to count as progress
 
 
@@ -74,6 +75,11 @@ class Monitor:
         """The absolute gap at which to stop, if the weights' penalty is about this."""
         objective = self.objective if objective is None else objective
         return min(self.tol * objective, max(SHARE_OF_GAIN * penalty, EXACT * objective))
+
+    def headroom(self, allowed: float) -> float:
+        """A share by which to aim above the margin. It costs at most twice that share of the objective, whereas at
+        large C the least shortfall costs a great deal."""
+        return HEADROOM * min(allowed / self.objective, 0.01)
 
     def passes(self, bound: Bound) -> bool:
         return self.gap(bound) * self.objective <= self.allowed(bound.penalty)
