@@ -141,8 +141,9 @@ cdef extern from "level.h" nogil:
         index_t *active
         int32_t *live
         int32_t *live_counts
-        index_t rows, active_count
-        double margin, T, negligible, relaxation, gain, work
+        double *intercepts
+        index_t rows, active_count, intercept_step
+        double margin, T, negligible, relaxation, focus, gain, work, next_work
         uint64_t seed
 
     ctypedef struct Level:

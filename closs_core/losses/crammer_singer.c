@@ -85,18 +85,20 @@ static void project_row(int size, const double *target, double *omega) {
 
 /* Solves log(omega_j) + stiffness * omega_j = target_j - level and sum(omega) = 1, by Newton's method on the
  * logarithms and the level together. It starts from the omega given. */
-static void soften_row(int size, const double *target, double stiffness, double *omega, double *logs,
+static void soften_row(int size, int own, const double *target, double stiffness, double *omega, double *logs,
                        double *damping) {
-    int heaviest = 0;
-    for (int j = 1; j < size; j++) heaviest = omega[j] > omega[heaviest] ? j : heaviest;
+    int heaviest = own;
+    for (int j = 0; omega[own] < 0.1 && j < own; j++) heaviest = omega[j] > omega[heaviest] ? j : heaviest;
     
     double level = target[heaviest] - stiffness * omega[heaviest] - log(omega[heaviest]);
     for (int j = 0; j < size; j += LANES)
         AT(logs + j) = vmin(AT(target + j) - level - stiffness * AT(omega + j), splat(0));
     for (int iteration = 0; iteration < 100; iteration++) {
         vec mass = {0}, pull = {0}, slope = {0}, change = {0};
+        for (int j = 0; j < size; j += LANES) AT(omega + j) = AT(logs + j);
+        exp_array(omega, size);
         for (int j = 0; j < size; j += LANES) {
-            vec share = AT(omega + j) = vexp(AT(logs + j));
+            vec share = AT(omega + j);
             vec damp = AT(damping + j) = 1.0 / (1.0 + stiffness * share);
             mass += share, slope += share * damp;
             pull += share * damp * (AT(target + j) - level - AT(logs + j) - stiffness * share);
@@ -119,15 +121,15 @@ static void dual_step(int count, double *z, double *omega, double q, double T, d
     const int size = round_up(count + 1, LANES);
     const int hard = T <= 1e-12 * q; /* entropy is below rounding */
     const double scale = 1 / (hard ? q : T), stiffness = q * scale;
-    double own = 1;
-    for (int j = 0; j < count; j++) own -= omega[j];
-    z[count] = 0, omega[count] = MAX(own, 0);
-    for (int j = 0; j <= count; j++) z[j] = z[j] * scale + stiffness * omega[j];
-    for (int j = count + 1; j < size; j++) z[j] = -1e300, omega[j] = 0;
+    vec wrong = {0};
+    for (int j = count; j < size; j++) z[j] = omega[j] = 0;
+    for (int j = 0; j < size; j += LANES) wrong += AT(omega + j), AT(z + j) = AT(z + j) * scale + stiffness * AT(omega + j);
+    omega[count] = MAX(1 - sum_lanes(wrong), 0), z[count] = stiffness * omega[count];
+    for (int j = count + 1; j < size; j++) z[j] = -1e300;
     if (hard)
         project_row(size, z, omega);
     else
-        soften_row(size, z, stiffness, omega, work, work + size);
+        soften_row(size, count, z, stiffness, omega, work, work + size);
 }
 
 /* P_c is proportional to e_c (e_c + exp(u / T) * the sum of the other e_l), with e = exp(g / T). */

@@ -4,6 +4,8 @@
 #include "losses/loss.h"
 #include "runtime/team.h"
 
+enum { ALL_LIVE = -1 }; /* as a row's count of live classes: too many to be worth listing */
+
 typedef struct {
     Team *team;
     const Loss *loss;
@@ -16,15 +18,20 @@ typedef struct {
     const double *norms; /* |x|^2, with the constant column */
     double *multipliers; /* rows x classes */
     double *imbalance;   /* by class: the sum of the rows' coefficients, which a free intercept wants at 0 */
+    double *intercepts;  /* optional: the constant column's weights, re-centred on the imbalance after each epoch */
+    index_t intercept_step;
     double margin, T;
     double negligible; /* a smaller multiplier is set to 0 */
     double relaxation; /* at T = 0, steps are lengthened by this factor */
+    double focus;      /* a row rests until the next full epoch once it gains less than this share of the mean */
     uint64_t seed;
 
     /* The rows that still move, and each row's wrong classes that have a multiplier. A full epoch rebuilds both. */
     index_t *active, active_count;
     int32_t *live, *live_counts;
 
-    double gain; /* of the last epoch: the sum of q |change of multipliers|^2, in units of the objective */
-    double work; /* classes visited, over all epochs */
+    double gain;      /* of the last epoch: the sum of |x|^2 |change of coefficients|^2, in units of the objective */
+    index_t visited;  /* rows, in the last epoch */
+    double work;      /* classes visited, over all epochs */
+    double next_work; /* classes that an epoch over the active rows would visit */
 } Ascent;

@@ -6,6 +6,7 @@ cdef class Ascent:
     cdef c.Ascent raw
     cdef c.Design design
     cdef Team team
+    cdef double margin
     cdef list arrays
     cdef readonly object imbalance
 
@@ -17,7 +18,7 @@ cdef class Ascent:
         n, m = multipliers.shape[0], multipliers.shape[1]
         self.team, self.arrays, self.imbalance = rows.team, [], np.zeros(m)
         self.raw.team, self.raw.loss, self.raw.design = &rows.team.raw, rows.raw.loss, &self.design
-        self.raw.rows, self.raw.margin, self.raw.T, self.raw.seed = n, rows.margin, temperature, seed
+        self.raw.rows, self.margin, self.raw.T, self.raw.seed = n, rows.margin, temperature, seed
         self.raw.labels = <int32_t *>self.hold(np.ascontiguousarray(labels, np.int32))
         self.raw.costs = <double *>self.hold(np.ascontiguousarray(costs, np.float64))
         self.raw.norms = <double *>self.hold(np.ascontiguousarray(norms, np.float64))
@@ -27,15 +28,16 @@ cdef class Ascent:
         self.raw.live = <int32_t *>self.hold(np.empty((n, m), np.int32))
         self.raw.live_counts = <int32_t *>self.hold(np.empty(n, np.int32))
 
-    def run(self, double reduction, double effort, double negligible, double relaxation):
+    def run(self, double reduction, double effort, double negligible, double relaxation, double headroom, double focus):
         """One epoch over all rows and classes, then epochs over the live ones until the gain falls by `reduction` or
         they have done `effort` times as much work. Returns the first epoch's gain, and the work in full epochs."""
         cdef double first, full
         self.raw.negligible, self.raw.relaxation, self.raw.work = negligible, relaxation, 0
+        self.raw.margin, self.raw.focus = self.margin * (1 + headroom), focus
         with nogil:
             level.ascent_epoch(&self.raw, True)
             first, full = self.raw.gain, max(self.raw.work, 1)
-            while self.raw.gain > reduction * first and self.raw.active_count and self.raw.work < (1 + effort) * full:
+            while self.raw.gain > reduction * first and 0 < self.raw.next_work < (1 + effort) * full - self.raw.work:
                 if self.raw.team.stopped:
                     break
                 level.ascent_epoch(&self.raw, False)
@@ -45,7 +47,7 @@ cdef class Ascent:
 
 cdef class LinearAscent(Ascent):
     """`weights` must start as those that the multipliers imply, and is kept so. Its intercept is in units of
-    `constant`, and moves as if that were a feature."""
+    `constant`, and moves as that feature's weight would under an augmented Lagrangian."""
 
     cdef readonly object weights
 
@@ -60,6 +62,9 @@ cdef class LinearAscent(Ascent):
         inner_weights.fill(0)
         self.raw.weights = self.hold(inner_weights)
         self.weights = inner_weights.reshape((rows.classes, -1), order=rows.order)[:, :rows.shape[1]]
+        if constant:
+            self.raw.intercepts = <double *>address(self.weights[:, -1])
+            self.raw.intercept_step = self.weights.strides[0] // 8
 
 
 cdef class WorkingSetAscent(Ascent):
@@ -71,6 +76,7 @@ cdef class WorkingSetAscent(Ascent):
         self.setup(rows, rows.labels[chosen], C * rows.weights[chosen], norms, multipliers, temperature, seed)
         self.design.classes = rows.classes
         self.design.matrix.values = self.hold(gram)
+        self.design.matrix.single = True
         self.design.matrix.row_step = gram.shape[1]
         self.design.shift = <double *>self.hold(scores)
         self.raw.ops = level.working_set

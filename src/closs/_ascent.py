@@ -14,10 +14,12 @@ from ._types import Floats
 PATIENCE = 300  # passes
 # The intercept moves as a feature of this share of the rows' mean |x|^2 would, and is then re-centred on its new value
 # (an augmented Lagrangian). A larger share slows the ascent, and a smaller one the intercept.
-INTERCEPT_SHARE = 0.03
+INTERCEPT_SHARE = 0.1
 REDUCTION = 0.03  # of the gain, by the epochs over live rows and classes that follow each full one
-EFFORT = 2.0  # but they stop after this many full epochs' work
-RELAXATION = 1.0
+EFFORT = 0.5  # but they stop after this many full epochs' work
+RELAXATION = 1.3
+FOCUS = 0
+HK = 1
 
 
 class CheckSchedule:
@@ -86,10 +88,9 @@ def ascend(
     schedule, began = CheckSchedule(monitor), monitor.work
     finished = monitor.passes(monitor.bound)
     while not finished:
+        headroom = HK * monitor.headroom(monitor.allowed(monitor.bound.penalty or math.inf)) if temperature == 0 else 0
         effort = min(EFFORT, monitor.max_iter - monitor.work - 1)
-        gain, work = ascent.run(REDUCTION, effort, negligible_multiplier(rows, C, temperature, monitor), RELAXATION)
-        if rows.intercept:
-            ascent.weights[:, -1] += constant * ascent.imbalance
+        gain, work = ascent.run(REDUCTION, effort, negligible_multiplier(rows, C, temperature, monitor), RELAXATION, headroom, FOCUS)
         monitor.count(work, temperature)
         finished = give_up(monitor.work - began)
         if finished or schedule.due(gain):

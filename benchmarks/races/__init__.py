@@ -1,0 +1,1 @@
+"""Races against peers. Run them with `python -m benchmarks.race`."""

@@ -1,0 +1,134 @@
+"""LinearMCL against LIBLINEAR and the logistic solvers. closs runs at tol = the accuracy, which it certifies."""
+
+import contextlib
+import functools
+import io
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import scipy.sparse as sp
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
+from threadpoolctl import threadpool_limits
+
+from closs import LinearMCL, _core
+
+from ..datasets import generate, load, with_constant
+from .harness import Entry, geometric_mean, loosest, objective, print_header, print_race, print_row, timed, timed_within
+
+SVM_ACCURACY, LOGISTIC_ACCURACY = 1e-3, 1e-6
+LARGEST_PEER_HESSIAN = 5000  # unknowns; beyond, newton-cholesky cannot win and may not fit
+
+
+def _ours(X: Any, y: Any, accuracy: float, **parameters: Any) -> tuple[float, Any]:
+    """Our time, and a test of whether (coef, intercept) is as accurate."""
+    best = LinearMCL(tol=accuracy / 30, **parameters).fit(X, y)
+    value = functools.partial(objective, X, y, C=best.C, temperature=best.temperature, margin=best.margin)
+    target = value(best.coef_, best.intercept_) * (1 + accuracy)
+    seconds, model = timed(lambda: LinearMCL(tol=accuracy, **parameters).fit(X, y))
+    if value(model.coef_, model.intercept_) > target:
+        raise AssertionError("closs missed the accuracy that it certified")
+    return seconds, lambda solution: value(*solution) <= target
+
+
+def _svm(name: str, limit: float) -> tuple[str, float, Entry]:
+    # LIBLINEAR penalises its intercept, so both sides get a constant column instead.
+    X, y = with_constant(load(name).X), load(name).y
+    seconds, accurate = _ours(X, y, SVM_ACCURACY, temperature=0, fit_intercept=False)
+
+    def fit(tol: float) -> Any:
+        return LinearSVC(multi_class="crammer_singer", fit_intercept=False, tol=tol, random_state=0).fit(X, y).coef_, 0
+
+    return name, seconds, loosest("LinearSVC", fit, accurate, limit, functools.partial(timed_within, limit))
+
+
+def _scikit_learn(solver: str, X: Any, y: Any, threads: int, tol: float) -> Any:
+    model = LogisticRegression(solver=solver, tol=tol, max_iter=10_000).fit(X, y)
+    return model.coef_, model.intercept_
+
+
+def _cyanure(X: Any, y: Any, threads: int, tol: float) -> Any:
+    from cyanure.estimators import Classifier
+
+    model = Classifier(
+        loss="multiclass-logistic", penalty="l2", lambda_1=1 / len(y), tol=tol, max_iter=2000, n_threads=threads,
+        duality_gap_interval=5, verbose=False,
+    )  # fmt: skip
+    with contextlib.redirect_stderr(io.StringIO()):
+        model.fit(X, y)
+    return model.coef_.T, model.intercept_.ravel()
+
+
+def fastest_logistic(X: Any, y: Any, accurate: Any, limit: float, solvers: Sequence[str]) -> Entry:
+    best = Entry("every peer unfinished", limit, reached=False)
+    for solver in solvers:
+        fit = _cyanure if solver == "cyanure" else functools.partial(_scikit_learn, solver)
+        for threads in (2, 1):
+            with threadpool_limits(threads):
+                name = f"{solver}, {threads} thread{'s' * (threads > 1)}"
+                entry = loosest(name, functools.partial(fit, X, y, threads), accurate, 1.3 * best.seconds)
+            if entry.reached and entry.seconds < best.seconds:
+                best = entry
+    return best
+
+
+def _logistic(name: str, limit: float) -> tuple[str, float, Entry]:
+    X, y, *_ = load(name)
+    seconds, accurate = _ours(X, y, LOGISTIC_ACCURACY, margin=0)
+    small = int(y.max() + 1) * X.shape[1] <= LARGEST_PEER_HESSIAN and not sp.issparse(X)
+    return name, seconds, fastest_logistic(X, y, accurate, limit, ["newton-cg", *["newton-cholesky"] * small, "lbfgs", "cyanure"])
+
+
+def svm(names: Sequence[str], limit: float) -> None:
+    print_race("T = 0, to 1e-3, against LIBLINEAR's Crammer-Singer solver", (_svm(name, limit) for name in names))
+
+
+def logistic(names: Sequence[str], limit: float) -> None:
+    print_race("Margin 0, T = 1, to 1e-6, against the fastest logistic peer", (_logistic(name, limit) for name in names))
+
+
+def many_classes(limit: float) -> None:
+    def results() -> Iterator[tuple[str, float, Entry]]:
+        X, y = generate(50_000, 256, 1000, separation=5)
+        X /= 4
+        seconds, accurate = _ours(X, y, 1e-4, margin=0)
+        entries = []
+        for solver in ("lbfgs", "newton-cg"):
+            entries.append(loosest(solver, functools.partial(_scikit_learn, solver, X, y, 2), accurate, limit))
+        yield "50,000 x 256, 1,000 classes", seconds, min(entries, key=lambda entry: entry.seconds)
+
+    print_race("Margin 0, T = 1, to 1e-4, against LogisticRegression", results())
+
+
+def solvers(names: Sequence[str]) -> None:
+    forced = ["newton-cholesky", "newton-cg", "dual"]
+    print_header("solver='auto' against the forced solvers (s)", ["set", "T", "auto", *forced, "auto / best"])
+    for name in names:
+        X, y, *_ = load(name)
+        for temperature, tol in ((1, 1e-4), (0, 1e-3)):
+
+            def seconds(solver: str, cap: float | None, X: Any = X, y: Any = y, T: float = temperature, tol: float = tol) -> float:
+                model = LinearMCL(temperature=T, tol=tol, solver=solver, max_time=cap)
+                taken = timed(lambda: model.fit(X, y), 1)[0]
+                return min(taken, timed(lambda: model.fit(X, y))[0]) if model.report_.status == "converged" else float("inf")
+
+            auto = seconds("auto", None)
+            too_large = (y.max() + 1) * X.shape[1] > 10_000
+            times = [float("inf") if too_large and s == "newton-cholesky" else seconds(s, 4 * auto) for s in forced]
+            print_row(name, temperature, auto, *times, auto / min(times))
+
+
+def losses(names: Sequence[str]) -> None:
+    others = _core.LOSSES[1:]
+    columns = [f"{loss}, T = {T}" for T in (1, 0) for loss in others]
+    print_header("Time of each loss over that of the C-loss", ["set", *columns])
+    table = []
+    for name in names:
+        X, y, *_ = load(name)
+        row = []
+        for T in (1, 0):
+            base, *rest = (timed(functools.partial(LinearMCL(temperature=T, loss=loss).fit, X, y))[0] for loss in _core.LOSSES)
+            row += [seconds / base for seconds in rest]
+        table.append(row)
+        print_row(name, *row)
+    print_row("geometric mean", *map(geometric_mean, zip(*table, strict=True)))

@@ -1,0 +1,1 @@
+"""The kernel estimator: kernel values, their cache and factors, and the exact and Nystrom problems."""

@@ -1,0 +1,141 @@
+"""The exact kernel problem: dual ascent, or Newton on a factor of the kernel matrix where that is faster."""
+
+import math
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from .. import _core, _memory
+from .._ascent import rescaled
+from .._core import Bound, ScoredRows
+from .._problem import LinearProblem, Settings
+from .._state import State
+from .._stopping import Monitor
+from .._types import Floats, Indices
+from .ascent import KernelAscent
+from .blocks import KernelBlocks
+from .cache import RowCache
+from .checks import checked_diagonal
+from .factor import Landmarks, pivoted_cholesky
+from .nystrom import LandmarkProblem
+
+SLOW_WORK = 1.5e11  # multiply-adds to recompute the uncached rows once: a few seconds, and a fit does it many times
+SMALL_CACHE = 0.25  # share of the rows; support vectors are often that many
+FACTOR_BYTES = 256e6  # "auto" may take this much for a factor, even under a smaller cache
+SPARSIFY_PASSES = 40  # for dual ascent to turn Newton's model into one with few support vectors
+
+
+class ExactProblem:
+    """States have a coefficient for each of the caller's rows. Those of weight 0 take no part."""
+
+    def __init__(self, blocks: KernelBlocks, labels: Indices, weights: Floats, settings: Settings, cap: float) -> None:
+        self.blocks, self.settings, self.cap = blocks, settings, cap
+        self.count, self.used = len(labels), np.flatnonzero(weights)
+        m, n = settings.classes, len(self.used)
+        _memory.require(8 * m * (8 * n + 4 * m), "The exact kernel fit", "Check that y holds classes and not identifiers.")
+        self.rows = ScoredRows(blocks.team, labels[self.used], weights[self.used], m, settings.loss, settings.margin, settings.intercept)
+        self.diagonal = checked_diagonal(blocks, self.used, settings.seed)
+        self.ascent: KernelAscent | None = None
+        self.newton: LandmarkProblem | None = None
+        self.rank = self._rank_bound()
+        if settings.solver.startswith("newton"):
+            _memory.require(self._factor_bytes(), f"solver={settings.solver!r}", "Use solver='auto', or set n_components.")
+        else:
+            self._warn_if_slow()
+
+    def _rank_bound(self) -> int:
+        spec, p = self.blocks.spec, self.blocks.left.shape[1]
+        degree = {"linear": 1, "poly": spec.degree}.get(spec.kernel) if spec.compiled else None  # type: ignore[arg-type]
+        return len(self.used) if degree is None else min(len(self.used), math.comb(p + degree, degree))
+
+    def _factor_bytes(self) -> float:
+        return 8 * self.rank * (2 * len(self.used) + 2 * self.rank)
+
+    def _warn_if_slow(self) -> None:
+        X, n = self.blocks.left, len(self.used)
+        entries = 0 if self.blocks.spec.kernel == "precomputed" else X.nnz / X.shape[0] if sp.issparse(X) else X.shape[1]
+        if self.cap < SMALL_CACHE * 4 * n * n and n * n * (entries + 40) > SLOW_WORK and self._dual_passes() > 0:
+            warnings.warn(
+                f"This exact kernel fit will be very slow: the kernel matrix takes {4 * n * n / 1e6:,.0f} MB and the "
+                f"cache holds {self.cap / 1e6:,.0f} MB. Set n_components (2000, say), or raise cache_size.",
+                stacklevel=6,
+            )
+
+    def _dual_passes(self) -> float:
+        """How many passes of dual ascent cost what Newton would; infinite if Newton is out of reach."""
+        if self.settings.solver != "auto":
+            return math.inf if self.settings.solver == "dual" else 0
+        if self.newton is not None:
+            return 0
+        if self._factor_bytes() > max(self.cap, FACTOR_BYTES) or not _memory.fits(2 * self._factor_bytes()):
+            return math.inf
+        n, m, r = len(self.used), self.settings.classes, self.rank
+        passes = (1e9 + 6 * n * r * r + 3000 * n * r * (m + 2)) / (5e7 + n * (6e4 + n * (m + 8)))
+        return passes if passes > 10 or r == n else 0  # the ascent seldom needs fewer
+
+    def solve(self, C: float, temperature: float, start: State | None, monitor: Monitor) -> State:
+        passes = self._dual_passes()
+        if passes > 0:
+            final = passes == math.inf
+            state = self._ascend(C, temperature, start, monitor, passes if final else min(passes, monitor.max_iter / 2))
+            if final or monitor.passes(monitor.bound) or monitor.limit() in ("max_iter", "max_time"):
+                return state
+            start = replace(state, tau=self.settings.margin * math.sqrt(monitor.gap())) if monitor.gap() < 0.1 else None
+        state = self._cool(C, temperature, start, monitor)
+        return self._sparsified(state, monitor) if monitor.passes(monitor.bound) else state
+
+    def _ascend(self, C: float, temperature: float, start: State | None, monitor: Monitor, passes: float) -> State:
+        if self.ascent is None:
+            self.ascent = KernelAscent(self.rows, RowCache(self.blocks, self.used, self.cap), self.diagonal, self.settings.seed)
+        self.ascent.run(C, temperature, start and self._dual_start(start, C), monitor, passes)
+        weights = np.zeros((self.settings.classes, self.count + self.settings.intercept))
+        weights[:, self.used] = monitor.model[:, :-1]
+        weights[:, self.count :] = monitor.model[:, -1:]
+        return State(weights, C, temperature, 0.0, self.ascent.multipliers.T)
+
+    def _dual_start(self, start: State, C: float) -> tuple[Floats, Floats]:
+        rows, multipliers = self.rows, start.multipliers
+        if multipliers is None or multipliers.shape != (rows.classes, rows.count):
+            coefficients = start.weights[:, self.used]
+            own = 0 if _core.is_relative(rows.loss) else coefficients[rows.labels, np.arange(rows.count)]
+            multipliers = (own - coefficients) / (start.C * rows.weights)
+        intercept = start.weights[:, -1].copy() if rows.intercept else np.zeros(rows.classes)
+        return rescaled(multipliers, start.C, C), intercept
+
+    def _cool(self, C: float, temperature: float, start: State | None, monitor: Monitor) -> State:
+        rows = self.rows
+        if self.newton is None:
+            factor = pivoted_cholesky(self.blocks, self.used, self.diagonal, self.rank, self.settings.seed)
+            settings = self.settings if self.settings.solver != "auto" else replace(self.settings, solver="newton")
+            linear = LinearProblem.of(factor.columns, rows.labels, rows.weights, settings, rows.team)
+            self.newton, self.residual = LandmarkProblem(linear, self.blocks, Landmarks(self.used, factor)), factor.residual
+        monitor.forget()
+        monitor.discount = lambda bound: self._discounted(bound, C)
+        state = self.newton.solve(C, temperature, start, monitor)
+        monitor.discount = None
+        return state
+
+    def _discounted(self, bound: Bound, C: float) -> Bound:
+        """A bound for the factor's problem, less the most that the rest of the kernel could add to the penalty."""
+        assert self.newton is not None
+        rows, multipliers = self.rows, self.newton.linear.rows.multipliers
+        masses = multipliers.sum(axis=0) - multipliers[rows.labels, np.arange(rows.count)]
+        return Bound(bound.value - (C * float(np.sqrt(self.residual) @ (rows.weights * masses))) ** 2, bound.penalty)
+
+    def _sparsified(self, state: State, monitor: Monitor) -> State:
+        """Newton's model uses every pivot row. That of its multipliers may use far fewer, if it can be certified."""
+        assert state.multipliers is not None
+        rows = self.rows
+        masses = state.multipliers.sum(axis=0) - state.multipliers[rows.labels, np.arange(rows.count)]
+        pivots = np.count_nonzero(state.weights[:, : self.count].any(axis=0))
+        if np.count_nonzero(masses > 0.01 * monitor.tol * masses.mean()) >= pivots:
+            return state
+        trial = monitor.trial(SPARSIFY_PASSES)
+        sparse = self._ascend(state.C, state.temperature, state, trial, math.inf)
+        if not trial.passes(trial.bound):
+            return state
+        monitor.offer(trial.objective, None, replace=True)
+        monitor.certify(trial.bound)
+        return replace(sparse, tau=state.tau)
