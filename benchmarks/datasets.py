@@ -64,7 +64,9 @@ def _from_file(path: Path) -> Split:
 
 def _from_debian() -> Split:
     def read(name: str, header: int) -> Any:
-        return np.frombuffer(gzip.decompress((DEBIAN_FASHION / f"{name}-ubyte.gz").read_bytes()), np.uint8, offset=header)
+        return np.frombuffer(
+            gzip.decompress((DEBIAN_FASHION / f"{name}-ubyte.gz").read_bytes()), np.uint8, offset=header
+        )
 
     X, X_test = (read(f"{part}-images-idx3", 16).reshape(-1, 784) for part in ("train", "t10k"))
     return Split(X, read("train-labels-idx1", 8), X_test, read("t10k-labels-idx1", 8))

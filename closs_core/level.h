@@ -8,8 +8,7 @@
 #define LEVEL_FUNCTIONS(F)                                                                                             \
     F(void, design_product, const Data *, Entries, const double *weights, Table out)                                   \
     F(void, design_transposed_product, const Data *, Entries, Table factors, double *sums)                             \
-    F(void, kernel_gather, Team *, KernelRows, const index_t *columns, double constant, float *out, index_t stride)    \
-    F(void, kernel_apply, Team *, KernelRows, const double *coefficients, index_t classes, index_t columns, Table)     \
+    F(void, kernel_apply, Team *, KernelRows, const double *coefficients, double scale, index_t classes, index_t columns, Table)     \
     F(double, rows_measure, const Data *, const Rows *, const double *weights, double T)\
     F(void, rows_evaluate, const Data *, const Rows *, Evaluation, Table given, double *gradient, double *totals)                   \
     F(void, rows_line, const Data *, const Rows *, const double *direction, double distance, double T, double tau,     \
@@ -21,6 +20,8 @@
     F(void, rows_flows, const Data *, const Rows *, Table multipliers, const Evaluation *last, double *flows)                 \
     F(double, rows_dual_terms, const Data *, const Rows *, Table multipliers, const double *keep, double T,            \
       double *gradient)                                                                                                \
+    F(void, rows_gaps, const Data *, const Rows *, Table scores, const double *intercept, Table multipliers, double T, \
+      double *gaps, double *totals) \
     F(void, rows_formula, const Data *, const Rows *, Formula, Table scores, double T, double *out)                    \
     F(void, ascent_epoch, Ascent *, int full)
 

@@ -156,8 +156,7 @@ cdef extern from "level.h" nogil:
         const CholeskyOps *cholesky[2]
         void design_product(const Data *, Entries, const double *, Table) nogil
         void design_transposed_product(const Data *, Entries, Table, double *) nogil
-        void kernel_gather(Team *, KernelRows, const index_t *, double, float *, index_t) nogil
-        void kernel_apply(Team *, KernelRows, const double *, index_t, index_t, Table) nogil
+        void kernel_apply(Team *, KernelRows, const double *, double, index_t, index_t, Table) nogil
         double rows_measure(const Data *, const Rows *, const double *, double) nogil
         void rows_evaluate(const Data *, const Rows *, Evaluation, Table, double *, double *) nogil
         void rows_line(const Data *, const Rows *, const double *, double, double, double, double *) nogil
@@ -167,6 +166,7 @@ cdef extern from "level.h" nogil:
         void rows_hessian_product(const Data *, const Rows *, int, const double *, double *) nogil
         void rows_flows(const Data *, const Rows *, Table, const Evaluation *, double *) nogil
         double rows_dual_terms(const Data *, const Rows *, Table, const double *, double, double *) nogil
+        void rows_gaps(const Data *, const Rows *, Table, const double *, Table, double, double *, double *) nogil
         void rows_formula(const Data *, const Rows *, Formula, Table, double, double *) nogil
         void ascent_epoch(Ascent *, int) nogil
     const Level *available_level(int)

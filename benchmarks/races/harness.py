@@ -92,7 +92,9 @@ def print_header(title: str, columns: Sequence[str]) -> None:
 
 
 def print_row(*cells: Any) -> None:
-    print("| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True)
+    print(
+        "| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+    )
 
 
 def print_race(title: str, results: Iterable[tuple[str, float, Entry]]) -> None:

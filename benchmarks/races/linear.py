@@ -76,7 +76,11 @@ def _logistic(name: str, limit: float) -> tuple[str, float, Entry]:
     X, y, *_ = load(name)
     seconds, accurate = _ours(X, y, LOGISTIC_ACCURACY, margin=0)
     small = int(y.max() + 1) * X.shape[1] <= LARGEST_PEER_HESSIAN and not sp.issparse(X)
-    return name, seconds, fastest_logistic(X, y, accurate, limit, ["newton-cg", *["newton-cholesky"] * small, "lbfgs", "cyanure"])
+    return (
+        name,
+        seconds,
+        fastest_logistic(X, y, accurate, limit, ["newton-cg", *["newton-cholesky"] * small, "lbfgs", "cyanure"]),
+    )
 
 
 def svm(names: Sequence[str], limit: float) -> None:
@@ -84,7 +88,9 @@ def svm(names: Sequence[str], limit: float) -> None:
 
 
 def logistic(names: Sequence[str], limit: float) -> None:
-    print_race("Margin 0, T = 1, to 1e-6, against the fastest logistic peer", (_logistic(name, limit) for name in names))
+    print_race(
+        "Margin 0, T = 1, to 1e-6, against the fastest logistic peer", (_logistic(name, limit) for name in names)
+    )
 
 
 def many_classes(limit: float) -> None:
@@ -107,10 +113,16 @@ def solvers(names: Sequence[str]) -> None:
         X, y, *_ = load(name)
         for temperature, tol in ((1, 1e-4), (0, 1e-3)):
 
-            def seconds(solver: str, cap: float | None, X: Any = X, y: Any = y, T: float = temperature, tol: float = tol) -> float:
+            def seconds(
+                solver: str, cap: float | None, X: Any = X, y: Any = y, T: float = temperature, tol: float = tol
+            ) -> float:
                 model = LinearMCL(temperature=T, tol=tol, solver=solver, max_time=cap)
                 taken = timed(lambda: model.fit(X, y), 1)[0]
-                return min(taken, timed(lambda: model.fit(X, y))[0]) if model.report_.status == "converged" else float("inf")
+                return (
+                    min(taken, timed(lambda: model.fit(X, y))[0])
+                    if model.report_.status == "converged"
+                    else float("inf")
+                )
 
             auto = seconds("auto", None)
             too_large = (y.max() + 1) * X.shape[1] > 10_000
@@ -127,7 +139,9 @@ def losses(names: Sequence[str]) -> None:
         X, y, *_ = load(name)
         row = []
         for T in (1, 0):
-            base, *rest = (timed(functools.partial(LinearMCL(temperature=T, loss=loss).fit, X, y))[0] for loss in _core.LOSSES)
+            base, *rest = (
+                timed(functools.partial(LinearMCL(temperature=T, loss=loss).fit, X, y))[0] for loss in _core.LOSSES
+            )
             row += [seconds / base for seconds in rest]
         table.append(row)
         print_row(name, *row)

@@ -3,7 +3,8 @@
 cdef index_t CHUNK_BYTES = 128 * 1024  # packed rows stay in L2 beside the weights
 cdef index_t TILE_ENTRIES = 2048  # three tiles of this many doubles stay near L1
 cdef index_t BLAS_ROWS = 192  # with many classes, a chunk must be this tall to repay BLAS's packing of the weights
-cdef double PART_ROWS = 1024  # so that merging a part's sums costs about a hundredth of making them
+# Entries for each column in a part, so that merging its sums costs a few hundredths of making them.
+cdef double DENSE_PART_DEPTH = 1024, SPARSE_PART_DEPTH = 16
 cdef double PART_BYTES = 64e6  # for all parts' sums
 
 
@@ -49,24 +50,26 @@ cdef class Matrix:
             self.raw.column_step = values.strides[1] // values.itemsize
 
 
-cdef c.Data tiled(Team team, index_t rows, int classes, double row_entries, double columns, bint dense):
+cdef c.Data tiled(Team team, index_t rows, int classes, Matrix matrix=None):
     """Cuts rows into chunks, tiles and parts, by the size of the problem alone."""
     cdef c.Data data
     memset(&data, 0, sizeof(data))
+    cdef double columns = 1 if matrix is None else matrix.raw.columns + 1
+    cdef double entries = rows + (0 if matrix is None else matrix.stored)
+    cdef index_t tile = min(max(TILE_ENTRIES // classes, 64), 256), chunk = tile
+    cdef bint dense = matrix is not None and not matrix.sparse
+    if dense:
+        chunk = max(min(<index_t>(CHUNK_BYTES / (8 * columns)), tile), c.PAD)
+        if (classes >= BLAS_ROWS // 2 or matrix.raw.compute != NULL) and 8 * columns * BLAS_ROWS < 64 * CHUNK_BYTES:
+            tile = chunk = BLAS_ROWS
     data.team = &team.raw
     data.design.matrix.rows = rows
     data.design.classes = classes
-    cdef index_t tile = min(max(TILE_ENTRIES // classes, 64), 256), chunk = tile
-    if dense:
-        chunk = max(min(<index_t>(CHUNK_BYTES / (8 * columns)), tile), c.PAD)
-        if classes >= BLAS_ROWS // 2 and 8 * columns * BLAS_ROWS < 64 * CHUNK_BYTES:
-            tile = chunk = BLAS_ROWS
     data.design.chunk_rows = chunk = chunk // c.PAD * c.PAD
     data.tile_rows = tile // chunk * chunk
-    cdef double merges = min(rows * row_entries / (PART_ROWS * columns), PART_BYTES / (8 * classes * columns))
-    if not dense:
-        merges = min(merges * PART_ROWS / 8, PART_BYTES / (8 * classes * columns))
-    data.parts = c.team_parts(rows * classes * (row_entries + 20), min(max(merges, 2), rows / <double>tile))
+    cdef double merges = entries / (columns * (DENSE_PART_DEPTH if dense else SPARSE_PART_DEPTH))
+    merges = max(min(merges, PART_BYTES / (8 * classes * columns)), 2)
+    data.parts = c.team_parts(classes * (entries + 20.0 * rows), min(merges, rows / <double>tile))
     return data
 
 
@@ -84,8 +87,7 @@ cdef class Design:
         self.shape = (classes, matrix.raw.columns + (constant != 0))
         self.order = "F" if matrix.sparse else "C"
         self.shift = np.zeros(matrix.raw.columns) if shift is None else np.ascontiguousarray(shift, np.float64)
-        row_entries = matrix.stored / max(matrix.raw.rows, 1)
-        self.data = tiled(team, matrix.raw.rows, classes, row_entries, max(self.shape[1], 1), not matrix.sparse)
+        self.data = tiled(team, matrix.raw.rows, classes, matrix)
         self.data.ops = level.csr if matrix.sparse else level.dense[0]
         self.data.design.matrix = matrix.raw
         self.data.design.matrix.source = <void *>self
@@ -97,6 +99,12 @@ cdef class Design:
         if weights.shape != self.shape:
             raise ValueError(f"expected weights of shape {self.shape}, got {weights.shape}")
         return np.asarray(weights, np.float64, self.order)
+
+    cdef c.Data data_in(self, bint single):
+        cdef c.Data data = self.data
+        if single:
+            data.ops = level.dense[1]
+        return data
 
     cdef empty(self):
         return np.empty(self.shape, order=self.order)

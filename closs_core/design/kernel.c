@@ -183,6 +183,7 @@ void TYPED(kernel_values)(Team *team, const Kernel *kernel, Side left, Side righ
     const int wide = !x->indptr && x->columns >= WIDE_FROM;
     Job job = {.team = team, .kernel = kernel, .sink = sink, .right = right, .tile = wide ? WIDE_TILE : NARROW_TILE};
     job.panel = x->indptr ? 8 * PAD : wide && right.count >= 8 * WIDE_PANEL ? WIDE_PANEL : PANEL;
+    job.panel = MIN(job.panel, round_up(ceil_div(right.count, 2), 3 * PAD)); /* so that a small block is shared too */
     job.width = x->indptr ? MIN(x->columns, x->longest_row * job.panel) + 1 : round_up(x->columns, PAD);
     const index_t row_reals = x->indptr ? 0 : job.width;
     const index_t batch = MIN(left.count, round_up(1 + (index_t)(LEFT_BYTES / sizeof(real)) / (row_reals + 1), job.tile));

@@ -46,26 +46,11 @@ cdef class Kernel:
         self.run(team, left, left_rows, right, right_rows, sink, False)
 
 
-cdef c.KernelRows kernel_rows(const float[:, ::1] cache, const index_t[::1] slots):
-    return c.KernelRows(&cache[0, 0], &slots[0], cache.shape[1], slots.shape[0])
-
-
-def gather_gram(Team team, cache, slots, const index_t[::1] columns, double constant):
-    """cache[slots][:, columns] + constant, with rows padded by zeros."""
-    cdef c.KernelRows rows = kernel_rows(cache, slots)
-    gram = aligned_empty((rows.count, padded(rows.count)), np.float32)
-    gram[:, rows.count:] = 0
-    cdef float[:, ::1] out = gram
-    with nogil:
-        level.kernel_gather(&team.raw, rows, &columns[0], constant, &out[0, 0], out.shape[1])
-    team.check()
-    return gram
-
-
-def add_cached_scores(Team team, cache, slots, const double[:, ::1] coefficients, double[:, ::1] scores):
-    """scores += coefficients' cache[slots], skipping coefficients that are 0."""
-    cdef c.KernelRows rows = kernel_rows(cache, slots)
+def add_cached_scores(Team team, const float[:, ::1] cache, const index_t[::1] slots,
+                      const double[:, ::1] coefficients, double scale, double[:, ::1] scores):
+    """scores += scale * coefficients' cache[slots], in float32, for coefficients of size 1 at most."""
+    cdef c.KernelRows rows = c.KernelRows(&cache[0, 0], &slots[0], cache.shape[1], slots.shape[0])
     cdef c.Table out = c.Table(&scores[0, 0], scores.shape[1], 1)
     with nogil:
-        level.kernel_apply(&team.raw, rows, &coefficients[0, 0], scores.shape[0], scores.shape[1], out)
+        level.kernel_apply(&team.raw, rows, &coefficients[0, 0], scale, scores.shape[0], scores.shape[1], out)
     team.check()

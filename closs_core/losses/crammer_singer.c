@@ -58,7 +58,7 @@ static void entropy(const Tile *tile, const double *omega, double *values) {
         vec labels = load_ints(tile->labels + i), wrong = {0}, sum = {0};
         EACH_CLASS(tile) {
             vec share = unless(OWN(labels), AT(omega + at));
-            wrong += share, sum -= share * vlog(share);
+            if (any(share > 0.0)) wrong += share, sum -= share * vlog(share);
         }
         AT(values + i) = sum - only(wrong < 1.0, (1.0 - wrong) * vlog1p(-wrong));
     }

@@ -93,3 +93,43 @@ double LEVEL(rows_dual_terms)(const Data *data, const Rows *rows, Table multipli
     sweep(data, (Pass){visit_terms, &(Dual){rows, multipliers, keep, T, gradient != NULL}, NULL, gradient, &payoff, 1});
     return payoff;
 }
+
+typedef struct {
+    const Rows *rows;
+    Table scores, multipliers;
+    const double *intercept;
+    double T, *gaps;
+} Gaps;
+
+static void visit_gaps(Work *w, void *context) {
+    const Gaps *c = context;
+    const Rows *rows = c->rows;
+    const Tile tile = tile_of(w, rows);
+    const double centring = is_relative(rows->loss) ? 0 : 1.0 / tile.classes;
+    double *z = w->tiles[0], *omega = w->tiles[1], *losses = w->columns[0], *entropies = w->columns[1];
+    read_tile(w, c->scores, z), read_tile(w, c->multipliers, omega);
+    EACH_VECTOR(&tile) {
+        vec sum = {0};
+        EACH_CLASS(&tile) sum += AT(z + at) += c->intercept[j];
+        if (centring) EACH_CLASS(&tile) AT(z + at) -= centring * sum;
+    }
+    to_violations(rows->loss, &tile, z, rows->margin);
+    rows->loss->value(&tile, z, c->T, losses);
+    if (c->T > 0) rows->loss->entropy(&tile, omega, entropies);
+    vec totals[4] = {{0}};
+    EACH_VECTOR(&tile) {
+        vec labels = load_ints(tile.labels + i), weight = AT(rows->weights + w->first + i), mass = {0}, pull = {0};
+        vec entropy = c->T > 0 ? (vec)(c->T * AT(entropies + i)) : splat(0);
+        EACH_CLASS(&tile) mass += unless(OWN(labels), AT(omega + at)), pull += AT(omega + at) * AT(z + at);
+        totals[0] += weight * AT(losses + i), totals[1] += weight * rows->margin * mass;
+        totals[2] += weight * entropy, totals[3] += weight * pull;
+        AT(losses + i) = weight * vmax(AT(losses + i) - pull - entropy, splat(0));
+    }
+    for (int t = 0; t < 4; t++) w->totals[t] += sum_lanes(totals[t]);
+    memcpy(c->gaps + w->first, losses, w->count * sizeof(double));
+}
+
+void LEVEL(rows_gaps)(const Data *data, const Rows *rows, Table scores, const double *intercept, Table multipliers,
+                      double T, double *gaps, double *totals) {
+    sweep(data, (Pass){visit_gaps, &(Gaps){rows, scores, multipliers, intercept, T, gaps}, NULL, NULL, totals, 4});
+}

@@ -23,7 +23,7 @@ cdef pad(values, index_t length, dtype):
 def loss_formula(Team team, formula, loss, scores, labels, double temperature, double margin):
     """One of FORMULAS for each row of `scores`. Probabilities need no labels; the Hessian's diagonal comes times T."""
     n, m = scores.shape
-    cdef c.Data data = tiled(team, n, m, 1, 1, False)
+    cdef c.Data data = tiled(team, n, m)
     cdef c.Rows rows
     cdef c.Formula kind = FORMULAS[formula]
     cdef c.Table given = table(scores.T, m, n)
@@ -54,7 +54,7 @@ cdef class ScoredRows:
     def __init__(self, Team team not None, labels, weights, int classes, loss, double margin, bint intercept):
         self.team, self.loss, self.margin, self.intercept = team, loss, margin, intercept
         self.count, self.classes = len(labels), classes
-        self.data = tiled(team, self.count, classes, 1, 1, False)
+        self.data = tiled(team, self.count, classes)
         self.arrays = []
         self.raw.loss = find_loss(loss)
         self.raw.margin = margin
@@ -68,9 +68,18 @@ cdef class ScoredRows:
         self.arrays.append(array)
         return address(array)
 
-    def row_losses(self, scores, double temperature):
-        """Each row's loss."""
-        return loss_formula(self.team, "value", self.loss, scores.T, self.labels, temperature, self.margin)
+    def gaps(self, scores, const double[::1] intercept, multipliers, double temperature, double[::1] out):
+        """Fills `out` with each row's weighted share of the duality gap, at `scores` plus `intercept`.
+
+        Returns the weighted sums of the loss, of margin x multipliers, of T x entropy, and of violations x multipliers.
+        """
+        cdef c.Table given = table(scores, self.classes, self.count), omega = self.multiplier_table(multipliers)
+        totals = np.empty(4)
+        cdef double *sums = <double *>address(totals)
+        with nogil:
+            level.rows_gaps(&self.data, &self.raw, given, &intercept[0], omega, temperature, &out[0], sums)
+        self.team.check()
+        return totals
 
     def flows(self, multipliers, bint predicted=False):
         """Projects the multipliers onto their domain, and returns their sums by own and other class.
@@ -113,6 +122,7 @@ cdef class Rows(ScoredRows):
     """
 
     cdef readonly Design design
+    cdef public Design curvature_design  # for the Hessian's blocks and diagonal; a subclass may have another
     cdef readonly tuple shape
     cdef readonly object order, multipliers
     cdef readonly double row_entries
@@ -126,18 +136,21 @@ cdef class Rows(ScoredRows):
         if self.count != design.matrix.raw.rows:
             raise ValueError(f"{self.count} labels for {design.matrix.raw.rows} rows")
         self.design, self.shape, self.order = design, design.shape, design.order
+        self.curvature_design = design
         self.data = self.product_data = design.data
         self.row_entries = design.matrix.stored / max(self.count, 1) + self.intercept
         self.allows_single = not design.matrix.sparse and design.matrix.raw.compute == NULL
 
     def prepare(self, units):
-        """Allocates the Newton state. `units` weighs each column's square in a row's leverage."""
+        """Allocates the Newton state. `units` weighs each column's square in a row's leverage; None counts rows alike."""
         step, m = self.count + -self.count % self.data.tile_rows, self.classes
-        column = Design(self.design.matrix, self.team, 1, self.design.shift, self.intercept)
-        leverage = np.clip(column.product(units[None], "squares")[:, 0], 1e-30, 1e30)
+        leverage = np.ones(self.count)
+        if units is not None:
+            column = Design(self.design.matrix, self.team, 1, self.design.shift, self.intercept)
+            leverage = np.clip(column.product(units[None], "squares")[:, 0], 1e-30, 1e30)
         self.raw.leverage = <float *>self.hold(pad(leverage, step, np.float32))
         sample = np.sort(leverage[::max(self.count // 256, 1)])
-        self.raw.ordinary_leverage = OUTLIER_LEVERAGE * sample[len(sample) // 2]
+        self.raw.ordinary_leverage = OUTLIER_LEVERAGE * sample[len(sample) // 2] if len(sample) else 1
         state = aligned_empty((4, m, step))
         self.raw.violations = <double *>self.hold(state[0])
         self.raw.slopes = <double *>self.hold(state[1])
@@ -155,12 +168,6 @@ cdef class Rows(ScoredRows):
 
     cdef empty_gradient(self):
         return self.design.empty()
-
-    cdef c.Data data_in(self, bint single):
-        cdef c.Data data = self.data
-        if single:
-            data.ops = level.dense[1]
-        return data
 
     def measure(self, weights, double temperature):
         """Moves to `weights`, and returns the summed loss there."""
@@ -198,7 +205,7 @@ cdef class Rows(ScoredRows):
     def select(self, const double[::1] importance, double scale, uint64_t seed, bint single):
         """Samples rows for `hessian_product`, and returns about how many."""
         cdef double count
-        self.product_data = self.data_in(single)
+        self.product_data = self.design.data_in(single)
         with nogil:
             count = level.rows_select(&self.data, &self.raw, c.Sampling(&importance[0], scale, seed))
         self.team.check()
@@ -228,7 +235,7 @@ cdef class Rows(ScoredRows):
         out = self.design.empty()
         cdef double *sums = <double *>address(out)
         with nogil:
-            level.rows_hessian_diagonal(&self.data, &self.raw, sums)
+            level.rows_hessian_diagonal(&self.curvature_design.data, &self.raw, sums)
         self.team.check()
         return out
 
@@ -239,7 +246,7 @@ cdef class Rows(ScoredRows):
         shape = (m * (m - 1) // 2 if pairs else m, columns, padded(columns))
         out = reuse(spare, shape, np.float32 if single else np.float64)
         cdef void *blocks = address(out)
-        cdef c.Data data = self.data_in(single)
+        cdef c.Data data = self.curvature_design.data_in(single)
         with nogil:
             level.rows_hessian_blocks(&data, &self.raw, c.Sampling(&importance[0], scale, seed), pairs, single, blocks)
         self.team.check()

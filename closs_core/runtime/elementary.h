@@ -6,7 +6,7 @@
 #define LN2_LOW 0x1.a39ef35793c76p-33
 #define LOG2_E 0x1.71547652b82fep0
 
-#define EACH(count) _Pragma("GCC unroll 4") for (int v = 0; v < (count); v++)
+#define EACH(count) UNROLLED(int v = 0; v < (count); v++)
 
 /* exp(x) for x <= 709, in place, on up to four vectors. Results that would be subnormal are 0. The vectors advance in
  * step because one alone is a chain of dependent operations, which leaves the processor mostly waiting. */

@@ -7,8 +7,6 @@ enum { BLAS_FROM = 96 };
 /* 4 x 3 vectors of sums, three of B and one of A fill the sixteen registers of AVX2. */
 enum { TILE_ROWS = 4, TILE_VECTORS = 3, TILE_COLUMNS = TILE_VECTORS * REAL_LANES };
 
-#define UNROLLED _Pragma("GCC unroll 4") for
-
 INLINE void outer_tile(const int rows, const int vectors, Update update, index_t depth, const real *a, index_t a_row,
                        index_t a_depth, const real *b, index_t ldb, real *c, index_t ldc) {
     vreal sums[TILE_ROWS][TILE_VECTORS] = {{{0}}};

@@ -28,6 +28,9 @@ typedef real loose_vreal __attribute__((vector_size(VECTOR_BYTES), aligned(4)));
 typedef float narrow_float __attribute__((vector_size(LANES * sizeof(float)), aligned(4)));
 typedef real narrow_real __attribute__((vector_size(LANES * sizeof(real)), aligned(4)));
 
+/* A loop over the rows or vectors of a register tile. */
+#define UNROLLED _Pragma("GCC unroll 4") for
+
 INLINE vec load_floats(const float *p) {
 #ifdef __AVX2__
     return _mm256_cvtps_pd(_mm_loadu_ps(p));

@@ -118,6 +118,7 @@ void LEVEL(ascent_epoch)(Ascent *a, int full) {
     const Buffers b = {memory, memory + size, memory + 2 * size, memory + 3 * size, memory + 4 * size, (int32_t *)(memory + 7 * size)};
     const double least_gain = full ? 0 : a->focus * a->gain / a->visited;
     if (full) {
+    for (index_t j = 0; a->intercepts && j < m; j++) a->intercepts[j * a->intercept_step] += a->design->constant * a->imbalance[j];
         a->active_count = 0;
         for (index_t row = 0; row < a->rows; row++) a->active[a->active_count] = row, a->active_count += a->costs[row] > 0;
     }
@@ -135,5 +136,4 @@ void LEVEL(ascent_epoch)(Ascent *a, int full) {
         a->active[kept++] = row, a->next_work += a->live_counts[row] == ALL_LIVE ? m : a->live_counts[row] + 1;
     }
     a->active_count = kept;
-    for (index_t j = 0; a->intercepts && j < m; j++) a->intercepts[j * a->intercept_step] += a->design->constant * a->imbalance[j];
 }

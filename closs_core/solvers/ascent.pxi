@@ -1,5 +1,8 @@
 # Dual block ascent, on a design or on a working set of a kernel problem.
 
+cdef double FOCUS = 0.01  # see ascent.h; larger shares lose more to full epochs than they save
+
+
 cdef class Ascent:
     """Ascent on `multipliers` (rows x classes), in place. `imbalance` gathers the change in the rows' coefficients."""
 
@@ -28,12 +31,12 @@ cdef class Ascent:
         self.raw.live = <int32_t *>self.hold(np.empty((n, m), np.int32))
         self.raw.live_counts = <int32_t *>self.hold(np.empty(n, np.int32))
 
-    def run(self, double reduction, double effort, double negligible, double relaxation, double headroom, double focus):
+    def run(self, double reduction, double effort, double negligible, double relaxation, double headroom):
         """One epoch over all rows and classes, then epochs over the live ones until the gain falls by `reduction` or
         they have done `effort` times as much work. Returns the first epoch's gain, and the work in full epochs."""
         cdef double first, full
         self.raw.negligible, self.raw.relaxation, self.raw.work = negligible, relaxation, 0
-        self.raw.margin, self.raw.focus = self.margin * (1 + headroom), focus
+        self.raw.margin, self.raw.focus = self.margin * (1 + headroom), FOCUS
         with nogil:
             level.ascent_epoch(&self.raw, True)
             first, full = self.raw.gain, max(self.raw.work, 1)
@@ -68,7 +71,7 @@ cdef class LinearAscent(Ascent):
 
 
 cdef class WorkingSetAscent(Ascent):
-    """The rows `chosen`, with their float32 Gram matrix from `gather_gram` and their scores, rows x classes."""
+    """The rows `chosen`, with their float32 Gram matrix, whose rows are padded, and their scores, rows x classes."""
 
     def __init__(self, ScoredRows rows not None, double C, double temperature, multipliers, chosen,
                  const float[:, ::1] gram, const double[:, ::1] scores, seed):

@@ -15,16 +15,17 @@ class Newton:
     def __init__(self, rows, squares, solver, memory, seed):
         self.rows, self.squares, self.seed = rows, squares, seed
         self.equations = Equations(rows, solver, memory)
+        self.tau, self.typical_multiplier = 0.0, None
         self.penalised = np.ones(rows.shape[1])
         if rows.intercept:
             self.penalised[-1] = 0
 
-    def start(self, weights, C, temperature, typical_multiplier=None):
-        """Moves to `weights`, and returns the objective. Given `typical_multiplier`, the next offsets will come from
-        the multipliers that the rows hold."""
+    def start(self, weights, C, temperature, hinted=False):
+        """Moves to `weights`, and returns the objective. If `hinted`, the first offsets will come from the multipliers
+        that the rows hold."""
         self.C, self.temperature = C, temperature
         self.tau = self.smoothed = 0.0
-        self.typical_multiplier = typical_multiplier
+        self.typical_multiplier = (self.typical_multiplier or 1.0) if hinted else None
         return self.move_to(weights)
 
     def move_to(self, weights):
@@ -59,13 +60,14 @@ class Newton:
         self.distance = 0.0
         return C * (self.loss - payoff) if tau > 0 else 0.0
 
-    def step(self, accuracy, deadline):
-        """Solves the Newton equations at the point last evaluated, and searches along the solution."""
+    def step(self, accuracy, deadline, effort):
+        """Solves the Newton equations at the point last evaluated, with samples `effort` times the usual size, and
+        searches along the solution."""
         rows, C, tau, gradient = self.rows, self.C, self.tau, self.gradient
         shrinkage = self.weights * self.penalised
         gradient *= C
         gradient += shrinkage
-        curvature = self.curvature(self.totals[4:])
+        curvature = self.curvature(self.totals[4:], effort)
         stiffness = curvature.scale * (self.squares + rows.total_weight)
         direction = self.equations.solve(centred(gradient), curvature, stiffness, accuracy, deadline)
         decrement = -inner(gradient, direction)
@@ -76,7 +78,7 @@ class Newton:
         objective = penalty(self.weights, rows.intercept) + C * self.loss
         return Step(objective, decrement, self.distance, self.undecided)
 
-    def curvature(self, traces):
+    def curvature(self, traces, effort):
         rows, scale = self.rows, self.C / self.smoothed
         ridge = self.penalised.copy()
         if rows.intercept:
@@ -84,7 +86,7 @@ class Newton:
             ridge[-1] = INTERCEPT_DAMPING * min(1 / mean_square, scale * rows.total_weight / rows.count)
         # Each class gets an equal share of any sample, so that rare ones keep their curvature.
         importance = 1 / (len(traces) * (traces + (1e-12 * traces.max() + 1e-100)))
-        sparsity = 1 / max(self.totals[2] / rows.total_weight, 1e-6)
+        sparsity = effort / max(self.totals[2] / rows.total_weight, 1e-6)
         return Curvature(scale, ridge, importance, sparsity, self.seed)
 
     def bound(self):

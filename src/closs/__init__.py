@@ -1,6 +1,34 @@
 """Multiclass large-margin classification with the C-loss, from logistic regression down to the exact SVM."""
 
-from ._linear import LinearMCL
-from ._report import FitReport
+import importlib
+from importlib.metadata import version
+from typing import Any
 
-__all__ = ["FitReport", "LinearMCL"]
+from . import boosting, losses, plot
+from ._gentleboost import GentleBoostC
+from ._kernel.estimator import KernelMCL
+from ._linear import LinearMCL
+from ._paths import regularization_path, temperature_path
+from ._report import FitReport
+from ._search import PathSearchCV
+
+__all__ = [
+    "FitReport",
+    "GentleBoostC",
+    "KernelMCL",
+    "LinearMCL",
+    "PathSearchCV",
+    "boosting",
+    "losses",
+    "plot",
+    "regularization_path",
+    "temperature_path",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "dask":  # it needs the extra, so it loads on first use
+        return importlib.import_module(".dask", __name__)
+    if name == "__version__":
+        return version("closs")
+    raise AttributeError(f"module 'closs' has no attribute {name!r}")

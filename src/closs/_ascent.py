@@ -17,9 +17,7 @@ PATIENCE = 300  # passes
 INTERCEPT_SHARE = 0.1
 REDUCTION = 0.03  # of the gain, by the epochs over live rows and classes that follow each full one
 EFFORT = 0.5  # but they stop after this many full epochs' work
-RELAXATION = 1.3
-FOCUS = 0
-HK = 1
+RELAXATION = 1.3  # at T = 0, on text, a quarter faster than 1; 1.6 is slower again
 
 
 class CheckSchedule:
@@ -40,11 +38,10 @@ class CheckSchedule:
         self.work = monitor.work
 
 
-def negligible_multiplier(rows: ScoredRows, C: float, temperature: float, monitor: Monitor) -> float:
+def negligible_multiplier(rows: ScoredRows, C: float, temperature: float, allowed: float) -> float:
     """Multipliers so small that zeroing all of them costs a hundredth of the gap allowed."""
     if temperature == 0:
         return 0.0
-    allowed = monitor.allowed(monitor.bound.penalty, monitor.bound.value)
     return min(0.01 * allowed / (C * temperature * rows.total_weight * rows.classes), 1e-6)
 
 
@@ -88,9 +85,11 @@ def ascend(
     schedule, began = CheckSchedule(monitor), monitor.work
     finished = monitor.passes(monitor.bound)
     while not finished:
-        headroom = HK * monitor.headroom(monitor.allowed(monitor.bound.penalty or math.inf)) if temperature == 0 else 0
+        allowed = monitor.allowed(monitor.bound.penalty, monitor.bound.value)
+        headroom = monitor.headroom(allowed if allowed else monitor.tol * monitor.objective) if temperature == 0 else 0
         effort = min(EFFORT, monitor.max_iter - monitor.work - 1)
-        gain, work = ascent.run(REDUCTION, effort, negligible_multiplier(rows, C, temperature, monitor), RELAXATION, headroom, FOCUS)
+        negligible = negligible_multiplier(rows, C, temperature, allowed)
+        gain, work = ascent.run(REDUCTION, effort, negligible, RELAXATION, headroom)
         monitor.count(work, temperature)
         finished = give_up(monitor.work - began)
         if finished or schedule.due(gain):

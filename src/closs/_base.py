@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -88,17 +88,19 @@ class BaseMCL(MarginClassifier):
         (fitted,) = self._fit_path(X, y, sample_weight, [(self.C, self.temperature)])
         return self._adopt(fitted)
 
-    def _check_parameters(self, points: Sequence[Point]) -> None:
+    def _check_parameters(self, points: list[Point]) -> None:
         for C, temperature in points:
             check.check_parameters(type(self).__name__, {**vars(self), "C": C, "temperature": temperature}, self._rules)
             if temperature == 0 and self.margin == 0:
-                raise ValueError("margin=0 with temperature=0 is solved by all-zero weights; make one of them positive.")
+                raise ValueError(
+                    "margin=0 with temperature=0 is solved by all-zero weights; make one of them positive."
+                )
 
     def _settings(self, active: np.ndarray[Any, Any]) -> Settings:
         seed = check.draw_seed(self.random_state)
         return Settings(int(active.sum()), self.loss, float(self.margin), bool(self.fit_intercept), self.solver, seed)
 
-    def _fit_path(self, X: MatrixLike, y: Any, sample_weight: Any, points: Sequence[Point]) -> list[Self]:
+    def _fit_path(self, X: MatrixLike, y: Any, sample_weight: Any, points: list[Point]) -> list[Self]:
         """A fitted twin for each point, each solved from the one before."""
         started, name = time.perf_counter(), type(self).__name__
         self._check_parameters(points)
@@ -116,14 +118,14 @@ class BaseMCL(MarginClassifier):
                 raise ValueError(str(error)) from None
             return self._walk(shared, problem, points, started)
 
-    def _walk(self, shared: Self, problem: Problem, points: Sequence[Point], started: float) -> list[Self]:
+    def _walk(self, shared: Self, problem: Problem, points: list[Point], started: float) -> list[Self]:
         state = self._warm_state(shared, problem)
         models: list[Self] = []
         many = len(points) > 1
         with progress_bar(many and self.verbose == 1, type(self).__name__, " fits", len(points)) as bar:
             for C, temperature in points:
-                model = object.__new__(type(self))
-                vars(model).update(vars(shared), C=C, temperature=temperature)
+                model = shared._twin()
+                model.C, model.temperature = C, temperature
                 state = model._solve(problem, state, started, 0 if many and self.verbose == 1 else self.verbose)
                 models.append(model)
                 bar.set_postfix_str(f"C={C:.3g}, T={temperature:.3g}, gap={model.report_.gap:.1e}", refresh=False)
@@ -159,7 +161,9 @@ class BaseMCL(MarginClassifier):
         if not (self.warm_start and self.__sklearn_is_fitted__()):
             return None
         for name in ("n_features_in_", "feature_names_in_", "classes_", "_active"):
-            if not np.array_equal(np.asarray(getattr(self, name, ()), object), np.asarray(getattr(shared, name, ()), object)):
+            if not np.array_equal(
+                np.asarray(getattr(self, name, ()), object), np.asarray(getattr(shared, name, ()), object)
+            ):
                 return None
         coefficients = self._recall(problem)
         if coefficients is None:
@@ -168,13 +172,23 @@ class BaseMCL(MarginClassifier):
         C, temperature, tau = (self._fitted[name] for name in ("C", "temperature", "tau"))
         return State(self._class_rows(rows)[self._active], C, temperature, tau, getattr(self, "_multipliers", None))
 
+    def _with_classes(self, classes: np.ndarray[Any, Any]) -> Self:
+        """The same model among more classes, the new ones as if they had had no weight."""
+        if len(classes) == len(self.classes_):
+            return self
+        twin, places = self._twin(), np.searchsorted(classes, self.classes_[self._active])
+        twin.classes_, twin._active = classes, np.isin(np.arange(len(classes)), places)
+        for name in {"coef_", "dual_coef_", "intercept_"} & set(vars(self)):
+            setattr(twin, name, twin._public_rows(self._class_rows(getattr(self, name))[self._active]))
+        return twin
+
     def _public_rows(self, weights: Floats) -> Floats:
         """From a row for each active class, to one for each class or, with two classes, their difference."""
         if len(self.classes_) == 2:
             return weights[1:] - weights[:1]
         if self._active.all():
             return weights
-        rows = np.zeros((len(self.classes_), weights.shape[1]))
+        rows = np.zeros((len(self.classes_), *weights.shape[1:]))
         rows[self._active] = weights
         return rows
 

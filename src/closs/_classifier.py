@@ -1,6 +1,6 @@
 """Prediction, for any classifier that gives each row a margin vector."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -53,13 +53,19 @@ class MarginClassifier(ClassifierMixin, Saveable):
         tags.input_tags.sparse = True
         return tags
 
-    def _blank(self) -> Any:
-        """An unfitted twin to fit into, so that a fit which fails leaves this one whole."""
+    def _twin(self) -> Self:
+        """A copy that shares the fitted arrays, the per-row ones included."""
         twin = object.__new__(type(self))
-        vars(twin).update({name: value for name, value in vars(self).items() if not self._is_learned(name)})
+        vars(twin).update(vars(self))
         return twin
 
-    def _adopt(self, twin: Any) -> Any:
+    def _blank(self) -> Self:
+        """An unfitted twin to fit into, so that a fit which fails leaves this one whole."""
+        twin = self._twin()
+        twin.__dict__ = {name: value for name, value in vars(self).items() if not self._is_learned(name)}
+        return twin
+
+    def _adopt(self, twin: Self) -> Self:
         self.__dict__ = vars(twin)
         return self
 

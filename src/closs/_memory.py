@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 ALWAYS_AVAILABLE = 32e6  # smaller requests are not worth asking the system about
+FEWER_CLASSES = "That grows with the number of classes; check that y holds classes and not identifiers."
 _FALLBACK = 4e9  # where the system does not say
 
 
@@ -38,6 +39,12 @@ def free_memory() -> float:
         with contextlib.suppress(OSError):
             limits.append(_field("/proc/self/limits", limit) - _field("/proc/self/status", used))
     return max(min(limits), 0)
+
+
+def kernel_cap(cache_size: float | None) -> float:
+    """Bytes for kernel values, from megabytes or None."""
+    free = free_memory()
+    return free / 3 if cache_size is None else min(cache_size * 2**20, 0.8 * free)
 
 
 def fits(needed: float) -> bool:

@@ -15,6 +15,8 @@ from ._state import State
 from ._stopping import Monitor
 from ._types import Floats, Indices
 
+WIDE = 20  # columns for each entry of a row
+NEWTON_PASSES = 100  # measured on tf-idf text, over C from 1 to 100
 LARGEST_SQUARES = 1e200  # of C times the data's sum of squares; leaves the Hessian room to cool
 
 
@@ -69,7 +71,7 @@ class LinearProblem:
             if not self.dual_failed or monitor.limit() in ("max_iter", "max_time"):
                 return self._moved(state, -1)
             warm = warm or monitor.gap() < 0.1
-            state = replace(state, tau=rows.margin * min(math.sqrt(monitor.gap()), 1))
+            state = replace(state, tau=rows.margin * math.sqrt(monitor.gap()))
         return self._moved(self._cool(C, temperature, state, warm, monitor), -1)
 
     def _moved(self, state: State, sign: int) -> State:
@@ -90,12 +92,18 @@ class LinearProblem:
             return math.inf if solver == "dual" else 0
         if not _memory.fits(self._newton_bytes()):
             return math.inf
-        return 0 if self.dual_failed else min(dual_budget(rows, self.squares, C, temperature, monitor.tol), monitor.max_iter / 2)
+        # Wide sparse rows seldom share a column, so they barely interact. Newton then costs what this many passes do.
+        wide = rows.design.matrix.sparse and rows.shape[1] > WIDE * rows.row_entries
+        if self.dual_failed or not wide or _expected_passes(rows, self.squares, C, temperature) > NEWTON_PASSES:
+            return 0
+        return min(2 * NEWTON_PASSES, monitor.max_iter / 2)
 
     def _ascend(self, C: float, T: float, start: State, warm: bool, monitor: Monitor, passes: float) -> State:
         rows = self.rows
         m, columns = rows.shape
-        _memory.require(8 * (m * (3.5 * rows.count + 7 * columns) + 4 * m * m), "The dual solver", _FEWER)
+        _memory.require(
+            8 * (m * (3.5 * rows.count + 7 * columns) + 4 * m * m), "The dual solver", _memory.FEWER_CLASSES
+        )
         if self.norms is None:
             self.norms = row_squares(rows.design)
         if warm and start.multipliers is None:
@@ -108,7 +116,7 @@ class LinearProblem:
         rows, solver = self.rows, self.settings.solver
         if self.newton is None:
             needed, whole = self._newton_bytes(), _core.Whole(rows).bytes_needed()
-            _memory.require(needed, "Newton's method", _FEWER)
+            _memory.require(needed, "Newton's method", _memory.FEWER_CLASSES)
             if solver == "newton-cholesky":
                 _memory.require(needed + whole, "solver='newton-cholesky'", "Use solver='auto' or 'newton-cg'.")
             spare = whole if needed + whole <= _memory.ALWAYS_AVAILABLE else (_memory.free_memory() - needed) / 2
@@ -122,10 +130,9 @@ class LinearProblem:
         return replace(cool(self.newton, C, temperature, start, warm, monitor), multipliers=rows.multipliers)
 
 
-_FEWER = "That grows with classes x (rows + features); check that y holds classes and not identifiers."
-
-
-def local_rows(X: Any, labels: Indices, weights: Floats, settings: Settings, team: Team, shift: Floats | None = None) -> Rows:
+def local_rows(
+    X: Any, labels: Indices, weights: Floats, settings: Settings, team: Team, shift: Floats | None = None
+) -> Rows:
     matrix = Matrix(X)
     if settings.intercept and shift is None:
         shift = centre(matrix, weights, team)
@@ -133,5 +140,7 @@ def local_rows(X: Any, labels: Indices, weights: Floats, settings: Settings, tea
     return Rows(design, labels, weights, settings.loss, settings.margin)
 
 
-def dual_budget(rows: Rows, squares: Floats, C: float, temperature: float, tol: float) -> float:
-    return 200 if rows.design.matrix.sparse else 0
+def _expected_passes(rows: Rows, squares: Floats, C: float, temperature: float) -> float:
+    """About how many passes dual ascent needs: it is slow when one row's step is small beside what it must travel."""
+    stiffness = C * squares.sum() / rows.count
+    return 8 + stiffness * (2 if temperature > 0.3 * rows.margin else 10)

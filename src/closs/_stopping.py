@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ class Monitor:
         self.model: Any = None
         self.bound = Bound(0.0, 0.0)  # no loss is negative
         self.work = 0.0
+        self.discount: Callable[[Bound], Bound] | None = None  # for a solver that sees only part of the problem
         self.history: list[list[float]] = []
         self.begin("", 0)
 
@@ -47,24 +49,42 @@ class Monitor:
             if self.history:
                 self.history[-1][2] = objective
 
-    def certify(self, bound: Bound) -> None:
+    def forget(self) -> None:
+        """Drops the best model, for a solver whose models take another form. The bound still holds."""
+        self.objective, self.model = math.inf, None
+
+    def trial(self, max_iter: int) -> "Monitor":
+        """A monitor for a side attempt at the same problem."""
+        trial = Monitor(self.tol, max_iter, None, self.started)
+        trial.deadline, trial.bound = self.deadline, self.bound
+        return trial
+
+    def certify(self, bound: Bound) -> Bound:
+        """Returns the bound as it holds for the whole problem."""
+        bound = self.discount(bound) if self.discount else bound
         if bound.value > self.bound.value:
             self.bound = bound
-        if self.objective - self.bound.value < STALL_PROGRESS * self.marked_gap:
-            self.marked_gap, self.marked_work = self.objective - self.bound.value, self.work
+        self.note_gap(self.objective - self.bound.value)
+        return bound
 
-    def count(self, work: float, temperature: float) -> None:
+    def note_gap(self, gap: float) -> None:
+        if gap < STALL_PROGRESS * self.marked_gap:
+            self.marked_gap, self.marked_work = gap, self.work
+
+    def count(self, work: float, temperature: float, estimate: float = math.inf) -> None:
+        """`estimate` is an objective good enough for the history, of a model not yet offered."""
         self.work = min(self.work + work, self.max_iter)
+        objective = min(self.objective, estimate, self.history[-1][2] if self.history else math.inf)
         while len(self.history) < self.work:
-            self.history.append([0.0, temperature, self.objective])
+            self.history.append([time.perf_counter() - self.started, temperature, objective])
         if self.history:
-            self.history[-1][0] = time.perf_counter() - self.started
+            self.history[-1] = [time.perf_counter() - self.started, temperature, objective]
 
-    def show(self, bound: Bound | None = None) -> None:
+    def show(self, estimate: float = 1.0) -> None:
+        """`estimate` is a relative gap that is only for display, so that `verbose` changes no result."""
         if self.display and self.history:
             seconds, temperature, objective = self.history[-1]
-            gap = min(self.gap(), self.gap(bound))
-            self.display(len(self.history), seconds, temperature, objective, gap)
+            self.display(len(self.history), seconds, temperature, objective, min(self.gap(), estimate))
 
     def gap(self, bound: Bound | None = None) -> float:
         if self.objective == 0:
@@ -76,10 +96,10 @@ class Monitor:
         objective = self.objective if objective is None else objective
         return min(self.tol * objective, max(SHARE_OF_GAIN * penalty, EXACT * objective))
 
-    def headroom(self, allowed: float) -> float:
+    def headroom(self, allowed: float, objective: float | None = None) -> float:
         """A share by which to aim above the margin. It costs at most twice that share of the objective, whereas at
         large C the least shortfall costs a great deal."""
-        return HEADROOM * min(allowed / self.objective, 0.01)
+        return HEADROOM * min(allowed / (objective or self.objective or 1), 0.01)
 
     def passes(self, bound: Bound) -> bool:
         return self.gap(bound) * self.objective <= self.allowed(bound.penalty)
@@ -98,6 +118,8 @@ class Monitor:
         history = np.zeros(len(self.history), HISTORY_DTYPE).view(np.recarray)
         columns = history.view(np.ndarray).view(np.float64).reshape(-1, 4)
         columns[:, :3] = self.history
+        columns[:, 2] = np.maximum(columns[:, 2], self.objective)
+        columns[-1, 2] = self.objective
         columns[:, 3] = np.maximum(1 - self.bound.value / np.maximum(columns[:, 2], 1e-300), 0) + ROUNDING
         seconds = time.perf_counter() - self.started
         return FitReport(status, float(self.objective), float(self.gap()), self.solver, len(history), seconds, history)

@@ -15,9 +15,10 @@ from . import _core
 _usable_cores = functools.cache(joblib.cpu_count)  # respects affinity and cgroups
 
 
-def thread_count(n_threads: int | None) -> int:
-    if n_threads is not None:
-        return n_threads
+def thread_count(n_threads: int | None, *, inherit: bool = True) -> int:
+    """Unless `inherit`, the limits that a parent process set for OpenMP are passed over."""
+    if n_threads is not None or not inherit:
+        return n_threads or _usable_cores()
     limits = [_usable_cores(), _core.default_threads()]
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdigit():  # OpenMP read it once, but it may have been set since

@@ -117,6 +117,10 @@ class Targets:
     weights: Floats  # sample weight times class weight
     sample_weights: Floats
 
+    def counts(self) -> Floats:
+        """How many times each row occurs, in effect."""
+        return self.sample_weights * (self.weights > 0)
+
 
 def check_labels(y: Any, owner: str) -> np.ndarray[Any, Any]:
     if y is None:
@@ -133,6 +137,15 @@ def check_labels(y: Any, owner: str) -> np.ndarray[Any, Any]:
         except TypeError as error:
             raise ValueError(f"y mixes labels of different types, or has missing ones: {error}") from error
     return y
+
+
+def check_class_indices(y: Any, rows: int, classes: int) -> Indices:
+    y = np.asarray(y)
+    if y.shape != (rows,):
+        raise ValueError(f"y must hold one class index for each of the {rows} rows, not shape {y.shape}.")
+    if y.dtype.kind not in "iubf" or not ((y >= 0) & (y < classes) & (y == np.floor(y * 1.0))).all():
+        raise ValueError(f"y must hold whole class indices from 0 to {classes - 1}.")
+    return y.astype(np.int32)
 
 
 def encode(y: np.ndarray[Any, Any]) -> tuple[np.ndarray[Any, Any], Indices]:

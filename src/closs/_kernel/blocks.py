@@ -1,5 +1,6 @@
 """Blocks of a kernel matrix between two sets of rows, whoever computes them."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -54,6 +55,12 @@ class KernelBlocks:
 
     def __init__(self, spec: KernelSpec, left: Table, right: Table, team: Team) -> None:
         self.spec, self.left, self.right, self.team = spec, left, right, team
+
+    def serial(self) -> "KernelBlocks":
+        """A twin that one of the core's threads may call."""
+        twin = copy.copy(self)
+        twin.team = Team(1)
+        return twin
 
     def _block(self, rows: Indices, columns: Indices) -> Floats:
         if not callable(self.spec.kernel):

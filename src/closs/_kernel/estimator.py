@@ -9,12 +9,12 @@ from .. import _memory
 from .. import _validation as check
 from .._base import BaseMCL, Point
 from .._core import Design, Matrix, Team
-from .._problem import Settings
+from .._problem import LinearProblem, Settings
 from .._types import Floats, Indices, Table
 from .._validation import Rule, Targets
 from .blocks import NAMES, KernelSpec, entry_moments, resolve_gamma
 from .exact import ExactProblem
-from .nystrom import LandmarkProblem, choose_basis, nystrom_rows, pool_size
+from .nystrom import LandmarkProblem, choose_basis, nystrom_rows, pool_keys, pool_size
 
 
 class KernelMCL(BaseMCL):
@@ -151,25 +151,19 @@ class KernelMCL(BaseMCL):
         gamma = resolve_gamma(self.gamma, mean, variance, self.n_features_in_)
         return KernelSpec(self.kernel, gamma, int(self.degree), float(self.coef0))
 
-    def _cap(self) -> float:
-        """Bytes for kernel values."""
-        free = _memory.free_memory()
-        return free / 3 if self.cache_size is None else min(self.cache_size * 2**20, 0.8 * free)
-
     def _pose(self, X: Table, targets: Targets, settings: Settings, team: Team) -> ExactProblem | LandmarkProblem:
         self._check_rows(X, self.kernel)
         if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
             raise ValueError(f"A precomputed kernel must be a square matrix. Got shape {X.shape}.")
-        counts = targets.sample_weights * (targets.weights > 0)
+        counts, cap = targets.counts(), _memory.kernel_cap(self.cache_size)
         blocks = self._spec(*(entry_moments(X, counts, team) if self._needs_moments() else (0, 1))).between(X, X, team)
         if self.n_components is None:
-            return ExactProblem(blocks, targets.labels, targets.weights, settings, self._cap())
-        used = np.flatnonzero(counts)
-        size = pool_size(self.n_components, len(used))
-        pool = np.random.default_rng(settings.seed).choice(used, size, replace=False, p=counts[used] / counts.sum())
-        basis = choose_basis(blocks, np.sort(pool), self.n_components, settings.intercept, settings.seed)
-        rows = nystrom_rows(X, targets.labels, targets.weights, settings, team, basis, self._cap())
-        return LandmarkProblem.on_basis(rows, blocks, basis, settings)
+            return ExactProblem(blocks, targets.labels, targets.weights, settings, cap)
+        _, pool = pool_keys(counts, 0, settings.seed, pool_size(self.n_components, len(counts)))
+        basis = choose_basis(blocks, pool, self.n_components, settings.intercept, settings.seed)
+        rows = nystrom_rows(X, targets.labels, targets.weights, settings, team, basis, cap)
+        linear = LinearProblem(rows, basis.mean, basis.variance * rows.total_weight, settings)
+        return LandmarkProblem(linear, blocks, basis.landmarks)
 
     def _store(self, problem: ExactProblem | LandmarkProblem, coefficients: Floats) -> None:
         spec, used = problem.blocks.spec, coefficients.any(axis=0)

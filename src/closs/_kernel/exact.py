@@ -34,14 +34,18 @@ class ExactProblem:
         self.blocks, self.settings, self.cap = blocks, settings, cap
         self.count, self.used = len(labels), np.flatnonzero(weights)
         m, n = settings.classes, len(self.used)
-        _memory.require(8 * m * (8 * n + 4 * m), "The exact kernel fit", "Check that y holds classes and not identifiers.")
-        self.rows = ScoredRows(blocks.team, labels[self.used], weights[self.used], m, settings.loss, settings.margin, settings.intercept)
+        _memory.require(8 * m * (8 * n + 4 * m), "The exact kernel fit", _memory.FEWER_CLASSES)
+        self.rows = ScoredRows(
+            blocks.team, labels[self.used], weights[self.used], m, settings.loss, settings.margin, settings.intercept
+        )
         self.diagonal = checked_diagonal(blocks, self.used, settings.seed)
         self.ascent: KernelAscent | None = None
         self.newton: LandmarkProblem | None = None
         self.rank = self._rank_bound()
         if settings.solver.startswith("newton"):
-            _memory.require(self._factor_bytes(), f"solver={settings.solver!r}", "Use solver='auto', or set n_components.")
+            _memory.require(
+                self._factor_bytes(), f"solver={settings.solver!r}", "Use solver='auto', or set n_components."
+            )
         else:
             self._warn_if_slow()
 
@@ -55,7 +59,9 @@ class ExactProblem:
 
     def _warn_if_slow(self) -> None:
         X, n = self.blocks.left, len(self.used)
-        entries = 0 if self.blocks.spec.kernel == "precomputed" else X.nnz / X.shape[0] if sp.issparse(X) else X.shape[1]
+        entries = (
+            0 if self.blocks.spec.kernel == "precomputed" else X.nnz / X.shape[0] if sp.issparse(X) else X.shape[1]
+        )
         if self.cap < SMALL_CACHE * 4 * n * n and n * n * (entries + 40) > SLOW_WORK and self._dual_passes() > 0:
             warnings.warn(
                 f"This exact kernel fit will be very slow: the kernel matrix takes {4 * n * n / 1e6:,.0f} MB and the "
@@ -88,7 +94,9 @@ class ExactProblem:
 
     def _ascend(self, C: float, temperature: float, start: State | None, monitor: Monitor, passes: float) -> State:
         if self.ascent is None:
-            self.ascent = KernelAscent(self.rows, RowCache(self.blocks, self.used, self.cap), self.diagonal, self.settings.seed)
+            self.ascent = KernelAscent(
+                self.rows, RowCache(self.blocks, self.used, self.cap), self.diagonal, self.settings.seed
+            )
         self.ascent.run(C, temperature, start and self._dual_start(start, C), monitor, passes)
         weights = np.zeros((self.settings.classes, self.count + self.settings.intercept))
         weights[:, self.used] = monitor.model[:, :-1]
@@ -110,7 +118,10 @@ class ExactProblem:
             factor = pivoted_cholesky(self.blocks, self.used, self.diagonal, self.rank, self.settings.seed)
             settings = self.settings if self.settings.solver != "auto" else replace(self.settings, solver="newton")
             linear = LinearProblem.of(factor.columns, rows.labels, rows.weights, settings, rows.team)
-            self.newton, self.residual = LandmarkProblem(linear, self.blocks, Landmarks(self.used, factor)), factor.residual
+            self.newton, self.residual = (
+                LandmarkProblem(linear, self.blocks, Landmarks(self.used, factor)),
+                factor.residual,
+            )
         monitor.forget()
         monitor.discount = lambda bound: self._discounted(bound, C)
         state = self.newton.solve(C, temperature, start, monitor)

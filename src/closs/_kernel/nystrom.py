@@ -16,7 +16,7 @@ from .blocks import KernelBlocks, KernelSpec
 from .checks import checked_diagonal
 from .factor import Landmarks, pivoted_cholesky
 
-POOL_FACTOR = 4  # landmarks are picked from a uniform sample this many times their number
+POOL_FACTOR = 4  # landmarks are picked from a random sample this many times their number
 PIECE_VALUES = 2**20  # kernel values made at once, when features are stored
 
 
@@ -35,6 +35,19 @@ def pool_size(components: int, rows: int) -> int:
     size = min(POOL_FACTOR * components, rows)
     _memory.require(16 * size * min(components, rows), f"n_components={components}", "Lower n_components.")
     return size
+
+
+def pool_keys(counts: Floats, offset: int, seed: int, size: int) -> tuple[Floats, Indices]:
+    """The `size` smallest random keys and their rows, which are a sample without replacement weighted by `counts`.
+
+    A row's key depends only on its place, `offset` being the first's, so partitions of the rows give the same sample.
+    """
+    rows = np.flatnonzero(counts)
+    keys = (
+        -np.log1p(-np.random.Generator(np.random.PCG64(seed).advance(offset)).random(len(counts))[rows]) / counts[rows]
+    )
+    chosen = np.sort(np.argpartition(keys, size)[:size]) if size < len(rows) else slice(None)
+    return keys[chosen], rows[chosen]
 
 
 def choose_basis(blocks: KernelBlocks, pool: Indices, components: int, intercept: bool, seed: int) -> Basis:
@@ -85,13 +98,19 @@ class StreamedRows(Rows):
     """Rows whose features do not fit under the cap. The weights are whitened instead, so that a pass costs one kernel
     product. Only the rows sampled for curvature are whitened themselves."""
 
-    def __init__(self, values: _Values, basis: Basis, labels: Indices, weights: Floats, settings: Settings, team: Team) -> None:
+    def __init__(
+        self, values: _Values, basis: Basis, labels: Indices, weights: Floats, settings: Settings, team: Team
+    ) -> None:
         self.landmarks, self.size = basis.landmarks, len(basis.mean)
 
         def design(make: Callable[[Indices], Floats], shift: Floats) -> Design:
-            return Design(Matrix(_Computed((len(labels), self.size), make)), team, settings.classes, shift, settings.intercept)
+            return Design(
+                Matrix(_Computed((len(labels), self.size), make)), team, settings.classes, shift, settings.intercept
+            )
 
-        super().__init__(design(values, basis.landmarks.root @ basis.mean), labels, weights, settings.loss, settings.margin)
+        super().__init__(
+            design(values, basis.landmarks.root @ basis.mean), labels, weights, settings.loss, settings.margin
+        )
         self.curvature_design = design(lambda rows: basis.landmarks.whiten(values(rows)), basis.mean)
 
     def _mapped(self, weights: Floats, transform: Callable[[Floats], Floats]) -> Floats:
@@ -120,10 +139,14 @@ class StreamedRows(Rows):
         return payoff, self._mapped(gradient, self.landmarks.whiten)
 
 
-def nystrom_rows(X: Table, labels: Indices, weights: Floats, settings: Settings, team: Team, basis: Basis, cap: float) -> Rows:
+def nystrom_rows(
+    X: Table, labels: Indices, weights: Floats, settings: Settings, team: Team, basis: Basis, cap: float
+) -> Rows:
     values, row_bytes = _Values(basis, X, team), 8 * len(basis.mean)
     if len(labels) * row_bytes <= cap:
-        return local_rows(values.store(len(labels), basis.landmarks.whiten), labels, weights, settings, team, basis.mean)
+        return local_rows(
+            values.store(len(labels), basis.landmarks.whiten), labels, weights, settings, team, basis.mean
+        )
     if settings.solver == "dual":
         raise _memory.TooLargeError(
             f"solver='dual' needs all Nystrom features in memory, {len(labels) * row_bytes / 1e6:,.1f} MB, but "
@@ -140,12 +163,10 @@ class LandmarkProblem:
         self.linear, self.blocks, self.landmarks = linear, blocks, landmarks
         self.count: int = blocks.left.shape[0]
 
-    @classmethod
-    def on_basis(cls, rows: Any, blocks: KernelBlocks, basis: Basis, settings: Settings) -> "LandmarkProblem":
-        return cls(LinearProblem(rows, basis.mean, basis.variance * rows.total_weight, settings), blocks, basis.landmarks)
-
     def solve(self, C: float, temperature: float, start: State | None, monitor: Monitor) -> State:
-        state = self.linear.solve(C, temperature, start and replace(start, weights=self._projected(start.weights)), monitor)
+        state = self.linear.solve(
+            C, temperature, start and replace(start, weights=self._projected(start.weights)), monitor
+        )
         size = len(self.landmarks.rows)
         weights = np.zeros((len(state.weights), self.count + state.weights.shape[1] - size))
         weights[:, self.landmarks.rows] = self.landmarks.coefficients(state.weights[:, :size])
