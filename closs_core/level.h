@@ -8,27 +8,28 @@
 #define LEVEL_FUNCTIONS(F)                                                                                             \
     F(void, design_product, const Data *, Entries, const double *weights, Table out)                                   \
     F(void, design_transposed_product, const Data *, Entries, Table factors, double *sums)                             \
-    F(void, kernel_apply, Team *, KernelRows, const double *coefficients, double scale, index_t classes, index_t columns, Table)     \
-    F(double, rows_measure, const Data *, const Rows *, const double *weights, double T)\
-    F(void, rows_evaluate, const Data *, const Rows *, Evaluation, Table given, double *gradient, double *totals)                   \
+    F(void, kernel_apply, Team *, KernelRows, const double *coefficients, double scale, index_t classes,               \
+      index_t columns, Table)                                                                                          \
+    F(double, rows_measure, const Data *, const Rows *, const double *weights, double T)                               \
+    F(void, rows_evaluate, const Data *, const Rows *, Evaluation, Table given, double *gradient, double *totals)      \
     F(void, rows_line, const Data *, const Rows *, const double *direction, double distance, double T, double tau,     \
       double *totals)                                                                                                  \
     F(void, rows_hessian_blocks, const Data *, const Rows *, Sampling, int pairs, int single, void *out)               \
     F(void, rows_hessian_diagonal, const Data *, Rows *, double *out)                                                  \
     F(double, rows_select, const Data *, const Rows *, Sampling)                                                       \
     F(void, rows_hessian_product, const Data *, const Rows *, int packed, const double *vector, double *out)           \
-    F(void, rows_flows, const Data *, const Rows *, Table multipliers, const Evaluation *last, double *flows)                 \
+    F(void, rows_flows, const Data *, const Rows *, Table multipliers, const Evaluation *last, double *flows)          \
     F(double, rows_dual_terms, const Data *, const Rows *, Table multipliers, const double *keep, double T,            \
       double *gradient)                                                                                                \
     F(void, rows_gaps, const Data *, const Rows *, Table scores, const double *intercept, Table multipliers, double T, \
-      double *gaps, double *totals) \
+      double *gaps, double *totals)                                                                                    \
     F(void, rows_formula, const Data *, const Rows *, Formula, Table scores, double T, double *out)                    \
     F(void, ascent_epoch, Ascent *, int full)
 
 typedef struct {
     const char *name;
-    const Loss *const *losses;         /* ends in null */
-    const DesignOps *dense[2], *csr;   /* pairs are float64, float32 */
+    const Loss *const *losses;       /* ends in null */
+    const DesignOps *dense[2], *csr; /* pairs are float64, float32 */
     const RowOps *working_set;
     KernelValues kernel_values[2];
     const CholeskyOps *cholesky[2];

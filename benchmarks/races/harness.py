@@ -68,13 +68,15 @@ def loosest(
     accurate: Callable[[Any], bool],
     give_up: float,
     timer: Callable[..., tuple[float, Any]] = timed,
+    first: float = TOLERANCES[0],
+    repeats: int = REPEATS,
 ) -> Entry:
     """Times `fit` at the loosest tolerance that is accurate. It stops looking once a run takes `give_up` seconds."""
-    for tol in TOLERANCES:
+    for tol in (tol for tol in TOLERANCES if tol <= first):
         seconds, result = timer(lambda tol=tol: fit(tol), 1)
         if result is not None and accurate(result):
-            if seconds < REPEAT_SECONDS:
-                seconds = min(seconds, timer(lambda tol=tol: fit(tol), REPEATS)[0])
+            if seconds < REPEAT_SECONDS and repeats > 1:
+                seconds = min(seconds, timer(lambda tol=tol: fit(tol), repeats)[0])
             return Entry(f"{name}, tol {tol:.0e}", seconds)
         if seconds >= give_up:
             return Entry(f"{name}, unfinished", seconds, reached=False)

@@ -75,7 +75,8 @@ static void accumulate(const Design *d, const void *chunk, index_t count, const 
     const index_t padded = round_up(count, PAD);
     float *narrowed = scratch;
     for (index_t j = 0; j < d->classes; j++)
-        for (index_t i = 0; i < padded; i += LANES) store_reals(narrowed + j * padded + i, AT(factors + j * stride + i));
+        for (index_t i = 0; i < padded; i += LANES)
+            store_reals(narrowed + j * padded + i, AT(factors + j * stride + i));
     matmul(ADD, d->classes, width, count, narrowed, padded, 1, chunk, width, sums, width);
 #else
     (void)scratch;
@@ -99,7 +100,8 @@ static void row_scores(const Design *d, void *scratch, const void *weights, inde
                        int count, double *out) {
     const index_t width = width_of(d);
     pack(d, &row, 1, scratch);
-    for (int t = 0; t < count; t++) out[t] = dot(scratch, (const real *)weights + (chosen ? chosen[t] : t) * width, width);
+    for (int t = 0; t < count; t++)
+        out[t] = dot(scratch, (const real *)weights + (chosen ? chosen[t] : t) * width, width);
 }
 
 static void row_update(const Design *d, void *scratch, void *weights, index_t row, const int32_t *chosen, int count,

@@ -35,7 +35,8 @@ INLINE vreal real_abs(vreal x) {
     return (vreal)((signs)x & ~(signs)(-(vreal){0}));
 }
 
-#define EACH_STORED(x, row) for (index_t e = matrix_index(x, (x)->indptr, row), end = matrix_index(x, (x)->indptr, (row) + 1); e < end; e++)
+#define EACH_STORED(x, row)                                                                                            \
+    for (index_t e = matrix_index(x, (x)->indptr, row), end = matrix_index(x, (x)->indptr, (row) + 1); e < end; e++)
 
 static void pack_left(void *context, index_t task, int thread) {
     const Job *job = context;
@@ -66,7 +67,8 @@ static void pack_dense_panel(const Job *job, Panel *p) {
     }
     for (index_t i = 0; i < p->padded; i += REAL_LANES) {
         vreal sum = {0};
-        for (index_t k = 0; k < features; k++) sum += REAL_AT(p->entries + k * p->padded + i) * REAL_AT(p->entries + k * p->padded + i);
+        for (index_t k = 0; k < features; k++)
+            sum += REAL_AT(p->entries + k * p->padded + i) * REAL_AT(p->entries + k * p->padded + i);
         REAL_AT(p->sizes + i) = sum;
     }
 }
@@ -92,7 +94,8 @@ static void sparse_row(const Job *job, const Panel *p, index_t i, real *out) {
         const real value = (real)matrix_value(x, e), *entries = p->entries + slot * p->padded;
         if (slot && !distances) axpy(value, entries, out, p->padded);
         for (index_t k = 0; slot && distances && k < p->padded; k += REAL_LANES)
-            REAL_AT(out + k) += real_abs(value - REAL_AT(entries + k)) - real_abs(REAL_AT(entries + k)) - size_of(job->kernel, value);
+            REAL_AT(out + k) +=
+                real_abs(value - REAL_AT(entries + k)) - real_abs(REAL_AT(entries + k)) - size_of(job->kernel, value);
     }
 }
 
@@ -102,7 +105,8 @@ static void dense_distances(const Job *job, const Panel *p, index_t first, index
             vreal sums[4] = {{0}};
             for (index_t f = 0; f < job->left.matrix->columns; f++)
                 for (int r = 0; r < 4; r++)
-                    sums[r] += real_abs(job->packed[(first + MIN(i + r, count - 1)) * job->width + f] - REAL_AT(p->entries + f * p->padded + k));
+                    sums[r] += real_abs(job->packed[(first + MIN(i + r, count - 1)) * job->width + f] -
+                                        REAL_AT(p->entries + f * p->padded + k));
             for (int r = 0; r < 4; r++) REAL_AT(p->values + (i + r) * p->padded + k) = sums[r];
         }
 }
@@ -129,13 +133,15 @@ static void deliver(const Job *job, const Panel *p, index_t first, index_t count
     const Sink *sink = job->sink;
 #ifndef CLOSS_SINGLE
     if (sink->coefficients) {
-        matmul(first ? ADD : ASSIGN, sink->classes, p->padded, count, sink->coefficients + (job->first + first) * sink->classes, 1,
-               sink->classes, p->values, p->padded, p->sums, p->padded);
+        matmul(first ? ADD : ASSIGN, sink->classes, p->padded, count,
+               sink->coefficients + (job->first + first) * sink->classes, 1, sink->classes, p->values, p->padded,
+               p->sums, p->padded);
         return;
     }
 #endif
     for (index_t i = 0; i < count; i++) {
-        const index_t row = job->first + first + i, at = (sink->slots ? sink->slots[row] : row) * sink->stride + p->first;
+        const index_t row = job->first + first + i,
+                      at = (sink->slots ? sink->slots[row] : row) * sink->stride + p->first;
         const real *values = p->values + i * p->padded;
         if (sink->single)
             for (index_t k = 0; k < p->count; k++) ((float *)sink->values)[at + k] = (float)values[k];
@@ -168,13 +174,16 @@ static void run_panel(void *context, index_t task, int thread) {
         else if (job->kernel->kind == LAPLACIAN)
             dense_distances(job, &p, first, count);
         else
-            matmul(ASSIGN, count, p.padded, x->columns, job->packed + first * job->width, job->width, 1, p.entries, p.padded, p.values, p.padded);
-        for (index_t i = 0; i < count; i++) apply_kernel(job->kernel, &p, job->sizes[first + i], p.values + i * p.padded);
+            matmul(ASSIGN, count, p.padded, x->columns, job->packed + first * job->width, job->width, 1, p.entries,
+                   p.padded, p.values, p.padded);
+        for (index_t i = 0; i < count; i++)
+            apply_kernel(job->kernel, &p, job->sizes[first + i], p.values + i * p.padded);
         deliver(job, &p, first, count);
     }
     for (index_t j = 0; j < sink->classes; j++)
         for (index_t k = 0; k < p.count; k++)
-            sink->scores.at[j * sink->scores.class_step + (p.first + k) * sink->scores.row_step] += p.sums[j * p.padded + k];
+            sink->scores.at[j * sink->scores.class_step + (p.first + k) * sink->scores.row_step] +=
+                p.sums[j * p.padded + k];
 }
 
 /* Coefficients go with float64 only, and their product is added to the scores. */
@@ -186,9 +195,12 @@ void TYPED(kernel_values)(Team *team, const Kernel *kernel, Side left, Side righ
     job.panel = MIN(job.panel, round_up(ceil_div(right.count, 2), 3 * PAD)); /* so that a small block is shared too */
     job.width = x->indptr ? MIN(x->columns, x->longest_row * job.panel) + 1 : round_up(x->columns, PAD);
     const index_t row_reals = x->indptr ? 0 : job.width;
-    const index_t batch = MIN(left.count, round_up(1 + (index_t)(LEFT_BYTES / sizeof(real)) / (row_reals + 1), job.tile));
-    job.thread_bytes = round_up(sink->classes * job.panel * sizeof(double) + (1 + job.tile + job.width) * job.panel * sizeof(real) +
-                                    (x->indptr ? x->columns * sizeof(int32_t) : PAD * job.width * sizeof(real)), CACHE_LINE);
+    const index_t batch =
+        MIN(left.count, round_up(1 + (index_t)(LEFT_BYTES / sizeof(real)) / (row_reals + 1), job.tile));
+    job.thread_bytes =
+        round_up(sink->classes * job.panel * sizeof(double) + (1 + job.tile + job.width) * job.panel * sizeof(real) +
+                     (x->indptr ? x->columns * sizeof(int32_t) : PAD * job.width * sizeof(real)),
+                 CACHE_LINE);
     job.threads = team_memory(team, team->threads * job.thread_bytes + batch * (row_reals + 1) * sizeof(real));
     if (!job.threads) return;
     job.packed = (real *)(job.threads + team->threads * job.thread_bytes), job.sizes = job.packed + batch * row_reals;

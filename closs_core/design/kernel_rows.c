@@ -19,7 +19,8 @@ static void row_update(const Design *d, void *scratch, void *weights, index_t ro
     (void)scratch;
     for (int t = 0; t < count; t++) {
         float *scores = (float *)weights + (chosen ? chosen[t] : t) * step, amount = (float)amounts[t];
-        _Pragma("GCC unroll 4") for (index_t k = 0; k < step; k += REAL_LANES) REAL_AT(scores + k) += amount * REAL_AT(values + k);
+        _Pragma("GCC unroll 4") for (index_t k = 0; k < step; k += REAL_LANES) REAL_AT(scores + k) +=
+            amount * REAL_AT(values + k);
     }
 }
 
@@ -41,7 +42,7 @@ typedef struct {
 typedef struct {
     KernelRows k;
     index_t classes, columns, span;
-    const Group *groups; /* by group of rows, then by class; null for register tiles */
+    const Group *groups;  /* by group of rows, then by class; null for register tiles */
     const float *amounts; /* rows x classes */
     float *sums;
     double scale;
@@ -62,14 +63,17 @@ INLINE void add_terms(const int count, const Group *group, const float *values, 
 INLINE void add_tile(const int classes, const int vectors, const float *const *rows, index_t depth, index_t k,
                      const float *amounts, index_t step, float *sums) {
     vreal tile[4][3];
-    UNROLLED(int j = 0; j < classes; j++) UNROLLED(int v = 0; v < vectors; v++) tile[j][v] = REAL_AT(sums + j * SPAN + k + v * REAL_LANES);
+    UNROLLED(int j = 0; j < classes; j++)
+    UNROLLED(int v = 0; v < vectors; v++) tile[j][v] = REAL_AT(sums + j * SPAN + k + v * REAL_LANES);
     for (index_t i = 0; i < depth; i++, amounts += step) {
         vreal values[3];
         UNROLLED(int v = 0; v < vectors; v++) values[v] = REAL_AT(rows[i] + k + v * REAL_LANES);
         __builtin_prefetch(rows[i] + k + 96);
-        UNROLLED(int j = 0; j < classes; j++) UNROLLED(int v = 0; v < vectors; v++) tile[j][v] += amounts[j] * values[v];
+        UNROLLED(int j = 0; j < classes; j++)
+        UNROLLED(int v = 0; v < vectors; v++) tile[j][v] += amounts[j] * values[v];
     }
-    UNROLLED(int j = 0; j < classes; j++) UNROLLED(int v = 0; v < vectors; v++) REAL_AT(sums + j * SPAN + k + v * REAL_LANES) = tile[j][v];
+    UNROLLED(int j = 0; j < classes; j++)
+    UNROLLED(int v = 0; v < vectors; v++) REAL_AT(sums + j * SPAN + k + v * REAL_LANES) = tile[j][v];
 }
 
 static void add_all_classes(const Product *p, index_t first, index_t length, float *sums) {
@@ -83,7 +87,9 @@ static void add_all_classes(const Product *p, index_t first, index_t length, flo
             for (index_t j = 0, now; j < m; j += now) {
                 now = m - j == 5 || m - j == 6 ? 3 : MIN(4, m - j);
 #define TILE(C, V)                                                                                                     \
-    case C * 4 + V: add_tile(C, V, rows, depth, k, p->amounts + top * m + j, m, sums + j * SPAN); break;
+    case C * 4 + V:                                                                                                    \
+        add_tile(C, V, rows, depth, k, p->amounts + top * m + j, m, sums + j * SPAN);                                  \
+        break;
 #define TILES(C) TILE(C, 1) TILE(C, 3)
                 switch (now * 4 + vectors) { TILES(1) TILES(2) TILES(3) TILES(4) }
             }
@@ -105,10 +111,12 @@ static void multiply_span(void *context, index_t task, int thread) {
             switch (group->count) { CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) }
         }
     for (index_t j = 0; j < p->classes; j++)
-        for (index_t k = 0; k < count; k++) p->scores.at[j * p->scores.class_step + first + k] += p->scale * sums[j * SPAN + k];
+        for (index_t k = 0; k < count; k++)
+            p->scores.at[j * p->scores.class_step + first + k] += p->scale * sums[j * SPAN + k];
 }
 
-void LEVEL(kernel_apply)(Team *team, KernelRows k, const double *coefficients, double scale, index_t classes, index_t columns, Table scores) {
+void LEVEL(kernel_apply)(Team *team, KernelRows k, const double *coefficients, double scale, index_t classes,
+                         index_t columns, Table scores) {
     const size_t sum_bytes = team->threads * classes * SPAN * sizeof(float);
     const index_t group_count = ceil_div(k.count, GROUP) * classes, spans = round_up(ceil_div(columns, SPAN), 2);
     char *memory = team_memory(team, sum_bytes + group_count * sizeof(Group) + k.count * classes * sizeof(float));
@@ -116,7 +124,8 @@ void LEVEL(kernel_apply)(Team *team, KernelRows k, const double *coefficients, d
     Group *groups = (Group *)(memory + sum_bytes);
     float *amounts = (float *)(groups + group_count);
     index_t present = 0;
-    for (index_t e = 0; e < k.count * classes; e++) amounts[e] = fabs(coefficients[e]) > 1e-12 ? (float)coefficients[e] : 0, present += amounts[e] != 0;
+    for (index_t e = 0; e < k.count * classes; e++)
+        amounts[e] = fabs(coefficients[e]) > 1e-12 ? (float)coefficients[e] : 0, present += amounts[e] != 0;
     if (present > DENSE_SHARE * k.count * classes) groups = NULL;
     for (index_t g = 0; groups && g < group_count; g++) groups[g].count = 0;
     for (index_t i = 0; groups && i < k.count; i++)
@@ -127,5 +136,6 @@ void LEVEL(kernel_apply)(Team *team, KernelRows k, const double *coefficients, d
             group->count += amounts[i * classes + j] != 0;
         }
     const index_t span = round_up(ceil_div(columns, spans), 6 * PAD);
-    team_run(team, ceil_div(columns, span), multiply_span, &(Product){k, classes, columns, span, groups, amounts, (float *)memory, scale, scores});
+    team_run(team, ceil_div(columns, span), multiply_span,
+             &(Product){k, classes, columns, span, groups, amounts, (float *)memory, scale, scores});
 }

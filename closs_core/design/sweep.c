@@ -38,7 +38,8 @@ void sweep(const Data *data, Pass pass) {
     s.thread_bytes += ops ? round_up(ops->scratch_bytes(design), CACHE_LINE) : 0;
     s.sum_bytes = pass.sums ? model_bytes : 0;
     s.part_bytes = s.sum_bytes + round_up(pass.total_count * sizeof(double), CACHE_LINE);
-    s.threads = team_memory(data->team, data->team->threads * s.thread_bytes + data->parts * s.part_bytes + model_bytes);
+    s.threads =
+        team_memory(data->team, data->team->threads * s.thread_bytes + data->parts * s.part_bytes + model_bytes);
     if (!s.threads) return;
     s.parts = s.threads + data->team->threads * s.thread_bytes;
     if (pass.weights) s.weights = ops->import_weights(design, pass.weights, s.parts + data->parts * s.part_bytes);
@@ -70,7 +71,8 @@ void tile_accumulate(Work *w, Entries entries, double *factors, const double *ac
         active += !activity || activity[i] != 0;
     }
     for (index_t j = 0; active < w->count && j < design->classes; j++)
-        for (index_t i = 0; i < active; i++) factors[j * w->stride + i] = factors[j * w->stride + w->rows[i] - w->first];
+        for (index_t i = 0; i < active; i++)
+            factors[j * w->stride + i] = factors[j * w->stride + w->rows[i] - w->first];
     for (index_t i = 0; i < active; i += design->chunk_rows) {
         const index_t count = MIN(design->chunk_rows, active - i);
         w->data->ops->load(design, w->rows + i, count, entries, w->chunk);
@@ -96,7 +98,8 @@ void LEVEL(design_product)(const Data *data, Entries entries, const double *weig
 static void visit_transposed(Work *w, void *context) {
     const Product *p = context;
     read_tile(w, p->table, w->tiles[0]);
-    tile_accumulate(w, p->entries, w->tiles[0], w->data->design.classes == 1 && p->table.row_step == 1 ? p->table.at + w->first : NULL);
+    tile_accumulate(w, p->entries, w->tiles[0],
+                    w->data->design.classes == 1 && p->table.row_step == 1 ? p->table.at + w->first : NULL);
 }
 
 void LEVEL(design_transposed_product)(const Data *data, Entries entries, Table factors, double *sums) {

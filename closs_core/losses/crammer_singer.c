@@ -89,7 +89,7 @@ static void soften_row(int size, int own, const double *target, double stiffness
                        double *damping) {
     int heaviest = own;
     for (int j = 0; omega[own] < 0.1 && j < own; j++) heaviest = omega[j] > omega[heaviest] ? j : heaviest;
-    
+
     double level = target[heaviest] - stiffness * omega[heaviest] - log(omega[heaviest]);
     for (int j = 0; j < size; j += LANES)
         AT(logs + j) = vmin(AT(target + j) - level - stiffness * AT(omega + j), splat(0));
@@ -123,7 +123,8 @@ static void dual_step(int count, double *z, double *omega, double q, double T, d
     const double scale = 1 / (hard ? q : T), stiffness = q * scale;
     vec wrong = {0};
     for (int j = count; j < size; j++) z[j] = omega[j] = 0;
-    for (int j = 0; j < size; j += LANES) wrong += AT(omega + j), AT(z + j) = AT(z + j) * scale + stiffness * AT(omega + j);
+    for (int j = 0; j < size; j += LANES)
+        wrong += AT(omega + j), AT(z + j) = AT(z + j) * scale + stiffness * AT(omega + j);
     omega[count] = MAX(1 - sum_lanes(wrong), 0), z[count] = stiffness * omega[count];
     for (int j = count + 1; j < size; j++) z[j] = -1e300;
     if (hard)

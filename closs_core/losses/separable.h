@@ -40,7 +40,8 @@ static void derive(const Tile *tile, double *z, double T, double *weights, doubl
 
 static void invert(const Tile *tile, double *omega, double floor) {
     EACH_VECTOR(tile) EACH_CLASS(tile) {
-        AT(omega + at) = vlog(vmax(AT(omega + at), splat(floor)) / vmax(1.0 - AT(omega + at), splat(MAX(floor, 1e-15))));
+        AT(omega + at) =
+            vlog(vmax(AT(omega + at), splat(floor)) / vmax(1.0 - AT(omega + at), splat(MAX(floor, 1e-15))));
     }
 }
 

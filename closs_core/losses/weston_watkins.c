@@ -33,8 +33,7 @@ static int log_probabilities(const Tile *tile, double *g, double T, double margi
     if (!rates) return -1;
 #define RATE(c, j) AT(rates + ((c)*m + (j)) * LANES)
     EACH_VECTOR(tile) {
-        for (index_t c = 0; c < m; c++)
-            EACH_CLASS(tile) {
+        for (index_t c = 0; c < m; c++) EACH_CLASS(tile) {
                 vec z = ((AT(g + at) - AT(g + c * tile->stride + i)) + margin) * coldness;
                 RATE(c, j) = log_sigmoid(vclip(z, -1e290, 1e290));
             }

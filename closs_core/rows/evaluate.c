@@ -91,7 +91,8 @@ static void visit_evaluate(Work *w, void *context) {
 
 void LEVEL(rows_evaluate)(const Data *data, const Rows *rows, Evaluation e, Table given, double *gradient,
                           double *totals) {
-    sweep(data, (Pass){visit_evaluate, &(Point){rows, e, given}, NULL, gradient, totals, TRACES + data->design.classes});
+    sweep(data,
+          (Pass){visit_evaluate, &(Point){rows, e, given}, NULL, gradient, totals, TRACES + data->design.classes});
 }
 
 typedef struct {

@@ -113,7 +113,8 @@ static void visit_product(Work *w, void *context) {
     const index_t end = w->first + w->count, chunk_rows = w->data->design.chunk_rows;
     const index_t many_end = MIN(end, part_start(w->data, w->part) + p->rows->many[w->part]);
     const index_t few_start = MAX(w->first, part_start(w->data, w->part + 1) - p->rows->few[w->part]);
-    for (index_t at = w->first; at < many_end; at += chunk_rows) multiply_many(w, p, at, MIN(chunk_rows, many_end - at));
+    for (index_t at = w->first; at < many_end; at += chunk_rows)
+        multiply_many(w, p, at, MIN(chunk_rows, many_end - at));
     for (index_t at = few_start; at < end; at++) multiply_few(w, p->rows, at);
 }
 

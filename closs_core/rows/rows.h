@@ -11,12 +11,13 @@ typedef struct {
     const int32_t *labels;
     const double *weights;
     const float *leverage; /* |x|^2 with each column in its own units: how much a row can matter */
-    double ordinary_leverage; /* traces count no row as more, so that outliers do not crowd the others out of a sample */
+    double
+        ordinary_leverage; /* traces count no row as more, so that outliers do not crowd the others out of a sample */
 
-    double *violations;  /* at the current weights */
-    double *slopes;      /* their change along the search direction; before that, the curvature of the sampled rows */
-    double *offsets;     /* the method of multipliers' shift of the violations */
-    double *curvature; /* lagged weights */
+    double *violations; /* at the current weights */
+    double *slopes;     /* their change along the search direction; before that, the curvature of the sampled rows */
+    double *offsets;    /* the method of multipliers' shift of the violations */
+    double *curvature;  /* lagged weights */
 
     /* The sample that Hessian products run over. Within each part, rows with many live classes are listed from its
      * start and rows with few from its end. */
@@ -41,7 +42,8 @@ typedef struct {
     double negligible; /* rows whose multipliers sum to less are left out */
 } Evaluation;
 
-/* The totals of an evaluation, each summed with the rows' weights. Each class's share of the Hessian's trace follows. */
+/* The totals of an evaluation, each summed with the rows' weights. Each class's share of the Hessian's trace follows.
+ */
 enum { MASS, SQUARED_MASS, UNDECIDED, PAYOFF, TRACES };
 
 /* How to sample curvature: a term is kept with chance min(1, weight * leverage * importance of its classes). */

@@ -23,8 +23,7 @@ INLINE double draw(double *gap, double chance) {
 
 /* Fills `diagonal` with the Hessians' diagonals, and `chances` with the sum of
  * the chances of each row's terms. */
-INLINE void weigh_rows(const Work *w, const Rows *rows, const Sampling *sampling, double *diagonal,
-                       double *chances) {
+INLINE void weigh_rows(const Work *w, const Rows *rows, const Sampling *sampling, double *diagonal, double *chances) {
     const Tile tile = tile_of(w, rows);
     curvature_diagonal(rows->loss, &tile, held(w, rows->curvature, w->first), diagonal);
     EACH_VECTOR(&tile) {

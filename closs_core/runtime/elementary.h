@@ -19,7 +19,8 @@ INLINE void exp_together(vec *x, const int count) {
     EACH(count) r[v] = (x[v] - (power[v] - rounder) * LN2_HIGH) - (power[v] - rounder) * LN2_LOW; /* |r| <= ln(2) / 2 */
     EACH(count) power[v] = unless(x[v] < -708.0, (vec)(((bits)power[v] + 1023) << 52));
     EACH(count) r[v] = unless(x[v] < -708.0, r[v]), series[v] = splat(1.0 / 479001600);
-    _Pragma("GCC unroll 12") for (int term = 0; term < 12; term++) EACH(count) series[v] = series[v] * r[v] + taylor[term];
+    _Pragma("GCC unroll 12") for (int term = 0; term < 12; term++) EACH(count) series[v] =
+        series[v] * r[v] + taylor[term];
     EACH(count) x[v] = series[v] * power[v];
 }
 

@@ -25,7 +25,8 @@ int team_stopped(Team *team, int thread);
 
 void team_stop(Team *team, int reason);
 
-/* Workspace that lasts until the next request, aligned to a cache line. Null, with the team stopped, if out of memory. */
+/* Workspace that lasts until the next request, aligned to a cache line. Null, with the team stopped, if out of memory.
+ */
 char *team_memory(Team *team, size_t bytes);
 enum { CACHE_LINE = 64 };
 

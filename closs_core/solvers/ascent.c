@@ -107,7 +107,8 @@ static void prefetch(const Ascent *a, index_t t, int full) {
     if (full || a->live_counts[near] == ALL_LIVE)
         for (index_t j = 0; j < MIN(m, 256); j += PAD) __builtin_prefetch(a->multipliers + near * m + j);
     else
-        for (int k = 0; k < a->live_counts[near]; k++) __builtin_prefetch(a->multipliers + near * m + a->live[near * m + k]);
+        for (int k = 0; k < a->live_counts[near]; k++)
+            __builtin_prefetch(a->multipliers + near * m + a->live[near * m + k]);
 }
 
 void LEVEL(ascent_epoch)(Ascent *a, int full) {
@@ -115,12 +116,15 @@ void LEVEL(ascent_epoch)(Ascent *a, int full) {
     double *memory = (double *)team_memory(a->team, 8 * size * sizeof(double));
     if (!memory) return;
     memset(memory, 0, 8 * size * sizeof(double));
-    const Buffers b = {memory, memory + size, memory + 2 * size, memory + 3 * size, memory + 4 * size, (int32_t *)(memory + 7 * size)};
+    const Buffers b = {
+        memory, memory + size, memory + 2 * size, memory + 3 * size, memory + 4 * size, (int32_t *)(memory + 7 * size)};
     const double least_gain = full ? 0 : a->focus * a->gain / a->visited;
     if (full) {
-    for (index_t j = 0; a->intercepts && j < m; j++) a->intercepts[j * a->intercept_step] += a->design->constant * a->imbalance[j];
+        for (index_t j = 0; a->intercepts && j < m; j++)
+            a->intercepts[j * a->intercept_step] += a->design->constant * a->imbalance[j];
         a->active_count = 0;
-        for (index_t row = 0; row < a->rows; row++) a->active[a->active_count] = row, a->active_count += a->costs[row] > 0;
+        for (index_t row = 0; row < a->rows; row++)
+            a->active[a->active_count] = row, a->active_count += a->costs[row] > 0;
     }
     shuffle(a->active, a->active_count, &a->seed);
     index_t kept = 0;

@@ -18,7 +18,8 @@ typedef struct {
     const double *norms; /* |x|^2, with the constant column */
     double *multipliers; /* rows x classes */
     double *imbalance;   /* by class: the sum of the rows' coefficients, which a free intercept wants at 0 */
-    double *intercepts;  /* optional: the constant column's weights, re-centred on the imbalance before each full epoch */
+    double
+        *intercepts; /* optional: the constant column's weights, re-centred on the imbalance before each full epoch */
     index_t intercept_step;
     double margin, T;
     double negligible; /* a smaller multiplier is set to 0 */

@@ -59,8 +59,8 @@ static void update_strip(void *context, index_t task, int thread) {
     (void)thread;
     gram_update(SUBTRACT, rows, p->last - p->first, panel + from, p->stride, out + from, p->stride);
     if (rest < p->columns)
-        matmul(SUBTRACT, rows, p->columns - rest, p->last - p->first, panel + from, 1, p->stride, panel + rest, p->stride,
-               out + rest, p->stride);
+        matmul(SUBTRACT, rows, p->columns - rest, p->last - p->first, panel + from, 1, p->stride, panel + rest,
+               p->stride, out + rest, p->stride);
 }
 
 /* Small orders keep their panels in L1 and L2; large ones need deep panels for BLAS to reach its rate. */
@@ -76,7 +76,8 @@ static double factor(Team *team, real *u, index_t order, index_t stride) {
         p.strip = order - p.first >= LARGE_ORDER ? LARGE_PANEL : SMALL_PANEL;
         p.last = MIN(order, p.first + p.strip);
         if (!eliminate(&p, p.first, round_up(p.last, PAD))) least = 0;
-        for (index_t i = p.first; i < p.last && least > 0; i++) least = MIN(least, pow(u[i * stride + i], 2) / diagonal[i]);
+        for (index_t i = p.first; i < p.last && least > 0; i++)
+            least = MIN(least, pow(u[i * stride + i], 2) / diagonal[i]);
         const index_t strips = least > 0 ? ceil_div(order - p.last, p.strip) : 0;
         team_run(strips > 2 ? team : NULL, strips, solve_strip, &p);
         team_run(strips > 2 ? team : NULL, strips, update_strip, &p);

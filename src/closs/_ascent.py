@@ -15,6 +15,7 @@ PATIENCE = 300  # passes
 # The intercept moves as a feature of this share of the rows' mean |x|^2 would, and is then re-centred on its new value
 # (an augmented Lagrangian). A larger share slows the ascent, and a smaller one the intercept.
 INTERCEPT_SHARE = 0.1
+SETTLED = 0.1  # the intercept's last move is then a twentieth of a typical score
 REDUCTION = 0.03  # of the gain, by the epochs over live rows and classes that follow each full one
 EFFORT = 0.5  # but they stop after this many full epochs' work
 RELAXATION = 1.3  # at T = 0, on text, a quarter faster than 1; 1.6 is slower again
@@ -43,6 +44,12 @@ def negligible_multiplier(rows: ScoredRows, C: float, temperature: float, allowe
     if temperature == 0:
         return 0.0
     return min(0.01 * allowed / (C * temperature * rows.total_weight * rows.classes), 1e-6)
+
+
+def intercept_settled(last_move: Floats, objective: float, penalty: float, unit: float) -> bool:
+    """At small C the gap cannot see an error in the intercept that outweighs the features' scores, and would decide
+    every prediction. `unit` is margin plus temperature, of which those scores are about 2 penalty / objective."""
+    return bool(np.ptp(last_move) <= unit * max(SETTLED * penalty / objective, 1e-9))
 
 
 def rescaled(multipliers: Floats, old_C: float, C: float) -> Floats:
@@ -101,6 +108,8 @@ def ascend(
             bound = _core.dual_bound(rows, point.T, C, temperature)[0]
             monitor.certify(bound)
             schedule.checked(gain, bound)
-            finished = finished or monitor.passes(bound) or monitor.limit() is not None
+            move, unit = constant**2 * ascent.imbalance, rows.margin + temperature
+            done = monitor.passes(bound) and intercept_settled(move, monitor.objective, bound.penalty, unit)
+            finished = finished or done or monitor.limit() is not None
         monitor.show()
     return State(monitor.model, C, temperature, 0.0, multipliers.T)

@@ -131,7 +131,8 @@ class BaseMCL(MarginClassifier):
                 bar.set_postfix_str(f"C={C:.3g}, T={temperature:.3g}, gap={model.report_.gap:.1e}", refresh=False)
                 bar.update()
                 started = time.perf_counter()
-        models[-1]._multipliers = state and state.multipliers  # the solvers reuse the array, so only the last is whole
+        # The solvers reuse the array, so only the last point's is whole.
+        models[-1]._multipliers = state.multipliers if state else None
         return models
 
     def _solve(self, problem: Problem, start: State | None, started: float, verbose: int) -> State:

@@ -56,7 +56,7 @@ class MarginClassifier(ClassifierMixin, Saveable):
     def _twin(self) -> Self:
         """A copy that shares the fitted arrays, the per-row ones included."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def _blank(self) -> Self:
@@ -66,7 +66,7 @@ class MarginClassifier(ClassifierMixin, Saveable):
         return twin
 
     def _adopt(self, twin: Self) -> Self:
-        self.__dict__ = vars(twin)
+        self.__dict__ = twin.__dict__
         return self
 
     @staticmethod

@@ -78,7 +78,7 @@ def cool(newton: Newton, C: float, temperature: float, start: State, warm: bool,
             monitor.show(monitor.gap(newton.bound()))
         # When cold enough to certify, cooling again would only disturb the point, unless centring has not helped.
         recentre = max(step.distance, 1) * step.decrement < centred * C * (temperature + tau) * step.undecided
-        recentre = recentre and tau > 0 and (lagged or step.decrement < 1e-3 * allowed)
+        recentre = recentre and tau > 0 and (slack >= SLACK_SHARE * allowed or stage_steps > STUBBORN_STEPS)
         if recentre and not finished:
             centred, stage_steps = CENTRED, 0
             tau = _drop_small(max(tau * COOLING, 1e-15 * rows.margin), temperature)

@@ -75,4 +75,4 @@ def _step(gradient: Floats, hessian: Floats, P: Floats, relative: bool, temperat
     # A relative loss is held at its likeliest class instead, which keeps the rare classes' equations apart.
     system[:, m, :m] = system[:, :m, m] = np.eye(m)[P.argmax(axis=1)] if relative else 1
     right = np.append(-temperature * gradient, np.zeros((n, 1)), axis=1)
-    return np.linalg.solve(system, right[..., None])[:, :m, 0], noise
+    return np.linalg.solve(system, right[..., None])[:, :m, 0].astype(np.float64), noise

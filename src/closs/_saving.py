@@ -36,4 +36,4 @@ class Saveable(BaseEstimator):
         if "report_" in state:
             history = np.rec.fromarrays(list(np.array(state["report_"]["history"]).T), dtype=HISTORY_DTYPE)
             state["report_"] = FitReport(**{**state["report_"], "history": history})
-        vars(self).update(state)
+        self.__dict__.update(state)

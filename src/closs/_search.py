@@ -191,7 +191,7 @@ class PathSearchCV(GridSearchCV):
                 outcomes[index].append(result)
         table = results_table(candidates, outcomes)
         multimetric = "test_score" not in outcomes[0][0]
-        learned = {
+        learned: dict[str, Any] = {
             "cv_results_": table,
             "n_splits_": len(folds),
             "scorer_": scorers.public,

@@ -37,7 +37,7 @@ class Monitor:
         self.begin("", 0)
 
     def begin(self, solver: str, patience: float) -> None:
-        """Hands over to a solver, which has stalled once `patience` iterations bring no progress."""
+        """Hands over to a solver, which has stalled once `patience` iterations, and twice those before, gain nothing."""
         self.solver, self.patience = solver, patience
         self.marked_gap, self.marked_work = math.inf, self.work
 
@@ -68,6 +68,7 @@ class Monitor:
         return bound
 
     def note_gap(self, gap: float) -> None:
+        gap = max(gap, ROUNDING * self.bound.value, 0)
         if gap < STALL_PROGRESS * self.marked_gap:
             self.marked_gap, self.marked_work = gap, self.work
 
@@ -110,7 +111,7 @@ class Monitor:
             return "max_iter"
         if time.perf_counter() >= self.deadline:
             return "max_time"
-        return "stalled" if self.work - self.marked_work > self.patience else None
+        return "stalled" if self.work - self.marked_work > max(self.patience, 2 * self.marked_work) else None
 
     def report(self, temperature: float) -> FitReport:
         status = "converged" if self.passes(self.bound) else self.limit() or "stalled"

@@ -1,6 +1,5 @@
 """Regression trees as plain arrays. scikit-learn's own pickles hold only for the version that wrote them."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from sklearn.tree._tree import NODE_DTYPE, Tree
 _FIELDS = ("left_child", "right_child", "feature", "threshold", "impurity", "n_node_samples", "weighted_n_node_samples")
 
 
-def flatten_trees(trees: Sequence[DecisionTreeRegressor]) -> dict[str, Any]:
+def flatten_trees(trees: np.ndarray[Any, Any]) -> dict[str, Any]:
     """Each field of all trees' nodes, end to end, and a few numbers for each tree."""
     states = [tree.tree_.__getstate__() for tree in trees]
     return {

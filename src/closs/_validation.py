@@ -87,8 +87,8 @@ def _readable(X: Table) -> Table:
     # A new object on the same arrays, since SciPy caches its checks on the object, and repairs in place.
     view = sp.csr_array(X.shape, dtype=X.dtype)
     index = np.result_type(X.indices, X.indptr, np.int32)
-    view.data = np.require(X.data, requirements="CA")
-    view.indices, view.indptr = (np.require(part, index, "CA") for part in (X.indices, X.indptr))
+    view.data = np.require(X.data, requirements=["C", "A"])
+    view.indices, view.indptr = (np.require(part, index, ["C", "A"]) for part in (X.indices, X.indptr))
     starts, columns = view.indptr, view.indices[: view.indptr[-1]]
     whole_rows = len(starts) == X.shape[0] + 1 and starts[0] == 0 and np.diff(starts).min() >= 0
     if not whole_rows or starts[-1] > min(len(view.data), len(view.indices)):
@@ -171,11 +171,11 @@ def check_weights(sample_weight: Any, count: int) -> Floats:
     return weights
 
 
-def class_factors(classes: np.ndarray[Any, Any], totals: Floats, class_weight: Any) -> Floats:
+def class_factors(classes: np.ndarray[Any, Any], totals: np.ndarray[Any, Any], class_weight: Any) -> Floats:
     """Each class's weight, given its total sample weight. It is 0 for the classes that are left out."""
     factors = (totals > 0).astype(np.float64)
     if not factors.any():
-        raise ValueError("Sample weights must contain at least one non-zero number; all are zero.")
+        raise ValueError("All sample weights are zero, so no class is left to fit.")
     if isinstance(class_weight, str):
         factors[totals > 0] = totals.sum() / (factors.sum() * totals[totals > 0])
     elif class_weight is not None:

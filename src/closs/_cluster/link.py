@@ -33,7 +33,7 @@ class Link:
         self._forget()
         self.fit, self.holders = uuid.uuid4().hex, []
         if not self.inputs:
-            flat = client.compute([piece for pieces in self.partitions for piece in pieces])  # type: ignore[no-untyped-call]
+            flat = client.compute([piece for pieces in self.partitions for piece in pieces])
             self.inputs = [flat[first : first + width] for first in range(0, len(flat), width)]
         client.gather([client.submit(type, piece, pure=False) for pieces in self.inputs for piece in pieces])
         places = client.who_has([pieces[0] for pieces in self.inputs])

@@ -52,7 +52,7 @@ class ClusterRows:
         return functools.partial(self.link.total, method)
 
     def hessian_blocks(self, importance: Floats, scale: float, seed: int, single: bool, pairs: bool, spare: Any) -> Any:
-        return np.require(self.link.total("hessian_blocks", importance, scale, seed, single, pairs), requirements="CW")
+        return self.link.total("hessian_blocks", importance, scale, seed, single, pairs)
 
 
 class ClusterProblem(LinearProblem):

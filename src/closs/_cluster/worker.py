@@ -1,6 +1,7 @@
 """What a worker holds during a fit: some partitions of the rows, and the core's state for them."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ class Partition:
         check.explain_non_finite(self.X, "closs.dask.fit")
         self.sample_weights = check.check_weights(weights, len(self.y))
 
-    def census(self) -> tuple[Any, Floats, bool]:
+    def census(self) -> tuple[Any, Any, bool]:
         classes, codes = check.encode(self.y)
         return classes, np.bincount(codes, self.sample_weights), sp.issparse(self.X)
 
@@ -52,7 +53,7 @@ class Partition:
         return self.X[rows[(rows >= offset) & (rows < offset + len(self.y))] - offset]
 
     def linear_rows(self, settings: Settings, shift: Floats) -> Floats:
-        self.rows = local_rows(self.X, self.targets.labels, self.targets.weights, settings, self.team, shift)
+        self.rows = local_rows(self.X, self.targets.labels, self.targets.weights, settings, self.team, _usable(shift))
         return column_squares(self.rows.design, self.rows.weights)
 
     def kernel_rows(self, settings: Settings, basis: Basis, cap: float) -> None:
@@ -109,6 +110,7 @@ def open_kernel_rows(fit: str, settings: Settings, basis: Basis, cache_size: flo
     """The worker's cap on kernel values is shared among its partitions by their rows."""
     partitions, limit = _share(fit).partitions.values(), get_worker().memory_manager.memory_limit
     cap = min(_memory.kernel_cap(cache_size), limit / 3 if limit else np.inf)
+    basis = replace(basis, vectors=check.as_matrix(basis.vectors), mean=_usable(basis.mean))
     total = sum(len(partition.y) for partition in partitions)
     with serial_blas:
         for partition in partitions:
@@ -121,15 +123,20 @@ def describe_rows(fit: str) -> dict[int, Any]:
     return {index: {name: getattr(part.rows, name) for name in names} for index, part in _share(fit).partitions.items()}
 
 
+def _usable(value: Any) -> Any:
+    """Arrays come out of a message read-only, and at any address."""
+    return np.require(value, requirements=["A", "W"]) if isinstance(value, np.ndarray) else value
+
+
 def add(*results: Any) -> Any:
     """The sum of numbers, arrays, or tuples of them."""
     if isinstance(results[0], tuple):
         return tuple(add(*parts) for parts in zip(*results, strict=True))
-    return None if results[0] is None else functools.reduce(np.add, results)
+    return None if results[0] is None else _usable(functools.reduce(np.add, results))
 
 
 def total(fit: str, method: str, *arguments: Any) -> Any:
     """A method of `Rows`, summed over this worker's partitions."""
     parts: list[Rows] = [partition.rows for _, partition in sorted(_share(fit).partitions.items())]
     with serial_blas:
-        return functools.reduce(add, (getattr(rows, method)(*arguments) for rows in parts))
+        return functools.reduce(add, (getattr(rows, method)(*map(_usable, arguments)) for rows in parts))

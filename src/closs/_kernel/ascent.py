@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _core
-from .._ascent import PATIENCE, negligible_multiplier
+from .._ascent import PATIENCE, intercept_settled, negligible_multiplier
 from .._core import Bound, ScoredRows
 from .._stopping import Monitor
 from .._types import Floats, Indices
@@ -45,6 +45,7 @@ class KernelAscent:
         self.imbalance = np.zeros(rows.classes)
         self.gaps = np.zeros(rows.count)
         self.supporting = np.zeros(rows.count, bool)
+        self.settled = False  # whether the last run ended with its intercept still
         self.exact = True  # whether the scores are in float64 and the multipliers balanced
 
     def run(
@@ -63,7 +64,9 @@ class KernelAscent:
             monitor.note_gap(standing.slack)
             ending = monitor.limit() is not None or monitor.work >= last
             wait -= 1
-            if ending or (standing.slack < tidy_at * allowed and wait < 0):
+            move, unit = self.stiffness * self.imbalance, self.rows.margin + temperature
+            settled = intercept_settled(move, standing.objective, standing.bound.penalty, unit)
+            if ending or (standing.slack < tidy_at * allowed and wait < 0 and settled):
                 ready = standing.objective - standing.bound.value < allowed and (self.exact or monitor.work == 0)
                 standing = standing if ready else self._tidy(min(drop * allowed, standing.slack))
                 # Tidying disturbs the ascent, so each time it drops less and then waits longer.
@@ -71,6 +74,7 @@ class KernelAscent:
                 if ending or standing.objective - standing.bound.value < 0.99 * allowed or ready:
                     standing = self._certify()
                     if ending or monitor.passes(monitor.bound):
+                        self.settled = settled
                         return monitor.show()
             work = self._round(allowed, monitor.headroom(allowed, standing.objective) if temperature == 0 else 0)
             standing = self._standing()

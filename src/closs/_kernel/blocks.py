@@ -47,7 +47,8 @@ def entry_moments(X: Table, weights: Floats, team: Team) -> tuple[float, float]:
     design, shares = Design(matrix, team, 1, centre(matrix, weights, team)), weights / weights.sum()
     offsets = design.transposed_product(shares[:, None])[0]
     means = design.shift + offsets
-    return float(means.mean()), float((column_squares(design, shares) - offsets**2).mean() + means.var())
+    with np.errstate(over="ignore", invalid="ignore"):  # the caller reports a variance that is not finite
+        return float(means.mean()), float((column_squares(design, shares) - offsets**2).mean() + means.var())
 
 
 class KernelBlocks:

@@ -166,7 +166,7 @@ class KernelMCL(BaseMCL):
         return LandmarkProblem(linear, blocks, basis.landmarks)
 
     def _store(self, problem: ExactProblem | LandmarkProblem, coefficients: Floats) -> None:
-        spec, used = problem.blocks.spec, coefficients.any(axis=0)
+        spec, used = problem.blocks.spec, np.count_nonzero(coefficients, axis=0) > 0
         used[0] |= not used.any()  # kernel functions refuse an empty matrix
         self.support_ = np.flatnonzero(used)
         self.dual_coef_ = np.ascontiguousarray(coefficients[:, self.support_])

@@ -86,9 +86,15 @@ class ExactProblem:
         if passes > 0:
             final = passes == math.inf
             state = self._ascend(C, temperature, start, monitor, passes if final else min(passes, monitor.max_iter / 2))
-            if final or monitor.passes(monitor.bound) or monitor.limit() in ("max_iter", "max_time"):
+            assert self.ascent is not None
+            if (
+                final
+                or (monitor.passes(monitor.bound) and self.ascent.settled)
+                or monitor.limit() in ("max_iter", "max_time")
+            ):
                 return state
-            start = replace(state, tau=self.settings.margin * math.sqrt(monitor.gap())) if monitor.gap() < 0.1 else None
+            trusted = monitor.gap() < 0.1 and self.ascent.settled
+            start = replace(state, tau=self.settings.margin * math.sqrt(monitor.gap())) if trusted else None
         state = self._cool(C, temperature, start, monitor)
         return self._sparsified(state, monitor) if monitor.passes(monitor.bound) else state
 
@@ -97,7 +103,7 @@ class ExactProblem:
             self.ascent = KernelAscent(
                 self.rows, RowCache(self.blocks, self.used, self.cap), self.diagonal, self.settings.seed
             )
-        self.ascent.run(C, temperature, start and self._dual_start(start, C), monitor, passes)
+        self.ascent.run(C, temperature, self._dual_start(start, C) if start else None, monitor, passes)
         weights = np.zeros((self.settings.classes, self.count + self.settings.intercept))
         weights[:, self.used] = monitor.model[:, :-1]
         weights[:, self.count :] = monitor.model[:, -1:]

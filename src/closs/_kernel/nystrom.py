@@ -51,7 +51,8 @@ def pool_keys(counts: Floats, offset: int, seed: int, size: int) -> tuple[Floats
 
 
 def choose_basis(blocks: KernelBlocks, pool: Indices, components: int, intercept: bool, seed: int) -> Basis:
-    factor = pivoted_cholesky(blocks, pool, checked_diagonal(blocks, pool, seed), min(components, len(pool)), seed)
+    diagonal = checked_diagonal(blocks, pool, seed)
+    factor = pivoted_cholesky(blocks, pool, diagonal, min(components, len(pool)), seed, components < len(pool))
     landmarks = Landmarks(pool, factor)
     mean = factor.columns.mean(axis=0) * intercept
     variance = np.einsum("ij,ij->j", factor.columns, factor.columns) / len(pool) - mean**2

@@ -1,0 +1,60 @@
+"""asv: LinearMCL on the benchmark sets, and its growth in rows, features and classes."""
+
+from typing import Any
+
+import numpy as np
+
+from closs import LinearMCL, regularization_path
+
+from .datasets import DENSE, SPARSE, generate, load
+
+
+class _Fit:
+    """Subclasses set `model`, `X` and `y` in `setup`."""
+
+    timeout = 600
+    model: Any
+    X: Any
+    y: Any
+
+    def time_fit(self, *_: Any) -> None:
+        self.model.fit(self.X, self.y)
+
+    def peakmem_fit(self, *_: Any) -> None:
+        self.model.fit(self.X, self.y)
+
+    def track_steps(self, *_: Any) -> int:
+        return self.model.fit(self.X, self.y).n_iter_
+
+    track_steps.unit = "steps"
+
+
+class Sets(_Fit):
+    params, param_names = [[*DENSE, *SPARSE], [1, 0]], ["set", "temperature"]
+
+    def setup(self, name: str, temperature: float) -> None:
+        self.X, self.y, *_ = load(name)
+        self.model = LinearMCL(temperature=temperature)
+
+
+class Growth(_Fit):
+    params = [
+        ["50000 50 5", "500000 100 5", "5000000 100 5", "50000 200 5", "50000 800 5", "50000 50 50", "50000 256 1000"]
+    ]
+    param_names = ["n p m"]
+
+    def setup(self, shape: str) -> None:
+        self.X, self.y = generate(*map(int, shape.split()), dtype=np.float32)
+        self.model = LinearMCL()
+
+
+class Reuse:
+    def setup(self) -> None:
+        self.X, self.y = generate(20_000, 50, 10)
+        self.model = LinearMCL().fit(self.X, self.y)
+
+    def time_path(self) -> None:
+        regularization_path(self.model, self.X, self.y, np.logspace(-2, 2, 12))
+
+    def time_predict_proba(self) -> None:
+        self.model.predict_proba(self.X)

@@ -1,0 +1,48 @@
+"""Races closs against its peers, and prints Markdown tables: python -m benchmarks.race [RACE ...]"""
+
+import argparse
+from collections.abc import Callable
+
+
+def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[], None]]]:
+    from .datasets import DENSE, KERNEL, SPARSE  # here, so that asv's discovery does not import them
+    from .races import boosting, kernel, large, linear, paths, rates
+
+    def sets(usual: list[str]) -> list[str]:
+        return chosen or usual
+
+    return {
+        "svm": [lambda: linear.svm(sets(DENSE), limit)],
+        "logistic": [lambda: linear.logistic(sets(DENSE), limit)],
+        "fashion": [lambda: linear.svm(["fashion"], limit)],
+        "sparse": [lambda: linear.svm(sets(SPARSE), limit), lambda: linear.logistic(sets(SPARSE), limit)],
+        "solvers": [lambda: linear.solvers(sets(DENSE + SPARSE))],
+        "classes": [lambda: linear.many_classes(limit)],
+        "losses": [lambda: linear.losses(sets(DENSE))],
+        "kernel": [lambda: kernel.speed(sets(KERNEL))],
+        "quality": [lambda: kernel.quality(sets(KERNEL[:4]))],
+        "paths": [lambda: paths.against_cold_fits(sets(DENSE), sets(KERNEL[:3]))],
+        "search": [lambda: paths.searches(sets(["satimage", "dna", "optdigits", "pendigits"]), limit)],
+        "rows": [large.rows],
+        "large-kernels": [large.kernels],
+        "boosting": [boosting.table],
+        "rates": [rates.table],
+    }
+
+
+def main() -> None:
+    names = list(_races(None, 0))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("races", nargs="*", default=["svm", "logistic"], help=f"any of {', '.join(names)}")
+    parser.add_argument("--sets", nargs="+", help="data sets, in place of each race's own")
+    parser.add_argument("--limit", type=float, default=900, help="seconds after which a peer counts as unfinished")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.races) - set(names):
+        parser.error(f"unknown races: {', '.join(sorted(unknown))}")
+    for name in arguments.races:
+        for race in _races(arguments.sets, arguments.limit)[name]:
+            race()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""Time and memory at large n: in one process, with kernels, and on a local Dask cluster."""
+
+import itertools
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from closs import KernelMCL, LinearMCL
+
+from ..datasets import generate, load
+from .harness import print_header, print_row, timed
+
+CLASSES = 5
+
+
+def traced(call: Callable[[], Any]) -> tuple[float, float, Any]:
+    """Seconds, peak bytes allocated through Python and NumPy, and the result."""
+    tracemalloc.start()
+    try:
+        seconds, result = timed(call, 1)
+        return seconds, tracemalloc.get_traced_memory()[1], result
+    finally:
+        tracemalloc.stop()
+
+
+def cluster_fit(X: Any, y: Any, partitions: int = 8) -> tuple[float, float]:
+    """Seconds and the client's peak bytes for a fit by two one-thread workers that already hold the rows."""
+    import dask
+    import dask.array as da
+    from distributed import Client, LocalCluster, wait
+
+    import closs.dask
+
+    def spread(values: Any, path: Path) -> Any:
+        np.save(path, values)
+        edges = np.linspace(0, len(values), partitions + 1).astype(int)
+        read = dask.delayed(lambda start, stop: np.array(np.load(path, mmap_mode="r")[start:stop]))
+        pieces = itertools.pairwise(edges)
+        return da.concatenate(
+            [da.from_delayed(read(a, b), (b - a, *values.shape[1:]), values.dtype) for a, b in pieces]
+        )
+
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with tempfile.TemporaryDirectory() as folder, LocalCluster(**options) as cluster, Client(cluster):
+        rows, labels = dask.persist(spread(X, Path(folder, "X.npy")), spread(y, Path(folder, "y.npy")))
+        wait([rows, labels])
+        peak = traced(lambda: closs.dask.fit(LinearMCL(), rows, labels))[1]  # tracing is slow, so it is not timed
+        started = time.perf_counter()
+        closs.dask.fit(LinearMCL(), rows, labels)
+        return time.perf_counter() - started, peak
+
+
+def rows() -> None:
+    columns = ["rows", "fit (s)", "steps", "doubles a row and class", "two workers (s)", "client's peak (MB)"]
+    print_header(f"LinearMCL on n x 100 float32, {CLASSES} classes", columns)
+    for n in (500_000, 5_000_000):
+        X, y = generate(n, 100, CLASSES, dtype=np.float32)
+        seconds, model = timed(lambda X=X, y=y: LinearMCL().fit(X, y))
+        peak = traced(lambda X=X, y=y: LinearMCL().fit(X, y))[1]
+        cluster_seconds, client_peak = cluster_fit(X, y)
+        print_row(f"{n:,}", seconds, model.n_iter_, peak / (8 * n * CLASSES), cluster_seconds, client_peak / 1e6)
+
+
+def kernels() -> None:
+    print_header(
+        "KernelMCL at large n", ["problem", "cap (MB)", "peak beyond the data (MB)", "fit (s)", "gap", "support"]
+    )
+    problems = {
+        "Fashion-MNIST, exact, C = 10": (lambda: load("fashion")[:2], KernelMCL(10, cache_size=8000)),
+        "1,000,000 x 20, 3 classes, 2,000 landmarks": (
+            lambda: generate(10**6, 20, 3),
+            KernelMCL(n_components=2000, cache_size=4000),
+        ),
+    }
+    for name, (make, model) in problems.items():
+        X, y = make()
+        seconds, peak, _ = traced(lambda X=X, y=y, model=model: model.fit(X, y))
+        print_row(name, model.cache_size, round(peak / 2**20), seconds, model.report_.gap, len(model.support_))

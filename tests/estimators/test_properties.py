@@ -1,0 +1,64 @@
+"""Random problems, with the certificate recomputed in NumPy from the multipliers that a fit keeps."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import entr
+
+from closs import KernelMCL, LinearMCL
+from support import LOSSES, gram, objective
+
+LAYOUTS = [np.ascontiguousarray, np.asfortranarray, sp.csr_array, lambda X: np.repeat(X, 2, axis=0)[::2]]
+
+
+def dual_value(model, K, y, weights):
+    """Checks that the multipliers are feasible, and returns their dual objective."""
+    own = np.eye(len(model.classes_))[y]
+    omega, costs = model._multipliers.T * (1 - own), model.C * weights
+    mass = omega.sum(axis=1)
+    assert omega.min() >= 0
+    assert (mass if model.loss == "crammer_singer" else omega).max() <= 1 + 1e-14
+    rest = entr(np.maximum(1 - mass, 0)) if model.loss == "crammer_singer" else entr(1 - omega).sum(axis=1)
+    centring = mass[:, None] * (1 / own.shape[1] if model.loss == "lee_lin_wahba" else own)
+    coefficients = costs[:, None] * (centring - omega)
+    if model.fit_intercept:
+        np.testing.assert_allclose(coefficients.sum(axis=0), 0, atol=1e-12 * (costs @ mass))
+    payoff = costs @ (model.margin * mass + model.temperature * (entr(omega).sum(axis=1) + rest))
+    return payoff - (coefficients * (K @ coefficients)).sum() / 2
+
+
+@settings(max_examples=250)
+@given(
+    shape=st.tuples(st.integers(0, 300), st.integers(1, 20), st.integers(2, 14)),
+    dtype=st.sampled_from([np.float64, np.float32, np.int16]),
+    layout=st.sampled_from(LAYOUTS),
+    density=st.sampled_from([0.2, 1]),
+    weighted=st.booleans(),
+    kernel=st.sampled_from([None, None, "rbf", "laplacian"]),
+    options=st.fixed_dictionaries({
+        "C": st.sampled_from([1e-4, 0.03, 1, 100]),
+        "temperature": st.sampled_from([0, 1e-3, 0.2, 1, 10]),
+        "margin": st.sampled_from([0.1, 1, 3]),
+        "loss": st.sampled_from(LOSSES),
+        "fit_intercept": st.booleans(),
+        "solver": st.sampled_from(["auto", "newton-cholesky", "newton-cg"]),
+        "tol": st.sampled_from([1e-3, 1e-6]),
+    }),
+)  # fmt: skip
+def test_the_certificate_holds(shape, dtype, layout, density, weighted, kernel, options):
+    extra, p, m = shape
+    rng, n = np.random.default_rng(shape), m + (extra // 5 if kernel else extra)
+    y = rng.permutation(np.arange(n) % m)
+    X = (3 * (rng.normal(size=(n, p)) + rng.normal(size=(m, p))[y]) * (rng.uniform(size=(n, p)) < density)).astype(
+        dtype
+    )
+    weights = rng.lognormal(size=n) if weighted else np.ones(n)
+    model = KernelMCL(kernel=kernel, gamma=0.1 / p, **options) if kernel else LinearMCL(**options)
+    report = model.fit(layout(X), y, weights).report_
+    X = X.astype(float)
+    primal = objective(model, X, y, weights)
+    dual = dual_value(model, gram(model, X, X) if kernel else X @ X.T, y, weights)
+    assert report.objective == pytest.approx(primal, rel=1e-8)
+    assert -1e-9 <= 1 - dual / primal <= model.tol + 1e-9
