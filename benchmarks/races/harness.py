@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 TOLERANCES = [10 ** (-k / 2) for k in range(-2, 25)]  # 10 down to 1e-12, in half decades
-REPEATS, REPEAT_SECONDS = 7, 4.0  # the best of up to this many runs, within about this time
+REPEATS, REPEAT_SECONDS = 7, 2.0  # the best of up to this many runs, within about this time
 SETTLE_SECONDS = 0.15  # for the threads of the last contestant to stop spinning
 
 

@@ -19,9 +19,8 @@ def table() -> None:
     gemm = {dtype: 2 * len(A) ** 3 / timed(lambda A=A: A @ A)[0] / 1e9 for dtype, A in squares.items()}
     with ThreadPoolExecutor(threads) as pool:
         bandwidth = X.nbytes / timed(lambda: list(pool.map(np.max, np.array_split(X, threads))))[0] / 1e9
-    print(
-        f"\nGEMM: {gemm[np.float64]:.0f} GFLOP/s in float64, {gemm[np.float32]:.0f} in float32. Reads: {bandwidth:.0f} GB/s."
-    )
+    print(f"\nGEMM: {gemm[np.float64]:.0f} GFLOP/s in float64, {gemm[np.float32]:.0f} in float32.")
+    print(f"Reads: {bandwidth:.0f} GB/s.")
     print_header("Main loops", ["loop", "rate", "share of the machine's"])
 
     def show(name: str, amount: float, call: Callable[[], object], peak: float, unit: str = "GFLOP/s") -> None:

@@ -142,7 +142,7 @@ cdef class Rows(ScoredRows):
         self.allows_single = not design.matrix.sparse and design.matrix.raw.compute == NULL
 
     def prepare(self, units):
-        """Allocates the Newton state. `units` weighs each column's square in a row's leverage; None counts rows alike."""
+        """Allocates the Newton state. `units` weighs each column's square in a row's leverage, if given."""
         step, m = self.count + -self.count % self.data.tile_rows, self.classes
         leverage = np.ones(self.count)
         if units is not None:

@@ -10,7 +10,8 @@ LEAST_ROW_SHARE = 0.15  # of all rows: a smaller sample saves little beside the 
 FIRST_BUILD_PRODUCTS = 40  # start with the best preconditioner that costs no more than this many products
 REBUILD_SHARE = 0.5  # rebuild once iterations on an old preconditioner have cost this share of a new one
 STALE_CAUTION = 0.05  # an old preconditioner understates the residual, so ask this much more of it
-MOST_ITERATIONS = 2000
+ROUNDING_FALL = 1e-10  # of the squared residual: float32 products can resolve no more
+MOST_ITERATIONS = 2000  # in one step; the next goes on from a better point
 SINGLE_RANGE = 1e24  # sums of squares within this of 1 stay clear of float32's limits
 
 
@@ -81,7 +82,13 @@ class Equations:
             iteration_cost = self.product_cost + rung.solve_cost(self.single)
             budget = self.upgrade_cost() if fresh else rung.build_cost(self.single, self.sampled)
             limit = min(budget / iteration_cost + 2, MOST_ITERATIONS)
-            done, solved = self.iterate(direction, residual, gradient, size, curvature.ridge, accuracy, limit, deadline, 1 if fresh else STALE_CAUTION)
+
+            def solved_at(fall, caution=1 if fresh else STALE_CAUTION):
+                share, euclidean = accuracy(-inner(gradient, direction) * size * size)
+                close = fall <= caution * share and inner(residual, residual) * size * size <= euclidean
+                return close or fall <= ROUNDING_FALL or time.perf_counter() > deadline
+
+            done, solved = self.iterate(direction, residual, gradient, curvature.ridge, solved_at, limit)
             self.iterations += done
             self.debt += done * iteration_cost
             if solved or (fresh and (len(self.ladder) == 1 or limit == MOST_ITERATIONS)):
@@ -90,7 +97,7 @@ class Equations:
                 del self.ladder[0]
             self.debt = math.inf
 
-    def iterate(self, direction, residual, gradient, size, ridge, accuracy, limit, deadline, caution):
+    def iterate(self, direction, residual, gradient, ridge, solved_at, limit):
         """Preconditioned conjugate gradients, in place. Returns the iterations made, and whether to stop there."""
         solve = self.ladder[0].solve
         search = solve(residual)
@@ -108,10 +115,7 @@ class Equations:
             residual -= (norm / bend) * product
             improved = solve(residual)
             norm, old_norm = inner(residual, improved), norm
-            share, euclidean = accuracy(-inner(gradient, direction) * size * size)
-            if norm <= caution * share * first and (norm <= 1e-10 * first or inner(residual, residual) * size * size <= euclidean):
-                return done, True
-            if time.perf_counter() > deadline:
+            if solved_at(norm / first):
                 return done, True
             search *= norm / old_norm
             search += improved

@@ -64,8 +64,8 @@ class ClassBlocks:
     def terms(self):
         """How many terms to sample: enough for the unknowns, or as many as cost a part of the other work."""
         rows = self.rows
-        affordable = (2e6 + self.factor_cost() / 4 + rows.count * self.classes * (rows.row_entries + 30)) / self.term_cost()
-        return max(TERMS_PER_UNKNOWN * self.classes * self.columns, affordable)
+        affordable = 2e6 + self.factor_cost() / 4 + rows.count * self.classes * (rows.row_entries + 30)
+        return max(TERMS_PER_UNKNOWN * self.classes * self.columns, affordable / self.term_cost())
 
     def build_cost(self, single, sampled):
         terms = min(self.terms(), sampled * min(self.block_count, TERMS_PER_ROW))

@@ -15,6 +15,7 @@ PATIENCE = 300  # passes
 # The intercept moves as a feature of this share of the rows' mean |x|^2 would, and is then re-centred on its new value
 # (an augmented Lagrangian). A larger share slows the ascent, and a smaller one the intercept.
 INTERCEPT_SHARE = 0.1
+RESCALE = 0.4  # as C rises, multipliers fall by about this power of it
 SETTLED = 0.1  # the intercept's last move is then a twentieth of a typical score
 REDUCTION = 0.03  # of the gain, by the epochs over live rows and classes that follow each full one
 EFFORT = 0.5  # but they stop after this many full epochs' work
@@ -54,7 +55,7 @@ def intercept_settled(last_move: Floats, objective: float, penalty: float, unit:
 
 def rescaled(multipliers: Floats, old_C: float, C: float) -> Floats:
     """Rows x classes multipliers to start from at a new C."""
-    return np.multiply(multipliers.T, min(1, old_C / C) ** 0.7, order="C")
+    return np.multiply(multipliers.T, min(1, old_C / C) ** RESCALE, order="C")
 
 
 def ascend(

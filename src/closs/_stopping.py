@@ -37,7 +37,7 @@ class Monitor:
         self.begin("", 0)
 
     def begin(self, solver: str, patience: float) -> None:
-        """Hands over to a solver, which has stalled once `patience` iterations, and twice those before, gain nothing."""
+        """Hands over to a solver, stalled once `patience` iterations, and twice those before, gain nothing."""
         self.solver, self.patience = solver, patience
         self.marked_gap, self.marked_work = math.inf, self.work
 

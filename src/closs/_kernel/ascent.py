@@ -1,7 +1,7 @@
 """Dual block ascent on the exact kernel problem, by working sets."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from .._types import Floats, Indices
 from .cache import RowCache
 from .checks import indefinite
 
-INTERCEPT_SHARE = 0.25  # as in the linear ascent, but of the kernel's mean diagonal
-WARM_BLOCK, COLD_BLOCK = 128, 1536  # rows solved together; cold rows move few classes, so larger blocks pay
+INTERCEPT_SHARE = 0.15  # as in the linear ascent, but of the kernel's mean diagonal
+WARM_BLOCK, COLD_BLOCK = 256, 1536  # rows solved together; cold rows move few classes, so larger blocks pay
 COLD = 0.05  # of the margin: the temperature below which most multipliers are 0
-LOOSE = 0.5  # a row may join once its gap is this share of the mean
+PLIANT = 0.5  # of T: a row whose coefficient moves its score this much can make room for others
+LOOSE = 0.5  # a row is wanting once its gap is this share of the mean
 WARM_EFFORT, COLD_EFFORT = 1.1, 8  # extra epochs' work on each block
 REDUCTION = 0.003  # of a block's gain, at which its epochs stop
 FIRST_TIDY = 3.0  # times the gap allowed: small rows are dropped this early, so that the rest can make up for them
@@ -44,7 +45,7 @@ class KernelAscent:
         self.intercept = np.zeros(rows.classes)
         self.imbalance = np.zeros(rows.classes)
         self.gaps = np.zeros(rows.count)
-        self.supporting = np.zeros(rows.count, bool)
+        self.sizes = np.zeros(rows.count)  # of each row's largest coefficient
         self.settled = False  # whether the last run ended with its intercept still
         self.exact = True  # whether the scores are in float64 and the multipliers balanced
 
@@ -81,6 +82,10 @@ class KernelAscent:
             monitor.count(work, temperature, standing.objective)
             monitor.show(standing.slack / standing.objective)
 
+    @property
+    def supporting(self) -> np.ndarray[Any, Any]:
+        return self.sizes > 0
+
     def _begin(self, start: tuple[Floats, Floats] | None) -> Standing:
         if start is not None:
             self.multipliers, self.intercept = start
@@ -88,14 +93,7 @@ class KernelAscent:
             standing = self._standing()
             if standing.bound.value > 0:
                 return standing
-        for array in (
-            self.multipliers,
-            self.coefficients,
-            self.scores,
-            self.intercept,
-            self.imbalance,
-            self.supporting,
-        ):
+        for array in (self.multipliers, self.coefficients, self.scores, self.intercept, self.imbalance, self.sizes):
             array.fill(0)
         self.exact = True
         return self._standing()
@@ -129,19 +127,21 @@ class KernelAscent:
         implied = self._implied(chosen)
         change = implied - self.coefficients[chosen]
         moved = change.any(axis=1)
-        self.coefficients[chosen], self.supporting[chosen] = implied, implied.any(axis=1)
+        self.coefficients[chosen], self.sizes[chosen] = implied, np.abs(implied).max(axis=1)
         self.imbalance += change.sum(axis=0)
         self.cache.add_scores(chosen[moved], change[moved], self.scores)
         self.exact = False
 
-    def _choose(self, allowed: float) -> Indices:
-        """The supporting rows that have a gap, and some new rows, in random order.
+    def _choose(self) -> Indices:
+        """Rows with a large gap, and supporting rows that can give way to them, in random order.
 
         The worst rows alone would not do: they all pull one way, and need the others to make room.
         """
-        inside = self.supporting & (self.gaps > 0)
-        gaps = np.where(self.supporting, 0, self.gaps)
-        outside = np.flatnonzero(gaps > max(allowed / self.C, LOOSE * self.gaps.sum()) / self.rows.count)
+        wanting = self.gaps > LOOSE * self.gaps.mean()
+        inside = self.supporting & (
+            wanting | (self.gaps > 0) & (self.sizes * self.mean_diagonal > PLIANT * self.temperature)
+        )
+        gaps, outside = self.gaps, np.flatnonzero(wanting & ~self.supporting)
         # Each new row costs a row of the kernel, so they come no faster than the support grows, the worst likeliest.
         most = max(int(np.count_nonzero(self.supporting)), WARM_BLOCK)
         if len(outside) > most:
@@ -152,7 +152,7 @@ class KernelAscent:
         """Solves for the worst rows, a block at a time. Returns the work done, in passes."""
         rows, cache, cold = self.rows, self.cache, self.temperature < COLD * self.rows.margin
         block = COLD_BLOCK if cold else WARM_BLOCK
-        chosen = self._choose(allowed)
+        chosen = self._choose()
         negligible = negligible_multiplier(rows, self.C, self.temperature, allowed)
         done = 0
         for part in np.array_split(chosen, max(-(-len(chosen) // block), 1))[: len(chosen)]:
@@ -181,9 +181,8 @@ class KernelAscent:
 
     def _tidy(self, budget: float) -> Standing:
         """Drops the rows whose coefficients the tolerance cannot see, and balances the rest."""
-        sizes = np.abs(self.coefficients).max(axis=1)
-        order = np.argsort(sizes)
-        cost = np.cumsum(sizes[order]) * max(self.temperature, self.rows.margin)
+        order = np.argsort(self.sizes)
+        cost = np.cumsum(self.sizes[order]) * max(self.temperature, self.rows.margin)
         self.multipliers[order[: np.searchsorted(cost, budget)]] = 0
         self._rebalance()
         return self._standing()
