@@ -10,4 +10,8 @@ project(
 py = import('python').find_installation(pure: false)
 
 subdir('closs_core')
-install_subdir('src/closs', install_dir: py.get_install_dir(), exclude_directories: ['__pycache__'])
+install_subdir(
+  'src/closs',
+  install_dir: py.get_install_dir(),
+  exclude_directories: ['__pycache__', '_cluster/__pycache__', '_kernel/__pycache__'],
+)

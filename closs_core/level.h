@@ -8,6 +8,7 @@
 #define LEVEL_FUNCTIONS(F)                                                                                             \
     F(void, design_product, const Data *, Entries, const double *weights, Table out)                                   \
     F(void, design_transposed_product, const Data *, Entries, Table factors, double *sums)                             \
+    F(void, kernel_gather, Team *, KernelRows, const index_t *columns, float *out)                                     \
     F(void, kernel_apply, Team *, KernelRows, const double *coefficients, double scale, index_t classes,               \
       index_t columns, Table)                                                                                          \
     F(double, rows_measure, const Data *, const Rows *, const double *weights, double T)                               \

@@ -80,7 +80,7 @@ cdef extern from "level.h" nogil:
         const index_t *slots
         const double *coefficients
         index_t stride, classes
-        int single
+        int single, symmetric
         Table scores
     ctypedef void (*KernelValues)(Team *, const Kernel *, Side, Side, const Sink *) noexcept nogil
     ctypedef struct KernelRows:
@@ -156,6 +156,7 @@ cdef extern from "level.h" nogil:
         const CholeskyOps *cholesky[2]
         void design_product(const Data *, Entries, const double *, Table) nogil
         void design_transposed_product(const Data *, Entries, Table, double *) nogil
+        void kernel_gather(Team *, KernelRows, const index_t *, float *) nogil
         void kernel_apply(Team *, KernelRows, const double *, double, index_t, index_t, Table) nogil
         double rows_measure(const Data *, const Rows *, const double *, double) nogil
         void rows_evaluate(const Data *, const Rows *, Evaluation, Table, double *, double *) nogil

@@ -16,11 +16,11 @@ REPEATS, REPEAT_SECONDS = 7, 2.0  # the best of up to this many runs, within abo
 SETTLE_SECONDS = 0.15  # for the threads of the last contestant to stop spinning
 
 
-def timed(call: Callable[[], Any], repeats: int = REPEATS) -> tuple[float, Any]:
+def timed(call: Callable[[], Any], repeats: int = REPEATS, seconds: float = REPEAT_SECONDS) -> tuple[float, Any]:
     """The shortest time of some calls, and the last result."""
     times: list[float] = []
     time.sleep(SETTLE_SECONDS)
-    while len(times) < repeats and sum(times) < REPEAT_SECONDS:
+    while len(times) < repeats and sum(times) < seconds:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             started = time.perf_counter()

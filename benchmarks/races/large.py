@@ -1,6 +1,7 @@
 """Time and memory at large n: in one process, with kernels, and on a local Dask cluster."""
 
 import itertools
+import math
 import tempfile
 import time
 import tracemalloc
@@ -60,7 +61,7 @@ def rows() -> None:
     print_header(f"LinearMCL on n x 100 float32, {CLASSES} classes", columns)
     for n in (500_000, 5_000_000):
         X, y = generate(n, 100, CLASSES, dtype=np.float32)
-        seconds, model = timed(lambda X=X, y=y: LinearMCL().fit(X, y))
+        seconds, model = timed(lambda X=X, y=y: LinearMCL().fit(X, y), 3, math.inf)
         peak = traced(lambda X=X, y=y: LinearMCL().fit(X, y))[1]
         cluster_seconds, client_peak = cluster_fit(X, y)
         print_row(f"{n:,}", seconds, model.n_iter_, peak / (8 * n * CLASSES), cluster_seconds, client_peak / 1e6)

@@ -8,6 +8,7 @@ enum { NARROW_TILE = 32, WIDE_TILE = 256, WIDE_FROM = 96, PANEL = 192, WIDE_PANE
 
 /* Dense left rows are packed once for all panels, this many bytes of them at a time. */
 #define LEFT_BYTES 16e6
+#define MIRROR_BYTES 16e6 /* for all parts' mirrored scores */
 
 typedef struct {
     Team *team;
@@ -19,13 +20,15 @@ typedef struct {
     real *packed, *sizes; /* the left rows, and their |x|^2 or |x|_1 */
     char *threads;
     size_t thread_bytes;
+    index_t parts;    /* tasks; each takes every parts-th panel */
+    double *mirrored; /* for a symmetric product: each part's scores of the left rows, classes x rows */
 } Job;
 
 typedef struct {
     index_t first, count, padded;
     real *sizes, *values, *entries; /* entries: features x padded */
-    double *sums;
-    int32_t *slots; /* CSR: each feature's row of `entries`, or 0, which is a row of zeros */
+    double *sums, *coefficients;    /* classes x padded; the latter for a symmetric product */
+    int32_t *slots;                 /* CSR: each feature's row of `entries`, or 0, which is a row of zeros */
 } Panel;
 
 INLINE real size_of(const Kernel *kernel, real x) { return kernel->kind == LAPLACIAN ? (x < 0 ? -x : x) : x * x; }
@@ -133,9 +136,8 @@ static void deliver(const Job *job, const Panel *p, index_t first, index_t count
     const Sink *sink = job->sink;
 #ifndef CLOSS_SINGLE
     if (sink->coefficients) {
-        matmul(first ? ADD : ASSIGN, sink->classes, p->padded, count,
-               sink->coefficients + (job->first + first) * sink->classes, 1, sink->classes, p->values, p->padded,
-               p->sums, p->padded);
+        matmul(ADD, sink->classes, p->padded, count, sink->coefficients + (job->first + first) * sink->classes, 1,
+               sink->classes, p->values, p->padded, p->sums, p->padded);
         return;
     }
 #endif
@@ -150,14 +152,35 @@ static void deliver(const Job *job, const Panel *p, index_t first, index_t count
     }
 }
 
-static void run_panel(void *context, index_t task, int thread) {
-    const Job *job = context;
+/* Uses a tile below the diagonal a second time, for its image above. */
+static void mirror(const Job *job, const Panel *p, index_t part, index_t first, index_t count) {
+#ifdef CLOSS_SINGLE
+    (void)job, (void)p, (void)part, (void)first, (void)count;
+#else
+    const index_t m = job->sink->classes, rows = round_up(count, 4);
+    double *products = p->coefficients + m * job->panel;
+    matmul_transposed(m, rows, p->padded, p->coefficients, p->values, products, rows);
+    for (index_t j = 0; j < m; j++)
+        axpy(1, products + j * rows, job->mirrored + (part * m + j) * job->left.count + first, count);
+#endif
+}
+
+static void run_panel(const Job *job, index_t task, int thread) {
     const Sink *sink = job->sink;
     const Matrix *x = job->right.matrix;
     Panel p = {.first = task * job->panel, .count = MIN(job->panel, job->right.count - task * job->panel)};
     p.padded = round_up(p.count, PAD);
     p.sums = (double *)(job->threads + thread * job->thread_bytes);
-    p.sizes = (real *)(p.sums + sink->classes * job->panel), p.values = p.sizes + job->panel;
+    /* Of a symmetric matrix, the left rows from `start` on are needed, and those from `below` on serve twice. */
+    const index_t start = sink->symmetric ? MAX(p.first - job->first, 0) : 0;
+    const index_t below = sink->symmetric ? MIN(p.first + p.count - job->first, job->left.count) : job->left.count;
+    if (start >= job->left.count) return;
+    p.coefficients = p.sums + sink->classes * job->panel;
+    memset(p.sums, 0, 2 * sink->classes * job->panel * sizeof(double));
+    for (index_t k = 0; sink->symmetric && k < p.count; k++)
+        for (index_t j = 0; j < sink->classes; j++)
+            p.coefficients[j * p.padded + k] = sink->coefficients[(p.first + k) * sink->classes + j];
+    p.sizes = (real *)(p.coefficients + sink->classes * (job->panel + job->tile)), p.values = p.sizes + job->panel;
     p.entries = p.values + job->tile * job->panel;
     if (x->indptr) {
         p.slots = (int32_t *)(p.entries + job->width * job->panel);
@@ -166,8 +189,8 @@ static void run_panel(void *context, index_t task, int thread) {
     } else {
         pack_dense_panel(job, &p);
     }
-    for (index_t first = 0; first < job->left.count; first += job->tile) {
-        const index_t count = MIN(job->tile, job->left.count - first);
+    for (index_t first = start, count; first < job->left.count; first += count) {
+        count = MIN(job->tile, (first < below ? below : job->left.count) - first);
         if (team_stopped(job->team, thread)) return;
         if (x->indptr)
             for (index_t i = 0; i < count; i++) sparse_row(job, &p, first + i, p.values + i * p.padded);
@@ -179,11 +202,30 @@ static void run_panel(void *context, index_t task, int thread) {
         for (index_t i = 0; i < count; i++)
             apply_kernel(job->kernel, &p, job->sizes[first + i], p.values + i * p.padded);
         deliver(job, &p, first, count);
+        if (first >= below) mirror(job, &p, task % job->parts, first, count);
     }
     for (index_t j = 0; j < sink->classes; j++)
         for (index_t k = 0; k < p.count; k++)
             sink->scores.at[j * sink->scores.class_step + (p.first + k) * sink->scores.row_step] +=
                 p.sums[j * p.padded + k];
+}
+
+static void run_part(void *context, index_t part, int thread) {
+    const Job *job = context;
+    const index_t size = job->sink->classes * job->left.count;
+    if (job->sink->symmetric) memset(job->mirrored + part * size, 0, size * sizeof(double));
+    for (index_t panel = part; panel * job->panel < job->right.count && !team_stopped(job->team, thread);
+         panel += job->parts)
+        run_panel(job, panel, thread);
+}
+
+static void add_mirrored(const Job *job) {
+    const Table scores = job->sink->scores;
+    const double *from = job->mirrored;
+    for (index_t part = 0; part < job->parts; part++)
+        for (index_t j = 0; j < job->sink->classes; j++)
+            for (index_t i = 0; i < job->left.count; i++)
+                scores.at[j * scores.class_step + (job->first + i) * scores.row_step] += *from++;
 }
 
 /* Coefficients go with float64 only, and their product is added to the scores. */
@@ -197,16 +239,22 @@ void TYPED(kernel_values)(Team *team, const Kernel *kernel, Side left, Side righ
     const index_t row_reals = x->indptr ? 0 : job.width;
     const index_t batch =
         MIN(left.count, round_up(1 + (index_t)(LEFT_BYTES / sizeof(real)) / (row_reals + 1), job.tile));
-    job.thread_bytes =
-        round_up(sink->classes * job.panel * sizeof(double) + (1 + job.tile + job.width) * job.panel * sizeof(real) +
-                     (x->indptr ? x->columns * sizeof(int32_t) : PAD * job.width * sizeof(real)),
-                 CACHE_LINE);
-    job.threads = team_memory(team, team->threads * job.thread_bytes + batch * (row_reals + 1) * sizeof(real));
+    job.thread_bytes = round_up(sink->classes * (2 * job.panel + job.tile) * sizeof(double) +
+                                    (1 + job.tile + job.width) * job.panel * sizeof(real) +
+                                    (x->indptr ? x->columns * sizeof(int32_t) : PAD * job.width * sizeof(real)),
+                                CACHE_LINE);
+    const size_t part_bytes = sink->symmetric * sink->classes * batch * sizeof(double);
+    job.parts = ceil_div(right.count, job.panel);
+    if (sink->symmetric) job.parts = team_parts(INFINITY, MAX(2, MIN(job.parts, MIRROR_BYTES / part_bytes)));
+    job.threads = team_memory(team, team->threads * job.thread_bytes + job.parts * part_bytes +
+                                        batch * (row_reals + 1) * sizeof(real));
     if (!job.threads) return;
-    job.packed = (real *)(job.threads + team->threads * job.thread_bytes), job.sizes = job.packed + batch * row_reals;
+    job.mirrored = (double *)(job.threads + team->threads * job.thread_bytes);
+    job.packed = (real *)((char *)job.mirrored + job.parts * part_bytes), job.sizes = job.packed + batch * row_reals;
     for (; job.first < left.count; job.first += batch) {
         job.left = (Side){left.matrix, left.rows + job.first, MIN(batch, left.count - job.first)};
         team_run(team, ceil_div(job.left.count, job.tile), pack_left, &job);
-        team_run(team, ceil_div(right.count, job.panel), run_panel, &job);
+        team_run(team, job.parts, run_part, &job);
+        if (sink->symmetric && !team->stopped) add_mirrored(&job);
     }
 }

@@ -26,7 +26,8 @@ typedef struct {
 
     const double *coefficients; /* left x classes */
     index_t classes;
-    Table scores; /* classes by right rows */
+    Table scores;  /* classes by right rows */
+    int symmetric; /* left and right are the same rows, so half of the values serve for the product */
 } Sink;
 
 typedef void (*KernelValues)(Team *, const Kernel *, Side left, Side right, const Sink *);

@@ -42,8 +42,18 @@ cdef class Kernel:
         memset(&sink, 0, sizeof(sink))
         sink.coefficients = &coefficients[0, 0]
         sink.classes = coefficients.shape[1]
+        sink.symmetric = left is right and left_rows is right_rows
         sink.scores = table(scores, sink.classes, len(right_rows))
         self.run(team, left, left_rows, right, right_rows, sink, False)
+
+
+def gather_cached(Team team, const float[:, ::1] cache, const index_t[::1] slots, const index_t[::1] columns,
+                  float[:, ::1] out):
+    """Writes the square block cache[slots][:, columns] to `out`, whose rows are padded."""
+    cdef c.KernelRows rows = c.KernelRows(&cache[0, 0], &slots[0], cache.shape[1], slots.shape[0])
+    with nogil:
+        level.kernel_gather(&team.raw, rows, &columns[0], &out[0, 0])
+    team.check()
 
 
 def add_cached_scores(Team team, const float[:, ::1] cache, const index_t[::1] slots,

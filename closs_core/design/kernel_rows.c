@@ -26,6 +26,27 @@ static void row_update(const Design *d, void *scratch, void *weights, index_t ro
 
 const RowOps LEVEL(working_set_ops) = {row_scores, row_update};
 
+typedef struct {
+    KernelRows k;
+    const index_t *columns;
+    float *out;
+} Gather;
+
+enum { GATHER_ROWS = 16 };
+
+static void gather_rows(void *context, index_t task, int thread) {
+    const Gather *g = context;
+    const index_t count = g->k.count, stride = round_up(count, PAD);
+    (void)thread;
+    for (index_t i = task * GATHER_ROWS; i < MIN(count, (task + 1) * GATHER_ROWS); i++)
+        for (index_t k = 0; k < count; k++)
+            g->out[i * stride + k] = g->k.values[g->k.slots[i] * g->k.stride + g->columns[k]];
+}
+
+void LEVEL(kernel_gather)(Team *team, KernelRows k, const index_t *columns, float *out) {
+    team_run(team, ceil_div(k.count, GATHER_ROWS), gather_rows, &(Gather){k, columns, out});
+}
+
 /* Rows are taken GROUP at a time across SPAN columns, which stay in L1 while each class with a coefficient uses them.
  * When most coefficients are not 0, DEPTH rows at a time meet all classes in register tiles instead. */
 enum { GROUP = 8, SPAN = 1008, DEPTH = 16 };
@@ -60,15 +81,15 @@ INLINE void add_terms(const int count, const Group *group, const float *values, 
     }
 }
 
-INLINE void add_tile(const int classes, const int vectors, const float *const *rows, index_t depth, index_t k,
-                     const float *amounts, index_t step, float *sums) {
+INLINE void add_tile(const int classes, const int vectors, const float *const *rows, index_t ahead, index_t depth,
+                     index_t k, const float *amounts, index_t step, float *sums) {
     vreal tile[4][3];
     UNROLLED(int j = 0; j < classes; j++)
     UNROLLED(int v = 0; v < vectors; v++) tile[j][v] = REAL_AT(sums + j * SPAN + k + v * REAL_LANES);
     for (index_t i = 0; i < depth; i++, amounts += step) {
         vreal values[3];
         UNROLLED(int v = 0; v < vectors; v++) values[v] = REAL_AT(rows[i] + k + v * REAL_LANES);
-        __builtin_prefetch(rows[i] + k + 96);
+        __builtin_prefetch(rows[DEPTH + i] + k + ahead, 0, 2); /* for the next group of rows */
         UNROLLED(int j = 0; j < classes; j++)
         UNROLLED(int v = 0; v < vectors; v++) tile[j][v] += amounts[j] * values[v];
     }
@@ -80,15 +101,16 @@ static void add_all_classes(const Product *p, index_t first, index_t length, flo
     const index_t m = p->classes;
     for (index_t top = 0; top < p->k.count; top += DEPTH) {
         const index_t depth = MIN(DEPTH, p->k.count - top);
-        const float *rows[DEPTH];
-        for (index_t i = 0; i < depth; i++) rows[i] = p->k.values + p->k.slots[top + i] * p->k.stride + first;
+        const float *rows[2 * DEPTH];
+        for (index_t i = 0; i < 2 * DEPTH; i++)
+            rows[i] = p->k.values + p->k.slots[MIN(top + i, p->k.count - 1)] * p->k.stride + first;
         for (index_t k = 0, vectors; k < length; k += vectors * REAL_LANES) {
             vectors = length - k >= 3 * REAL_LANES ? 3 : 1;
             for (index_t j = 0, now; j < m; j += now) {
                 now = m - j == 5 || m - j == 6 ? 3 : MIN(4, m - j);
 #define TILE(C, V)                                                                                                     \
     case C * 4 + V:                                                                                                    \
-        add_tile(C, V, rows, depth, k, p->amounts + top * m + j, m, sums + j * SPAN);                                  \
+        add_tile(C, V, rows, j ? 16 : 0, depth, k, p->amounts + top * m + j, m, sums + j * SPAN);                      \
         break;
 #define TILES(C) TILE(C, 1) TILE(C, 3)
                 switch (now * 4 + vectors) { TILES(1) TILES(2) TILES(3) TILES(4) }

@@ -21,6 +21,7 @@ from . import _validation as check
 from ._base import BaseMCL, Point
 from ._paths import fit_points
 from ._progress import progress_bar
+from ._saving import Saveable
 from ._scoring import Scorers, results_table
 from ._threads import thread_count
 from ._types import Indices, MatrixLike
@@ -108,7 +109,7 @@ def _run(
     return results
 
 
-class PathSearchCV(GridSearchCV):
+class PathSearchCV(Saveable, GridSearchCV):
     """`GridSearchCV` for MCL estimators, warm-started along C and temperature within each fold.
 
     It has `GridSearchCV`'s attributes and methods. A fit or a scorer that fails raises its error.
@@ -197,11 +198,20 @@ class PathSearchCV(GridSearchCV):
             "scorer_": scorers.public,
             "multimetric_": multimetric,
         }
-        learned |= self._best(table, multimetric)
+        learned |= {"_scoring": self.scoring, **self._best(table, multimetric)}
         if self.refit:
             learned |= self._refitted(learned["best_params_"], X, y, params)
         self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")} | learned
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        # scikit-learn's scorer objects load only in the version that made them, so they are made again from names.
+        return {name: value for name, value in super().__getstate__().items() if name != "scorer_"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_scoring" in state:
+            self.scorer_ = Scorers(self.estimator, state["_scoring"], np.empty(0)).public
 
     def _configured(self, parameters: dict[str, Any]) -> Any:
         return clone(self.estimator).set_params(**clone(parameters, safe=False))

@@ -91,7 +91,7 @@ def test_cholesky(order, dtype):
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "poly", "laplacian"])
 @pytest.mark.parametrize("storage", ["C", "F", "csr32"])
-@pytest.mark.parametrize(("n", "p"), [(3, 1), (450, 7), (300, 100)])
+@pytest.mark.parametrize(("n", "p"), [(3, 1), (900, 7), (300, 100)])
 def test_kernel_values(kernel, storage, n, p):
     (X, _), rng, team = data(n, p, 3), np.random.default_rng(0), _core.Team(2)
     left, right, matrix = rng.permutation(n)[: n // 2 + 1], rng.permutation(n), _core.Matrix(STORAGES[storage](X))
@@ -104,6 +104,17 @@ def test_kernel_values(kernel, storage, n, p):
     coefficients, scores = rng.normal(size=(len(left), 5)), np.ones((5, n))
     function.add_scores(team, matrix, left, coefficients, matrix, right, scores)
     np.testing.assert_allclose(scores, 1 + coefficients.T @ K, atol=1e-9)
+    scores = np.ones((5, len(left)))
+    function.add_scores(team, matrix, left, coefficients, matrix, left, scores)  # which uses the symmetry
+    np.testing.assert_allclose(scores, 1 + coefficients.T @ K[:, np.argsort(right)[left]], atol=1e-9)
+
+
+def test_a_symmetric_product_over_several_batches_of_rows():
+    (X, _), rows = data(700, 6000, 3), np.arange(700)
+    matrix, coefficients, scores = _core.Matrix(X), X[:, :3].copy(), np.zeros((3, 700))
+    linear = _core.Kernel("linear", 1, 0, 1, np.zeros(6000))
+    linear.add_scores(_core.Team(2), matrix, rows, coefficients, matrix, rows, scores)
+    np.testing.assert_allclose(scores, coefficients.T @ X @ X.T, atol=1e-8)
 
 
 @pytest.mark.parametrize("density", [0.1, 1])

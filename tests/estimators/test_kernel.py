@@ -43,8 +43,10 @@ def test_two_classes_at_zero_temperature_are_svc_at_twice_c(gamma):
 
 
 @pytest.mark.parametrize("T", [1, 0.1, 0])
-def test_working_sets_certify_the_model_returned_whatever_the_cache(T):
+@pytest.mark.parametrize("idle_columns", [0, 100])
+def test_working_sets_certify_the_model_returned_whatever_the_cache(T, idle_columns):
     X, y = blobs(2500, 6, 5, spread=4)
+    X = np.pad(X, ((0, 0), (0, idle_columns)))
     whole, tiny = (KernelMCL(5, gamma=0.1, temperature=T, cache_size=size).fit(X, y) for size in (None, 0.1))
     for model in (whole, tiny):
         assert model.report_.solver == "dual"

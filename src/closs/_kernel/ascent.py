@@ -89,6 +89,12 @@ class KernelAscent:
     def _begin(self, start: tuple[Floats, Floats] | None) -> Standing:
         if start is not None:
             self.multipliers, self.intercept = start
+            if self.sizes.any():  # along a path most of the change is one common factor, which needs no kernel rows
+                factor = np.vdot(self._implied(slice(None)), self.coefficients) / np.vdot(
+                    self.coefficients, self.coefficients
+                )
+                for array in (self.coefficients, self.scores, self.imbalance):
+                    array *= factor
             self._rebalance()
             standing = self._standing()
             if standing.bound.value > 0:
@@ -126,8 +132,8 @@ class KernelAscent:
         """Brings the coefficients and scores up to date with these rows' multipliers."""
         implied = self._implied(chosen)
         change = implied - self.coefficients[chosen]
-        moved = change.any(axis=1)
         self.coefficients[chosen], self.sizes[chosen] = implied, np.abs(implied).max(axis=1)
+        moved = np.abs(change).max(axis=1) > 1e-12 * self.sizes[chosen]  # by more than rounding
         self.imbalance += change.sum(axis=0)
         self.cache.add_scores(chosen[moved], change[moved], self.scores)
         self.exact = False
@@ -154,12 +160,11 @@ class KernelAscent:
         block = COLD_BLOCK if cold else WARM_BLOCK
         chosen = self._choose()
         negligible = negligible_multiplier(rows, self.C, self.temperature, allowed)
+        cache.expect(chosen)
         done = 0
         for part in np.array_split(chosen, max(-(-len(chosen) // block), 1))[: len(chosen)]:
             part = np.sort(part)
-            gram = _core.aligned_empty((len(part), _core.padded(len(part))), np.float32)
-            gram[:, len(part) :] = 0
-            cache.blocks.fill(cache.rows[part], cache.rows[part], gram)
+            gram = cache.gram(part)
             gram += self.stiffness
             multipliers = self.multipliers[part]
             scores = np.add(self.scores[:, part].T, self.intercept, order="C")
@@ -192,11 +197,14 @@ class KernelAscent:
         rows, cache = self.rows, self.cache
         if not self.exact:
             support = np.flatnonzero(self.supporting)
-            self.scores.fill(0)
-            if len(support):
-                cache.blocks.add_scores(
-                    cache.rows[support], self.coefficients[support], cache.rows, self.scores[:, : rows.count]
-                )
+            sources, coefficients = cache.rows[support], self.coefficients[support]
+            for columns in (support, np.flatnonzero(self.sizes == 0)):  # apart, since the first block is symmetric
+                scores = np.zeros((rows.classes, len(columns)))
+                if len(support) and len(columns):
+                    cache.blocks.add_scores(
+                        sources, coefficients, sources if columns is support else cache.rows[columns], scores
+                    )
+                self.scores[:, columns] = scores
             self.imbalance, self.exact = self.coefficients.sum(axis=0), True
         standing = self._standing()
         weights = np.column_stack([self.coefficients.T, self.intercept])

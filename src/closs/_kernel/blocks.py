@@ -57,6 +57,12 @@ class KernelBlocks:
     def __init__(self, spec: KernelSpec, left: Table, right: Table, team: Team) -> None:
         self.spec, self.left, self.right, self.team = spec, left, right, team
 
+    def entries_per_row(self) -> float:
+        """The multiply-adds that one kernel value takes."""
+        if self.spec.kernel == "precomputed":
+            return 0
+        return self.left.nnz / self.left.shape[0] if sp.issparse(self.left) else self.left.shape[1]
+
     def serial(self) -> "KernelBlocks":
         """A twin that one of the core's threads may call."""
         twin = copy.copy(self)
@@ -106,7 +112,8 @@ class CompiledBlocks(KernelBlocks):
         if sp.issparse(left) != sp.issparse(right):  # `left` is the model's side, and the smaller
             left = left.toarray() if sp.issparse(left) else as_matrix(sp.csr_array(left))
         super().__init__(spec, left, right, team)
-        self.sides = Matrix(left), Matrix(right)
+        matrix = Matrix(left)
+        self.sides = matrix, matrix if right is left else Matrix(right)
         self.shift = np.zeros(left.shape[1])
         if spec.kernel in ("rbf", "laplacian") and not sp.issparse(left):
             self.shift = centre(self.sides[0], np.ones(left.shape[0]), team)

@@ -1,10 +1,13 @@
 """Rows of the kernel matrix in float32, under a cap."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _core
 from .._types import Floats, Indices
 from .blocks import KernelBlocks
+
+COSTLY_ENTRIES = 96  # in a row of X: from here, reading a scattered value back beats computing it again
 
 
 class RowCache:
@@ -18,7 +21,23 @@ class RowCache:
         self.slot_of = np.full(len(rows), -1)
         self.row_in = np.full(self.capacity, -1)
         self.last_used = np.zeros(self.capacity, np.int64)
+        self.costly = blocks.entries_per_row() >= COSTLY_ENTRIES or not blocks.spec.compiled
         self.filled = self.clock = 0
+
+    def expect(self, chosen: Indices) -> None:
+        """Costly rows are best made in one call, which packs the other side only once."""
+        if self.costly and len(chosen) <= self.capacity:
+            self._slots(chosen)
+
+    def gram(self, chosen: Indices) -> NDArray[np.float32]:
+        """K[chosen][:, chosen], with rows padded by zeros."""
+        gram = _core.aligned_empty((len(chosen), _core.padded(len(chosen))), np.float32)
+        gram[:, len(chosen) :] = 0
+        if self.costly and len(chosen) <= self.capacity:
+            _core.gather_cached(self.blocks.team, self.values, self._slots(chosen), chosen, gram)
+        else:
+            self.blocks.fill(self.rows[chosen], self.rows[chosen], gram)
+        return gram
 
     def add_scores(self, chosen: Indices, coefficients: Floats, scores: Floats) -> None:
         """scores (classes x width) += coefficients' K[chosen], to float32 accuracy."""

@@ -5,7 +5,6 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse as sp
 
 from .. import _core, _memory
 from .._ascent import rescaled
@@ -58,10 +57,7 @@ class ExactProblem:
         return 8 * self.rank * (2 * len(self.used) + 2 * self.rank)
 
     def _warn_if_slow(self) -> None:
-        X, n = self.blocks.left, len(self.used)
-        entries = (
-            0 if self.blocks.spec.kernel == "precomputed" else X.nnz / X.shape[0] if sp.issparse(X) else X.shape[1]
-        )
+        n, entries = len(self.used), self.blocks.entries_per_row()
         if self.cap < SMALL_CACHE * 4 * n * n and n * n * (entries + 40) > SLOW_WORK and self._dual_passes() > 0:
             warnings.warn(
                 f"This exact kernel fit will be very slow: the kernel matrix takes {4 * n * n / 1e6:,.0f} MB and the "
