@@ -19,7 +19,7 @@ SETTLE_SECONDS = 0.15  # for the threads of the last contestant to stop spinning
 def timed(call: Callable[[], Any], repeats: int = REPEATS, seconds: float = REPEAT_SECONDS) -> tuple[float, Any]:
     """The shortest time of some calls, and the last result."""
     times: list[float] = []
-    time.sleep(SETTLE_SECONDS)
+    time.sleep(SETTLE_SECONDS if repeats > 1 else 0)
     while len(times) < repeats and sum(times) < seconds:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -60,6 +60,7 @@ class Entry:
     name: str
     seconds: float
     reached: bool = True
+    tol: float = TOLERANCES[-1]  # the last one tried
 
 
 def loosest(
@@ -77,9 +78,9 @@ def loosest(
         if result is not None and accurate(result):
             if seconds < REPEAT_SECONDS and repeats > 1:
                 seconds = min(seconds, timer(lambda tol=tol: fit(tol), repeats)[0])
-            return Entry(f"{name}, tol {tol:.0e}", seconds)
+            return Entry(f"{name}, tol {tol:.0e}", seconds, tol=tol)
         if seconds >= give_up:
-            return Entry(f"{name}, unfinished", seconds, reached=False)
+            return Entry(f"{name}, unfinished", seconds, reached=False, tol=tol)
     return Entry(f"{name}, never accurate", math.inf, reached=False)
 
 

@@ -14,7 +14,18 @@ from threadpoolctl import threadpool_limits
 from closs import LinearMCL, _core
 
 from ..datasets import generate, load, with_constant
-from .harness import Entry, geometric_mean, loosest, objective, print_header, print_race, print_row, timed, timed_within
+from .harness import (
+    TOLERANCES,
+    Entry,
+    geometric_mean,
+    loosest,
+    objective,
+    print_header,
+    print_race,
+    print_row,
+    timed,
+    timed_within,
+)
 
 SVM_ACCURACY, LOGISTIC_ACCURACY = 1e-3, 1e-6
 LARGEST_PEER_HESSIAN = 5000  # unknowns; beyond, newton-cholesky cannot win and may not fit
@@ -42,16 +53,16 @@ def _svm(name: str, limit: float) -> tuple[str, float, Entry]:
     return name, seconds, loosest("LinearSVC", fit, accurate, limit, functools.partial(timed_within, limit))
 
 
-def _scikit_learn(solver: str, X: Any, y: Any, threads: int, tol: float) -> Any:
-    model = LogisticRegression(solver=solver, tol=tol, max_iter=10_000).fit(X, y)
+def _scikit_learn(solver: str, iterations: int, X: Any, y: Any, threads: int, tol: float) -> Any:
+    model = LogisticRegression(solver=solver, tol=tol, max_iter=iterations).fit(X, y)
     return model.coef_, model.intercept_
 
 
-def _cyanure(X: Any, y: Any, threads: int, tol: float) -> Any:
+def _cyanure(epochs: int, X: Any, y: Any, threads: int, tol: float) -> Any:
     from cyanure.estimators import Classifier
 
     model = Classifier(
-        loss="multiclass-logistic", penalty="l2", lambda_1=1 / len(y), tol=tol, max_iter=2000, n_threads=threads,
+        loss="multiclass-logistic", penalty="l2", lambda_1=1 / len(y), tol=tol, max_iter=epochs, n_threads=threads,
         duality_gap_interval=5, verbose=False,
     )  # fmt: skip
     with contextlib.redirect_stderr(io.StringIO()):
@@ -62,11 +73,17 @@ def _cyanure(X: Any, y: Any, threads: int, tol: float) -> Any:
 def fastest_logistic(X: Any, y: Any, accurate: Any, limit: float, solvers: Sequence[str]) -> Entry:
     best = Entry("every peer unfinished", limit, reached=False)
     for solver in solvers:
-        fit = _cyanure if solver == "cyanure" else functools.partial(_scikit_learn, solver)
+        fit, tol = _cyanure if solver == "cyanure" else functools.partial(_scikit_learn, solver), TOLERANCES[0]
         for threads in (2, 1):
             with threadpool_limits(threads):
+                iterations = 1000
+                if not solver.startswith("newton"):  # these can run for minutes, so they get twice what could still win
+                    one, six = (timed(functools.partial(fit, count, X, y, threads, 1e-12), 1)[0] for count in (1, 6))
+                    iterations = 10 + int(2 * best.seconds / max((six - one) / 5, six / 30))
                 name = f"{solver}, {threads} thread{'s' * (threads > 1)}"
-                entry = loosest(name, functools.partial(fit, X, y, threads), accurate, 1.3 * best.seconds)
+                capped = functools.partial(fit, iterations, X, y, threads)
+                entry = loosest(name, capped, accurate, 1.3 * best.seconds, first=tol)
+            tol = entry.tol  # the number of threads does not change the iterates
             if entry.reached and entry.seconds < best.seconds:
                 best = entry
     return best
@@ -100,7 +117,9 @@ def many_classes(limit: float) -> None:
         seconds, accurate = _ours(X, y, 1e-4, margin=0)
         entries = []
         for solver in ("lbfgs", "newton-cg"):
-            entries.append(loosest(solver, functools.partial(_scikit_learn, solver, X, y, 2), accurate, limit))
+            entries.append(
+                loosest(solver, functools.partial(_scikit_learn, solver, 1000, X, y, 2), accurate, limit, first=1e-2)
+            )
         yield "50,000 x 256, 1,000 classes", seconds, min(entries, key=lambda entry: entry.seconds)
 
     print_race("Margin 0, T = 1, to 1e-4, against LogisticRegression", results())

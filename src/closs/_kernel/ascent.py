@@ -59,7 +59,7 @@ class KernelAscent:
         standing = self._begin(start)
         last, tidy_at = monitor.work + passes, FIRST_TIDY if temperature else LAST_TIDY
         wait = tidied = 0
-        drop = DROP_SHARE * (temperature / max(temperature, self.rows.margin)) ** 2  # cold scores are touchier
+        drop = DROP_SHARE * (temperature / max(temperature, self.rows.margin)) ** 0.5  # cold scores are touchier
         while True:
             allowed = monitor.allowed(standing.bound.penalty, standing.objective)
             monitor.note_gap(standing.slack)
