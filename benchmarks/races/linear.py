@@ -77,9 +77,9 @@ def fastest_logistic(X: Any, y: Any, accurate: Any, limit: float, solvers: Seque
         for threads in (2, 1):
             with threadpool_limits(threads):
                 iterations = 1000
-                if not solver.startswith("newton"):  # these can run for minutes, so they get twice what could still win
+                if not solver.startswith("newton"):  # these can run for minutes, so they get thrice what could win
                     one, six = (timed(functools.partial(fit, count, X, y, threads, 1e-12), 1)[0] for count in (1, 6))
-                    iterations = 10 + int(2 * best.seconds / max((six - one) / 5, six / 30))
+                    iterations = 50 + int(3 * best.seconds / max((six - one) / 5, six / 30))
                 name = f"{solver}, {threads} thread{'s' * (threads > 1)}"
                 capped = functools.partial(fit, iterations, X, y, threads)
                 entry = loosest(name, capped, accurate, 1.3 * best.seconds, first=tol)
