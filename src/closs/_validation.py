@@ -175,7 +175,7 @@ def class_factors(classes: np.ndarray[Any, Any], totals: np.ndarray[Any, Any], c
     """Each class's weight, given its total sample weight. It is 0 for the classes that are left out."""
     factors = (totals > 0).astype(np.float64)
     if not factors.any():
-        raise ValueError("All sample weights are zero, so no class is left to fit.")
+        raise ValueError("sample_weight is all zero, so no class is left to fit.")
     if isinstance(class_weight, str):
         factors[totals > 0] = totals.sum() / (factors.sum() * totals[totals > 0])
     elif class_weight is not None:
@@ -188,7 +188,7 @@ def class_factors(classes: np.ndarray[Any, Any], totals: np.ndarray[Any, Any], c
             raise ValueError(f"class_weight names the classes {unknown}, which are not in y.")
         factors *= [class_weight.get(name, 1.0) for name in names]
     if np.count_nonzero(factors) < 2:
-        which = "" if len(classes) < 2 else " with a non-zero weight"
+        which = "" if len(classes) < 2 else " with non-zero sample_weight and class_weight"
         count = "one class" if factors.any() else "no class"
         raise ValueError(f"At least two classes are needed, but y has {count}{which}.")
     return factors
