@@ -5,6 +5,7 @@ cimport native as c
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
+from libc.math cimport fabs
 from libc.stdint cimport int32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memset
@@ -30,3 +31,4 @@ include "solvers/line_search.pxi"
 include "solvers/duality.pxi"
 include "solvers/newton.pxi"
 include "solvers/ascent.pxi"
+include "solvers/coefficients.pxi"

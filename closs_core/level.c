@@ -8,7 +8,6 @@ CLOSS_LOSSES
 static const Loss *const losses[] = {CLOSS_LOSSES NULL};
 
 extern const DesignOps LEVEL(dense_ops_f64), LEVEL(dense_ops_f32), LEVEL(csr_ops);
-extern const RowOps LEVEL(working_set_ops);
 extern const CholeskyOps LEVEL(cholesky_ops_f64), LEVEL(cholesky_ops_f32);
 void LEVEL(kernel_values_f64)(Team *, const Kernel *, Side, Side, const Sink *);
 void LEVEL(kernel_values_f32)(Team *, const Kernel *, Side, Side, const Sink *);
@@ -21,7 +20,6 @@ const Level LEVEL(level) = {QUOTE(CLOSS_LEVEL),
                             losses,
                             {&LEVEL(dense_ops_f64), &LEVEL(dense_ops_f32)},
                             &LEVEL(csr_ops),
-                            &LEVEL(working_set_ops),
                             {LEVEL(kernel_values_f64), LEVEL(kernel_values_f32)},
                             {&LEVEL(cholesky_ops_f64), &LEVEL(cholesky_ops_f32)},
                             LEVEL_FUNCTIONS(ENTRY)};

@@ -4,13 +4,16 @@
 #include "rows/rows.h"
 #include "solvers/ascent.h"
 #include "solvers/cholesky.h"
+#include "solvers/working_sets.h"
 
 #define LEVEL_FUNCTIONS(F)                                                                                             \
     F(void, design_product, const Data *, Entries, const double *weights, Table out)                                   \
     F(void, design_transposed_product, const Data *, Entries, Table factors, double *sums)                             \
-    F(void, kernel_gather, Team *, KernelRows, const index_t *columns, float *out)                                     \
-    F(void, kernel_apply, Team *, KernelRows, const double *coefficients, double scale, index_t classes,               \
-      index_t columns, Table)                                                                                          \
+    /* The rows' Gram matrix plus a constant, and what the last change adds to their scores; both with padded rows. */ \
+    F(void, kernel_gather, Team *, KernelRows, const index_t *columns, float constant, KernelChange last, float *gram, \
+      float *scores)                                                                                                   \
+    /* Adds a change's effect to all scores, while one thread runs the task `beside`, if given. */                     \
+    F(void, kernel_apply, Team *, KernelChange, index_t columns, Table scores, Task beside, void *context)             \
     F(double, rows_measure, const Data *, const Rows *, const double *weights, double T)                               \
     F(void, rows_evaluate, const Data *, const Rows *, Evaluation, Table given, double *gradient, double *totals)      \
     F(void, rows_line, const Data *, const Rows *, const double *direction, double distance, double T, double tau,     \
@@ -25,13 +28,13 @@
     F(void, rows_gaps, const Data *, const Rows *, Table scores, const double *intercept, Table multipliers, double T, \
       double *gaps, double *totals)                                                                                    \
     F(void, rows_formula, const Data *, const Rows *, Formula, Table scores, double T, double *out)                    \
-    F(void, ascent_epoch, Ascent *, int full)
+    F(double, ascent_run, Ascent *, int thread)                                                                        \
+    F(void, ascend_working_sets, const Ascent *, const WorkingSets *)
 
 typedef struct {
     const char *name;
     const Loss *const *losses;       /* ends in null */
     const DesignOps *dense[2], *csr; /* pairs are float64, float32 */
-    const RowOps *working_set;
     KernelValues kernel_values[2];
     const CholeskyOps *cholesky[2];
 #define FIELD(result, name, ...) result (*name)(__VA_ARGS__);

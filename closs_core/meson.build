@@ -19,6 +19,7 @@ level_sources = files(
   'rows/hessian_blocks.c',
   'rows/hessian_product.c',
   'solvers/ascent.c',
+  'solvers/working_sets.c',
 )
 # Written in terms of `real`, and compiled at each level for float64 and for float32.
 typed_sources = files('design/dense.c', 'design/kernel.c', 'runtime/matmul.c', 'solvers/cholesky.c')

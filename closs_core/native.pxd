@@ -25,12 +25,10 @@ cdef extern from "level.h" nogil:
     int team_default_threads()
     index_t team_parts(double, double)
 
-    ctypedef enum Curvature:
-        SINGLE_CLASSES
     ctypedef struct Loss:
         const char *name
-        Curvature curvature
         int (*balance)(int, const double *, double *) noexcept nogil
+    bint is_relative(const Loss *)
 
     ctypedef struct Matrix:
         index_t rows, columns, row_step, column_step, longest_row
@@ -87,6 +85,10 @@ cdef extern from "level.h" nogil:
         const float *values
         const index_t *slots
         index_t stride, count
+    ctypedef struct KernelChange:
+        KernelRows rows
+        const double *amounts
+        index_t classes
 
     ctypedef struct Rows:
         const Loss *loss
@@ -142,22 +144,34 @@ cdef extern from "level.h" nogil:
         int32_t *live
         int32_t *live_counts
         double *intercepts
+        double *buffers
         index_t rows, active_count, intercept_step
-        double margin, T, negligible, relaxation, focus, gain, work, next_work
+        double margin, T, negligible, relaxation, focus, reduction, effort, work
         uint64_t seed
+    enum: ASCENT_BUFFERS
+    ctypedef struct WorkingSets:
+        KernelRows rows
+        const index_t *columns
+        index_t size
+        Table scores
+        double *intercept
+        double stiffness
+        float *gram
+        float *score_changes
+        double *start
+        double *amounts[2]
+        index_t *slots
 
     ctypedef struct Level:
         const char *name
         const Loss **losses
         const DesignOps *dense[2]
         const DesignOps *csr
-        const RowOps *working_set
         KernelValues kernel_values[2]
         const CholeskyOps *cholesky[2]
         void design_product(const Data *, Entries, const double *, Table) nogil
         void design_transposed_product(const Data *, Entries, Table, double *) nogil
-        void kernel_gather(Team *, KernelRows, const index_t *, float *) nogil
-        void kernel_apply(Team *, KernelRows, const double *, double, index_t, index_t, Table) nogil
+        void kernel_apply(Team *, KernelChange, index_t, Table, void *, void *) nogil
         double rows_measure(const Data *, const Rows *, const double *, double) nogil
         void rows_evaluate(const Data *, const Rows *, Evaluation, Table, double *, double *) nogil
         void rows_line(const Data *, const Rows *, const double *, double, double, double, double *) nogil
@@ -169,5 +183,6 @@ cdef extern from "level.h" nogil:
         double rows_dual_terms(const Data *, const Rows *, Table, const double *, double, double *) nogil
         void rows_gaps(const Data *, const Rows *, Table, const double *, Table, double, double *, double *) nogil
         void rows_formula(const Data *, const Rows *, Formula, Table, double, double *) nogil
-        void ascent_epoch(Ascent *, int) nogil
+        double ascent_run(Ascent *, int) nogil
+        void ascend_working_sets(const Ascent *, const WorkingSets *) nogil
     const Level *available_level(int)

@@ -41,10 +41,10 @@ def table() -> None:
         show("scores and loss, 60,000 x 784, 10 classes", X.nbytes, lambda: rows.measure(W, 1), bandwidth, "GB/s")
         kernel, chosen = _core.Kernel("rbf", 0.01, 0, 0, np.zeros(784)), np.arange(4000)
         cache = np.empty((4000, 4000), np.float32)
-        values = (team, matrix, chosen, matrix, chosen, cache, None, True)
+        values = (team, matrix, chosen, matrix, chosen.copy(), cache, None, True)
         show("float32 RBF values, 784 features", 2 * 784 * cache.size, lambda: kernel.values(*values), gemm[np.float32])
         cache = np.tile(cache, 4)
-        product = (team, cache, chosen, np.ones((4000, 10)), 1, np.zeros((10, 16_000)))
+        product = (team, cache, chosen, np.ones((4000, 10)), np.zeros((10, 16_000)))
         show(
             "product with the kernel cache, 10 classes",
             cache.nbytes,

@@ -65,8 +65,7 @@ static void pack_dense_panel(const Job *job, Panel *p) {
         const index_t count = MIN(PAD, p->count - first);
         if (count < PAD) memset(rows, 0, PAD * job->width * sizeof(real));
         pack_rows(job->right.matrix, job->kernel->centre, job->right.rows + p->first + first, count, rows, job->width);
-        for (index_t k = 0; k < features; k++)
-            for (index_t i = 0; i < PAD; i++) p->entries[k * p->padded + first + i] = rows[i * job->width + k];
+        transpose(PAD, features, rows, job->width, p->entries + first, p->padded);
     }
     for (index_t i = 0; i < p->padded; i += REAL_LANES) {
         vreal sum = {0};
@@ -154,15 +153,20 @@ static void deliver(const Job *job, const Panel *p, index_t first, index_t count
 
 /* Uses a tile below the diagonal a second time, for its image above. */
 static void mirror(const Job *job, const Panel *p, index_t part, index_t first, index_t count) {
-#ifdef CLOSS_SINGLE
-    (void)job, (void)p, (void)part, (void)first, (void)count;
-#else
-    const index_t m = job->sink->classes, rows = round_up(count, 4);
-    double *products = p->coefficients + m * job->panel;
-    matmul_transposed(m, rows, p->padded, p->coefficients, p->values, products, rows);
-    for (index_t j = 0; j < m; j++)
-        axpy(1, products + j * rows, job->mirrored + (part * m + j) * job->left.count + first, count);
-#endif
+    const Sink *sink = job->sink;
+    const index_t m = sink->classes, rows = round_up(count, 4), corner = p->first * sink->stride + job->first + first;
+    if (sink->coefficients) {
+        real *coefficients = (real *)p->coefficients, *products = coefficients + m * job->panel;
+        matmul_transposed(m, rows, p->padded, coefficients, p->values, products, rows);
+        for (index_t j = 0; j < m; j++)
+            axpy(1, products + j * rows, (real *)job->mirrored + (part * m + j) * job->left.count + first, count);
+    } else if (sink->single == (sizeof(real) == sizeof(float))) {
+        transpose(count, p->count, p->values, p->padded, (real *)sink->values + corner, sink->stride);
+    } else {
+        for (index_t k = 0; k < p->count; k++)
+            for (index_t i = 0; i < count; i++)
+                ((float *)sink->values)[corner + k * sink->stride + i] = (float)p->values[i * p->padded + k];
+    }
 }
 
 static void run_panel(const Job *job, index_t task, int thread) {
@@ -228,6 +232,20 @@ static void add_mirrored(const Job *job) {
                 scores.at[j * scores.class_step + (job->first + i) * scores.row_step] += *from++;
 }
 
+/* Every task of the main loop writes to all rows, so threads would meet at each new page and both clear it. */
+enum { PAGE = 4096, TOUCH_BYTES = 4 << 20 };
+
+static void touch_rows(void *context, index_t task, int thread) {
+    const Job *job = context;
+    const Sink *sink = job->sink;
+    const index_t item = sink->single ? sizeof(float) : sizeof(double), length = job->right.count * item;
+    const index_t rows = ceil_div(TOUCH_BYTES, length);
+    (void)thread;
+    for (index_t i = task * rows; i < MIN(job->left.count, (task + 1) * rows); i++)
+        for (index_t at = 0; at < length; at += PAGE)
+            ((char *)sink->values)[(sink->slots ? sink->slots[i] : i) * sink->stride * item + at] = 0;
+}
+
 /* Coefficients go with float64 only, and their product is added to the scores. */
 void TYPED(kernel_values)(Team *team, const Kernel *kernel, Side left, Side right, const Sink *sink) {
     const Matrix *x = right.matrix;
@@ -245,12 +263,16 @@ void TYPED(kernel_values)(Team *team, const Kernel *kernel, Side left, Side righ
                                 CACHE_LINE);
     const size_t part_bytes = sink->symmetric * sink->classes * batch * sizeof(double);
     job.parts = ceil_div(right.count, job.panel);
-    if (sink->symmetric) job.parts = team_parts(INFINITY, MAX(2, MIN(job.parts, MIRROR_BYTES / part_bytes)));
+    if (part_bytes) job.parts = team_parts(INFINITY, MAX(2, MIN(job.parts, MIRROR_BYTES / part_bytes)));
     job.threads = team_memory(team, team->threads * job.thread_bytes + job.parts * part_bytes +
                                         batch * (row_reals + 1) * sizeof(real));
     if (!job.threads) return;
     job.mirrored = (double *)(job.threads + team->threads * job.thread_bytes);
     job.packed = (real *)((char *)job.mirrored + job.parts * part_bytes), job.sizes = job.packed + batch * row_reals;
+    const index_t row_bytes = right.count * (sink->single ? sizeof(float) : sizeof(double));
+    job.left = left;
+    if (sink->values && left.count * row_bytes > TOUCH_BYTES)
+        team_run(team, ceil_div(left.count, ceil_div(TOUCH_BYTES, row_bytes)), touch_rows, &job);
     for (; job.first < left.count; job.first += batch) {
         job.left = (Side){left.matrix, left.rows + job.first, MIN(batch, left.count - job.first)};
         team_run(team, ceil_div(job.left.count, job.tile), pack_left, &job);

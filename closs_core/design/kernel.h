@@ -27,7 +27,7 @@ typedef struct {
     const double *coefficients; /* left x classes */
     index_t classes;
     Table scores;  /* classes by right rows */
-    int symmetric; /* left and right are the same rows, so half of the values serve for the product */
+    int symmetric; /* left and right are the same rows, so only half of the values are made */
 } Sink;
 
 typedef void (*KernelValues)(Team *, const Kernel *, Side left, Side right, const Sink *);
@@ -39,3 +39,17 @@ typedef struct {
     const index_t *slots;
     index_t count;
 } KernelRows;
+
+/* Changes of the coefficients of some cached rows. */
+typedef struct {
+    KernelRows rows;
+    const double *amounts; /* rows x classes */
+    index_t classes;
+} KernelChange;
+
+/* A working set is a design whose matrix is its own Gram matrix, and whose shift is its scores at the start. These are
+ * its weights: what has changed since. */
+typedef struct {
+    float *scores;        /* classes x padded rows */
+    double *coefficients; /* rows x classes */
+} WorkingSet;

@@ -20,6 +20,7 @@ cdef class Kernel:
     cdef run(self, Team team, Matrix left, left_rows, Matrix right, right_rows, c.Sink sink, bint single):
         if left.sparse != right.sparse or not left.raw.columns == right.raw.columns == self.centre.shape[0]:
             raise ValueError("a kernel needs two matrices of one storage and width")
+        sink.symmetric = left is right and left_rows is right_rows and sink.slots == NULL
         cdef c.Side a = side(left, left_rows), b = side(right, right_rows)
         with nogil:
             level.kernel_values[single](&team.raw, &self.raw, a, b, &sink)
@@ -42,25 +43,17 @@ cdef class Kernel:
         memset(&sink, 0, sizeof(sink))
         sink.coefficients = &coefficients[0, 0]
         sink.classes = coefficients.shape[1]
-        sink.symmetric = left is right and left_rows is right_rows
         sink.scores = table(scores, sink.classes, len(right_rows))
         self.run(team, left, left_rows, right, right_rows, sink, False)
 
 
-def gather_cached(Team team, const float[:, ::1] cache, const index_t[::1] slots, const index_t[::1] columns,
-                  float[:, ::1] out):
-    """Writes the square block cache[slots][:, columns] to `out`, whose rows are padded."""
-    cdef c.KernelRows rows = c.KernelRows(&cache[0, 0], &slots[0], cache.shape[1], slots.shape[0])
-    with nogil:
-        level.kernel_gather(&team.raw, rows, &columns[0], &out[0, 0])
-    team.check()
-
-
 def add_cached_scores(Team team, const float[:, ::1] cache, const index_t[::1] slots,
-                      const double[:, ::1] coefficients, double scale, double[:, ::1] scores):
-    """scores += scale * coefficients' cache[slots], in float32, for coefficients of size 1 at most."""
-    cdef c.KernelRows rows = c.KernelRows(&cache[0, 0], &slots[0], cache.shape[1], slots.shape[0])
+                      const double[:, ::1] coefficients, double[:, ::1] scores):
+    """scores += coefficients' cache[slots], in float32."""
+    cdef c.KernelChange change
+    change.rows = c.KernelRows(&cache[0, 0], &slots[0], cache.shape[1], slots.shape[0])
+    change.amounts, change.classes = &coefficients[0, 0], scores.shape[0]
     cdef c.Table out = c.Table(&scores[0, 0], scores.shape[1], 1)
     with nogil:
-        level.kernel_apply(&team.raw, rows, &coefficients[0, 0], scale, scores.shape[0], scores.shape[1], out)
+        level.kernel_apply(&team.raw, change, scores.shape[1], out, NULL, NULL)
     team.check()

@@ -1,50 +1,87 @@
 /* Stored float32 rows of a kernel matrix: the design that dual ascent sees in a kernel problem. */
+#include "runtime/matmul.h"
 #include "level.h"
 
-/* A working set, as a design whose matrix is its own Gram matrix, and whose weights are its scores. */
 static void row_scores(const Design *d, void *scratch, const void *weights, index_t row, const int32_t *chosen,
                        int count, double *out) {
-    /* The scores at the start are in `shift`; the weights hold only the change, for which float32 is enough. */
+    const WorkingSet *set = weights;
     (void)scratch;
     for (int t = 0; t < count; t++) {
         const index_t j = chosen ? chosen[t] : t;
-        out[t] = d->shift[row * d->classes + j] + ((const float *)weights)[j * d->matrix.row_step + row];
+        out[t] = d->shift[row * d->classes + j] + set->scores[j * d->matrix.row_step + row];
     }
 }
 
 static void row_update(const Design *d, void *scratch, void *weights, index_t row, const int32_t *chosen, int count,
                        const double *amounts) {
+    const WorkingSet *set = weights;
     const index_t step = d->matrix.row_step;
     const float *values = (const float *)d->matrix.values + row * step;
     (void)scratch;
     for (int t = 0; t < count; t++) {
-        float *scores = (float *)weights + (chosen ? chosen[t] : t) * step, amount = (float)amounts[t];
-        _Pragma("GCC unroll 4") for (index_t k = 0; k < step; k += REAL_LANES) REAL_AT(scores + k) +=
-            amount * REAL_AT(values + k);
+        const index_t j = chosen ? chosen[t] : t;
+        float *scores = set->scores + j * step, amount = (float)amounts[t];
+        set->coefficients[row * d->classes + j] += amounts[t];
+        UNROLLED(index_t k = 0; k < step; k += REAL_LANES) REAL_AT(scores + k) += amount * REAL_AT(values + k);
     }
 }
 
 const RowOps LEVEL(working_set_ops) = {row_scores, row_update};
 
+/* Amounts below a floor are left out, since subnormal products are very slow. */
+#define TINY 1e-30
+INLINE float narrowed(double amount, double floor) { return fabs(amount) > floor ? (float)amount : 0; }
+
+enum { GATHER_ROWS = 32, GATHER_COLUMNS = 128, GATHER_AHEAD = 2 };
+
 typedef struct {
-    KernelRows k;
+    KernelRows rows;
     const index_t *columns;
-    float *out;
+    KernelChange last;
+    float constant, *amounts, *gram, *scores;
+    index_t strips; /* of columns; the tasks after them take rows of the Gram matrix */
 } Gather;
 
-enum { GATHER_ROWS = 16 };
-
-static void gather_rows(void *context, index_t task, int thread) {
-    const Gather *g = context;
-    const index_t count = g->k.count, stride = round_up(count, PAD);
-    (void)thread;
-    for (index_t i = task * GATHER_ROWS; i < MIN(count, (task + 1) * GATHER_ROWS); i++)
-        for (index_t k = 0; k < count; k++)
-            g->out[i * stride + k] = g->k.values[g->k.slots[i] * g->k.stride + g->columns[k]];
+/* out = the values of row i in `count` columns, plus a constant, padded with zeros */
+INLINE void gather_row(KernelRows k, index_t i, const index_t *columns, index_t count, float constant, float *out) {
+    const float *row = k.values + k.slots[i] * k.stride;
+    const float *ahead = k.values + k.slots[MIN(i + GATHER_AHEAD, k.count - 1)] * k.stride;
+    index_t t = 0;
+    for (; t + 4 <= count; t += 4) {
+        __builtin_prefetch(ahead + columns[t]);
+        UNROLLED(int e = 0; e < 4; e++) out[t + e] = row[columns[t + e]] + constant;
+    }
+    for (; t < round_up(count, PAD); t++) out[t] = t < count ? row[columns[t]] + constant : 0;
 }
 
-void LEVEL(kernel_gather)(Team *team, KernelRows k, const index_t *columns, float *out) {
-    team_run(team, ceil_div(k.count, GATHER_ROWS), gather_rows, &(Gather){k, columns, out});
+static void gather(void *context, index_t task, int thread) {
+    const Gather *g = context;
+    const index_t n = g->rows.count, step = round_up(n, PAD), m = g->last.classes;
+    (void)thread;
+    if (task >= g->strips) {
+        const index_t top = (task - g->strips) * GATHER_ROWS;
+        for (index_t i = top; i < MIN(n, top + GATHER_ROWS); i++)
+            gather_row(g->rows, i, g->columns, n, g->constant, g->gram + i * step);
+        return;
+    }
+    const index_t first = task * GATHER_COLUMNS, count = MIN(GATHER_COLUMNS, n - first), width = round_up(count, PAD);
+    float tile[GATHER_ROWS * GATHER_COLUMNS];
+    for (index_t j = 0; j < m; j++) memset(g->scores + j * step + first, 0, width * sizeof(float));
+    for (index_t top = 0; top < g->last.rows.count; top += GATHER_ROWS) {
+        const index_t depth = MIN(GATHER_ROWS, g->last.rows.count - top);
+        for (index_t i = 0; i < depth; i++)
+            gather_row(g->last.rows, top + i, g->columns + first, count, 0, tile + i * width);
+        matmul(ADD, m, width, depth, g->amounts + top * m, 1, m, tile, width, g->scores + first, step);
+    }
+}
+
+void LEVEL(kernel_gather)(Team *team, KernelRows rows, const index_t *columns, float constant, KernelChange last,
+                          float *gram, float *scores) {
+    float *amounts = (float *)team_memory(team, last.rows.count * last.classes * sizeof(float));
+    if (!amounts) return;
+    for (index_t e = 0; e < last.rows.count * last.classes; e++) amounts[e] = narrowed(last.amounts[e], TINY);
+    Gather g = {rows, columns, last, constant, amounts, gram, scores, ceil_div(rows.count, GATHER_COLUMNS)};
+    team_run(team, g.strips + ceil_div(rows.count, GATHER_ROWS), gather, &g);
 }
 
 /* Rows are taken GROUP at a time across SPAN columns, which stay in L1 while each class with a coefficient uses them.
@@ -68,6 +105,8 @@ typedef struct {
     float *sums;
     double scale;
     Table scores;
+    Task beside;
+    void *context;
 } Product;
 
 INLINE void add_terms(const int count, const Group *group, const float *values, index_t length, float *sums) {
@@ -121,6 +160,10 @@ static void add_all_classes(const Product *p, index_t first, index_t length, flo
 
 static void multiply_span(void *context, index_t task, int thread) {
     const Product *p = context;
+    if (p->beside && task-- == 0) {
+        p->beside(p->context, 0, thread);
+        return;
+    }
     const index_t first = task * p->span, count = MIN(p->span, p->columns - first), length = round_up(count, PAD);
     float *sums = p->sums + thread * p->classes * SPAN;
     memset(sums, 0, p->classes * SPAN * sizeof(float));
@@ -137,17 +180,21 @@ static void multiply_span(void *context, index_t task, int thread) {
             p->scores.at[j * p->scores.class_step + first + k] += p->scale * sums[j * SPAN + k];
 }
 
-void LEVEL(kernel_apply)(Team *team, KernelRows k, const double *coefficients, double scale, index_t classes,
-                         index_t columns, Table scores) {
+void LEVEL(kernel_apply)(Team *team, KernelChange change, index_t columns, Table scores, Task beside, void *context) {
+    const KernelRows k = change.rows;
+    const index_t classes = change.classes;
     const size_t sum_bytes = team->threads * classes * SPAN * sizeof(float);
-    const index_t group_count = ceil_div(k.count, GROUP) * classes, spans = round_up(ceil_div(columns, SPAN), 2);
+    const index_t group_count = ceil_div(k.count, GROUP) * classes, spans = round_up(ceil_div(columns, SPAN), 4);
     char *memory = team_memory(team, sum_bytes + group_count * sizeof(Group) + k.count * classes * sizeof(float));
     if (!memory) return;
     Group *groups = (Group *)(memory + sum_bytes);
     float *amounts = (float *)(groups + group_count);
     index_t present = 0;
+    double scale = 0;
+    for (index_t e = 0; e < k.count * classes; e++) scale = MAX(scale, fabs(change.amounts[e]));
+    const double inverse = 1 / MAX(scale, 1e-300);
     for (index_t e = 0; e < k.count * classes; e++)
-        amounts[e] = fabs(coefficients[e]) > 1e-12 ? (float)coefficients[e] : 0, present += amounts[e] != 0;
+        amounts[e] = narrowed(change.amounts[e] * inverse, 1e-12), present += amounts[e] != 0;
     if (present > DENSE_SHARE * k.count * classes) groups = NULL;
     for (index_t g = 0; groups && g < group_count; g++) groups[g].count = 0;
     for (index_t i = 0; groups && i < k.count; i++)
@@ -158,6 +205,7 @@ void LEVEL(kernel_apply)(Team *team, KernelRows k, const double *coefficients, d
             group->count += amounts[i * classes + j] != 0;
         }
     const index_t span = round_up(ceil_div(columns, spans), 6 * PAD);
-    team_run(team, ceil_div(columns, span), multiply_span,
-             &(Product){k, classes, columns, span, groups, amounts, (float *)memory, scale, scores});
+    team_run(
+        team, (present ? ceil_div(columns, span) : 0) + (beside != NULL), multiply_span,
+        &(Product){k, classes, columns, span, groups, amounts, (float *)memory, 1 / inverse, scores, beside, context});
 }

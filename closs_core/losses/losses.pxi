@@ -16,7 +16,7 @@ cdef const c.Loss *find_loss(name) except NULL:
 
 def is_relative(loss):
     """Whether the loss sees only differences of scores. If not, their sum must be held at zero."""
-    return find_loss(loss).curvature != c.SINGLE_CLASSES
+    return c.is_relative(find_loss(loss))
 
 
 def balance(loss, const double[:, ::1] flows):

@@ -1,7 +1,7 @@
 #include "runtime/matmul.h"
 #include "runtime/blas.h"
 
-/* BLAS takes over when every dimension reaches this; measured as the point where OpenBLAS catches up. */
+/* BLAS takes over when every dimension reaches this: its packing is then a small part of the product. */
 enum { BLAS_FROM = 96 };
 
 /* 4 x 3 vectors of sums, three of B and one of A fill the sixteen registers of AVX2. */
@@ -124,5 +124,20 @@ void matmul_transposed(index_t rows, index_t columns, index_t depth, const real 
             if (now == 1) inner_tile(1, depth, a, b + j * depth, c + j, ldc);
         }
         rows -= now, a += now * depth, c += now * ldc;
+    }
+}
+
+void transpose(index_t rows, index_t columns, const real *from, index_t from_step, real *to, index_t to_step) {
+    for (index_t k = 0; k < columns; k += 4) {
+        index_t i = 0;
+#if defined(__SSE2__) && defined(CLOSS_SINGLE)
+        for (__m128 block[4]; k + 4 <= columns && i + 4 <= rows; i += 4) {
+            UNROLLED(int r = 0; r < 4; r++) block[r] = _mm_loadu_ps(from + (i + r) * from_step + k);
+            _MM_TRANSPOSE4_PS(block[0], block[1], block[2], block[3]);
+            UNROLLED(int r = 0; r < 4; r++) _mm_storeu_ps(to + (k + r) * to_step + i, block[r]);
+        }
+#endif
+        for (index_t c = k; c < MIN(k + 4, columns); c++)
+            for (index_t r = i; r < rows; r++) to[c * to_step + r] = from[r * from_step + c];
     }
 }

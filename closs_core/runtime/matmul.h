@@ -21,3 +21,7 @@ void matmul_transposed(index_t rows, index_t columns, index_t depth, const real 
  * `order` is padded to a multiple of REAL_LANES in both. */
 #define gram_update TYPED(gram_update)
 void gram_update(Update update, index_t order, index_t depth, const real *a, index_t lda, real *c, index_t ldc);
+
+/* to (columns x rows) = from' */
+#define transpose TYPED(transpose)
+void transpose(index_t rows, index_t columns, const real *from, index_t from_step, real *to, index_t to_step);

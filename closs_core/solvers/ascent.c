@@ -44,7 +44,7 @@ static double step_live(Ascent *a, index_t row, const Buffers *b) {
 }
 
 /* A class handled alone costs about this many times what it costs among all classes. */
-enum { LONE_CLASS_COST = 4 };
+enum { LONE_STEP_COST = 4 };
 
 static double step_all(Ascent *a, index_t row, const Buffers *b) {
     const int m = a->design->classes, last = m - 1, own = a->labels[row], relative = is_relative(a->loss);
@@ -68,7 +68,7 @@ static double step_all(Ascent *a, index_t row, const Buffers *b) {
         totals += amount, squares += amount * amount, alive += only(value > 0.0, splat(1));
     }
     const double total = relative * sum_lanes(totals), change = sum_lanes(squares) + total * total;
-    const int count = (int)sum_lanes(alive), few = relative && LONE_CLASS_COST * (count - 2) <= m;
+    const int count = (int)sum_lanes(alive), few = relative && LONE_STEP_COST * (count - 2) <= m;
     a->live_counts[row] = few ? count : ALL_LIVE, a->work += m;
     if (change == 0) return 0;
     memcpy(held, omega, m * sizeof(double));
@@ -111,11 +111,9 @@ static void prefetch(const Ascent *a, index_t t, int full) {
             __builtin_prefetch(a->multipliers + near * m + a->live[near * m + k]);
 }
 
-void LEVEL(ascent_epoch)(Ascent *a, int full) {
+static void epoch(Ascent *a, int full, int thread) {
     const index_t m = a->design->classes, size = round_up(m + 1, PAD);
-    double *memory = (double *)team_memory(a->team, 8 * size * sizeof(double));
-    if (!memory) return;
-    memset(memory, 0, 8 * size * sizeof(double));
+    double *memory = memset(a->buffers, 0, ASCENT_BUFFERS * size * sizeof(double));
     const Buffers b = {
         memory, memory + size, memory + 2 * size, memory + 3 * size, memory + 4 * size, (int32_t *)(memory + 7 * size)};
     const double least_gain = full ? 0 : a->focus * a->gain / a->visited;
@@ -130,7 +128,7 @@ void LEVEL(ascent_epoch)(Ascent *a, int full) {
     index_t kept = 0;
     a->gain = a->next_work = 0, a->visited = a->active_count;
     for (index_t t = 0; t < a->active_count; t++) {
-        if (t % 256 == 255 && team_stopped(a->team, 0)) return;
+        if (t % 256 == 255 && team_stopped(a->team, thread)) return;
         const index_t row = a->active[t];
         prefetch(a, t, full);
         const double change = full || a->live_counts[row] == ALL_LIVE ? step_all(a, row, &b) : step_live(a, row, &b);
@@ -140,4 +138,16 @@ void LEVEL(ascent_epoch)(Ascent *a, int full) {
         a->active[kept++] = row, a->next_work += a->live_counts[row] == ALL_LIVE ? m : a->live_counts[row] + 1;
     }
     a->active_count = kept;
+}
+
+/* Returns the first epoch's gain. */
+double LEVEL(ascent_run)(Ascent *a, int thread) {
+    a->work = 0;
+    epoch(a, 1, thread);
+    const double first = a->gain, full = MAX(a->work, 1);
+    while (a->gain > a->reduction * first && a->next_work > 0 && a->work + a->next_work < (1 + a->effort) * full &&
+           !team_stopped(a->team, thread))
+        epoch(a, 0, thread);
+    a->work /= full;
+    return first;
 }

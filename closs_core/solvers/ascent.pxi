@@ -30,22 +30,17 @@ cdef class Ascent:
         self.raw.active = <index_t *>self.hold(np.empty(n, np.int64))
         self.raw.live = <int32_t *>self.hold(np.empty((n, m), np.int32))
         self.raw.live_counts = <int32_t *>self.hold(np.empty(n, np.int32))
+        self.raw.buffers = <double *>self.hold(aligned_empty((c.ASCENT_BUFFERS, padded(m + 1))))
+
+    cdef int advance(self) except -1:
+        raise NotImplementedError
 
     def run(self, double reduction, double effort, double negligible, double relaxation, double headroom):
-        """One epoch over all rows and classes, then epochs over the live ones until the gain falls by `reduction` or
-        they have done `effort` times as much work. Returns the first epoch's gain, and the work in full epochs."""
-        cdef double first, full
-        self.raw.negligible, self.raw.relaxation, self.raw.work = negligible, relaxation, 0
-        self.raw.margin, self.raw.focus = self.margin * (1 + headroom), FOCUS
-        with nogil:
-            level.ascent_epoch(&self.raw, True)
-            first, full = self.raw.gain, max(self.raw.work, 1)
-            while self.raw.gain > reduction * first and 0 < self.raw.next_work < (1 + effort) * full - self.raw.work:
-                if self.raw.team.stopped:
-                    break
-                level.ascent_epoch(&self.raw, False)
+        """Under the settings of ascent.h; `headroom` is a share by which to raise the margin."""
+        self.raw.reduction, self.raw.effort, self.raw.focus = reduction, effort, FOCUS
+        self.raw.negligible, self.raw.relaxation, self.raw.margin = negligible, relaxation, self.margin * (1 + headroom)
+        self.advance()
         self.team.check()
-        return first, self.raw.work / full
 
 
 cdef class LinearAscent(Ascent):
@@ -53,6 +48,7 @@ cdef class LinearAscent(Ascent):
     `constant`, and moves as that feature's weight would under an augmented Lagrangian."""
 
     cdef readonly object weights
+    cdef readonly double gain, work  # of the last run's first epoch; of that run, in full epochs
 
     def __init__(self, Rows rows not None, double C, double temperature, multipliers, norms, double constant, seed):
         self.setup(rows, rows.labels, C * rows.weights, norms + constant ** 2, multipliers, temperature, seed)
@@ -69,20 +65,40 @@ cdef class LinearAscent(Ascent):
             self.raw.intercepts = <double *>address(self.weights[:, -1])
             self.raw.intercept_step = self.weights.strides[0] // 8
 
+    cdef int advance(self) except -1:
+        with nogil:
+            self.gain = level.ascent_run(&self.raw, 0)
+        self.work = self.raw.work
+        return 0
+
 
 cdef class WorkingSetAscent(Ascent):
-    """The rows `chosen`, with their float32 Gram matrix, whose rows are padded, and their scores, rows x classes."""
+    """The rows `chosen`, in sets of `size`. They lie in `slots` of `cache`; `diagonal` and `multipliers`
+    are theirs alone. It keeps `scores` (classes x the cache's width) and `intercept` up to date."""
 
-    def __init__(self, ScoredRows rows not None, double C, double temperature, multipliers, chosen,
-                 const float[:, ::1] gram, const double[:, ::1] scores, seed):
-        norms = np.asarray(gram).diagonal()
-        self.setup(rows, rows.labels[chosen], C * rows.weights[chosen], norms, multipliers, temperature, seed)
+    cdef c.WorkingSets sets
+
+    def __init__(self, ScoredRows rows not None, double C, double temperature, multipliers, const index_t[::1] chosen,
+                 index_t size, const float[:, ::1] cache, const index_t[::1] slots, diagonal,
+                 double[:, ::1] scores, double[::1] intercept, double stiffness, seed):
+        labels, costs = rows.labels.take(chosen), C * rows.weights.take(chosen)
+        self.setup(rows, labels, costs, diagonal + stiffness, multipliers, temperature, seed)
+        self.arrays += [chosen, cache, slots, scores, intercept]
         self.design.classes = rows.classes
-        self.design.matrix.values = self.hold(gram)
-        self.design.matrix.single = True
-        self.design.matrix.row_step = gram.shape[1]
-        self.design.shift = <double *>self.hold(scores)
-        self.raw.ops = level.working_set
-        changes = aligned_empty((rows.classes, gram.shape[1]), np.float32)
-        changes.fill(0)
-        self.raw.weights = self.hold(changes)
+        cdef c.WorkingSets *sets = &self.sets
+        sets.rows = c.KernelRows(&cache[0, 0], &slots[0], cache.shape[1], slots.shape[0])
+        sets.columns, sets.size = &chosen[0], size
+        sets.scores = table(np.asarray(scores), rows.classes, cache.shape[1])
+        sets.intercept, sets.stiffness = &intercept[0], stiffness
+        size = padded(size)
+        sets.gram = <float *>self.hold(aligned_empty((size, size), np.float32))
+        sets.score_changes = <float *>self.hold(aligned_empty((rows.classes, size), np.float32))
+        sets.start = <double *>self.hold(np.empty((size, rows.classes)))
+        for k in range(2):
+            sets.amounts[k] = <double *>self.hold(np.empty((size, rows.classes)))
+        sets.slots = <index_t *>self.hold(np.empty(size, np.int64))
+
+    cdef int advance(self) except -1:
+        with nogil:
+            level.ascend_working_sets(&self.raw, &self.sets)
+        return 0

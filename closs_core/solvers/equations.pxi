@@ -33,7 +33,6 @@ class Equations:
         while len(self.ladder) > 1 and self.upgrade_cost() <= FIRST_BUILD_PRODUCTS * self.product_cost:
             del self.ladder[0]
         self.debt = math.inf  # the cost of the iterations since the last build
-        self.iterations = self.builds = 0
 
     @property
     def solver(self):
@@ -60,7 +59,6 @@ class Equations:
             self.select(curvature)
             self.ladder[0].build(curvature, False)
         self.debt = 0
-        self.builds += 1
 
     def solve(self, gradient, curvature, stiffness, accuracy, deadline):
         """Returns the direction. `accuracy(decrement)` gives the two levels for the residual to fall to: the share of
@@ -89,7 +87,6 @@ class Equations:
                 return close or fall <= ROUNDING_FALL or time.perf_counter() > deadline
 
             done, solved = self.iterate(direction, residual, gradient, curvature.ridge, solved_at, limit)
-            self.iterations += done
             self.debt += done * iteration_cost
             if solved or (fresh and (len(self.ladder) == 1 or limit == MOST_ITERATIONS)):
                 return direction * size

@@ -97,10 +97,10 @@ def ascend(
         headroom = monitor.headroom(allowed if allowed else monitor.tol * monitor.objective) if temperature == 0 else 0
         effort = min(EFFORT, monitor.max_iter - monitor.work - 1)
         negligible = negligible_multiplier(rows, C, temperature, allowed)
-        gain, work = ascent.run(REDUCTION, effort, negligible, RELAXATION, headroom)
-        monitor.count(work, temperature)
+        ascent.run(REDUCTION, effort, negligible, RELAXATION, headroom)
+        monitor.count(ascent.work, temperature)
         finished = give_up(monitor.work - began)
-        if finished or schedule.due(gain):
+        if finished or schedule.due(ascent.gain):
             weights = ascent.weights.copy(order="K")
             if rows.intercept:
                 weights[:, -1] *= constant
@@ -108,7 +108,7 @@ def ascend(
             point = multipliers.copy() if rows.intercept else multipliers  # balancing would disturb the ascent
             bound = _core.dual_bound(rows, point.T, C, temperature)[0]
             monitor.certify(bound)
-            schedule.checked(gain, bound)
+            schedule.checked(ascent.gain, bound)
             move, unit = constant**2 * ascent.imbalance, rows.margin + temperature
             done = monitor.passes(bound) and intercept_settled(move, monitor.objective, bound.penalty, unit)
             finished = finished or done or monitor.limit() is not None

@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -120,28 +121,38 @@ class BaseMCL(MarginClassifier):
 
     def _walk(self, shared: Self, problem: Problem, points: list[Point], started: float) -> list[Self]:
         state = self._warm_state(shared, problem)
-        models: list[Self] = []
-        many = len(points) > 1
-        with progress_bar(many and self.verbose == 1, type(self).__name__, " fits", len(points)) as bar:
-            for C, temperature in points:
-                model = shared._twin()
-                model.C, model.temperature = C, temperature
-                state = model._solve(problem, state, started, 0 if many and self.verbose == 1 else self.verbose)
-                models.append(model)
-                bar.set_postfix_str(f"C={C:.3g}, T={temperature:.3g}, gap={model.report_.gap:.1e}", refresh=False)
-                bar.update()
-                started = time.perf_counter()
-        # The solvers reuse the array, so only the last point's is whole.
-        models[-1]._multipliers = state.multipliers if state else None
+        states, monitors = list[State](), list[Monitor]()
+        name, many = type(self).__name__, len(points) > 1
+        try:
+            with progress_bar(many and self.verbose == 1, name, " fits", len(points)) as bar:
+                for C, temperature in points:
+                    with fit_display(0 if many and self.verbose == 1 else self.verbose, name) as display:
+                        monitor = Monitor(self.tol, self.max_iter, self.max_time, started, display)
+                        state = problem.solve(float(C), float(temperature), state, monitor)
+                    monitor.pause()
+                    if states:  # a path keeps only the last point's per-row state
+                        states[-1] = replace(states[-1], multipliers=None)
+                    states.append(state)
+                    monitors.append(monitor)
+                    bar.set_postfix_str(f"C={C:.3g}, T={temperature:.3g}, gap={monitor.gap():.1e}", refresh=False)
+                    bar.update()
+                    started = time.perf_counter()
+                states = self._confirm(problem, states, monitors)
+        except FloatingPointError as error:
+            raise ValueError(f"C, the weights or X are too large for float64: {error}.") from None
+        models = [shared._twin() for _ in points]
+        models[-1]._multipliers = states[-1].multipliers
+        for model, point in zip(models, points, strict=True):
+            model.C, model.temperature = point
+            model._finish(problem, states.pop(0), monitors.pop(0))
         return models
 
-    def _solve(self, problem: Problem, start: State | None, started: float, verbose: int) -> State:
-        with fit_display(verbose, type(self).__name__) as display:
-            monitor = Monitor(self.tol, self.max_iter, self.max_time, started, display)
-            try:
-                state = problem.solve(float(self.C), float(self.temperature), start, monitor)
-            except FloatingPointError as error:
-                raise ValueError(f"C, the weights or X are too large for float64: {error}.") from None
+    def _confirm(self, problem: Any, states: list[State], monitors: list[Monitor]) -> list[State]:
+        """For problems that certify a whole path at once."""
+        return states
+
+    def _finish(self, problem: Problem, state: State, monitor: Monitor) -> None:
+        monitor.resume()
         rows = self._public_rows(state.weights)
         self.intercept_ = rows[:, -1].copy() if self.fit_intercept else np.zeros(len(rows))
         self._fitted = {
@@ -156,7 +167,6 @@ class BaseMCL(MarginClassifier):
         self.n_iter_ = self.report_.n_iter
         if self.report_.status != "converged":
             warnings.warn(shortfall(self.report_, self.tol), ConvergenceWarning, stacklevel=5)
-        return state
 
     def _warm_state(self, shared: Self, problem: Problem) -> State | None:
         if not (self.warm_start and self.__sklearn_is_fitted__()):

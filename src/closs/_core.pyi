@@ -63,10 +63,7 @@ class Kernel:
         scores: Floats,
     ) -> None: ...
 
-def gather_cached(team: Team, cache: Any, slots: Indices, columns: Indices, out: Any) -> None: ...
-def add_cached_scores(
-    team: Team, cache: Any, slots: Indices, coefficients: Floats, scale: float, scores: Floats
-) -> None: ...
+def add_cached_scores(team: Team, cache: Any, slots: Indices, coefficients: Floats, scores: Floats) -> None: ...
 
 class ScoredRows:
     team: Team
@@ -149,11 +146,11 @@ class Newton:
 
 class Ascent:
     imbalance: Floats
-    def run(
-        self, reduction: float, effort: float, negligible: float, relaxation: float, headroom: float
-    ) -> tuple[float, float]: ...
+    def run(self, reduction: float, effort: float, negligible: float, relaxation: float, headroom: float) -> None: ...
 
 class LinearAscent(Ascent):
+    gain: float
+    work: float
     weights: Floats
     def __init__(
         self, rows: Rows, C: float, temperature: float, multipliers: Floats, norms: Floats, constant: float, seed: int
@@ -167,7 +164,17 @@ class WorkingSetAscent(Ascent):
         temperature: float,
         multipliers: Floats,
         chosen: Indices,
-        gram: Any,
+        size: int,
+        cache: Any,
+        slots: Indices,
+        diagonal: Floats,
         scores: Floats,
+        intercept: Floats,
+        stiffness: float,
         seed: int,
     ) -> None: ...
+
+def implied_coefficients(rows: ScoredRows, C: float, multipliers: Floats) -> Floats: ...
+def update_coefficients(
+    rows: ScoredRows, C: float, multipliers: Floats, chosen: Indices, coefficients: Floats, sizes: Floats, sums: Floats
+) -> tuple[Indices, Floats]: ...

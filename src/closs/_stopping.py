@@ -53,6 +53,20 @@ class Monitor:
         """Drops the best model, for a solver whose models take another form. The bound still holds."""
         self.objective, self.model = math.inf, None
 
+    def retract(self) -> None:
+        """Drops the best model and the bound, which were only estimates."""
+        self.forget()
+        self.bound = Bound(0.0, 0.0)
+
+    def pause(self) -> None:
+        """Stops the clock, and ends the display."""
+        self.paused, self.display = time.perf_counter(), None
+
+    def resume(self, charge: float = 0) -> None:
+        """Leaves the time since `pause` out of the fit's, but for `charge` seconds."""
+        idle = time.perf_counter() - self.paused - charge
+        self.started, self.deadline = self.started + idle, self.deadline + idle
+
     def trial(self, max_iter: int) -> "Monitor":
         """A monitor for a side attempt at the same problem."""
         trial = Monitor(self.tol, max_iter, None, self.started)

@@ -101,6 +101,10 @@ def test_kernel_values(kernel, storage, n, p):
         out = np.empty(K.shape, dtype)
         function.values(team, matrix, left, matrix, right, out, None, dtype is np.float32)
         np.testing.assert_allclose(out, K, rtol=tolerance, atol=tolerance)
+    for dtype, single, tolerance in [(np.float64, False, 1e-12), (np.float32, False, 1e-6), (np.float32, True, 1e-4)]:
+        out = np.empty((len(left), len(left)), dtype)
+        function.values(team, matrix, left, matrix, left, out, None, single)  # which uses the symmetry
+        np.testing.assert_allclose(out, K[:, np.argsort(right)[left]], rtol=tolerance, atol=tolerance)
     coefficients, scores = rng.normal(size=(len(left), 5)), np.ones((5, n))
     function.add_scores(team, matrix, left, coefficients, matrix, right, scores)
     np.testing.assert_allclose(scores, 1 + coefficients.T @ K, atol=1e-9)
@@ -122,9 +126,9 @@ def test_a_symmetric_product_over_several_batches_of_rows():
 def test_cached_scores(density, m):
     rng = np.random.default_rng(0)
     cache, slots = rng.uniform(size=(60, 2104)).astype(np.float32), rng.permutation(60)[:37]
-    coefficients, scores = rng.uniform(-1, 1, (37, m)) * (rng.uniform(size=(37, m)) < density), np.ones((m, 2104))
-    _core.add_cached_scores(_core.Team(2), cache, slots, coefficients, 3.0, scores)
-    np.testing.assert_allclose(scores, 1 + 3 * coefficients.T @ cache[slots], atol=1e-4)
+    coefficients, scores = rng.uniform(-1, 1, (37, m)) * (rng.uniform(size=(37, m)) < density), np.full((m, 2104), 1e60)
+    _core.add_cached_scores(_core.Team(2), cache, slots, 3e60 * coefficients, scores)
+    np.testing.assert_allclose(scores / 1e60, 1 + 3 * coefficients.T @ cache[slots], atol=1e-4)
 
 
 @pytest.mark.parametrize("m", [2, 3, 10, 200])

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import entr
 
-from closs import KernelMCL, LinearMCL
+from closs import KernelMCL, LinearMCL, _core
 from support import LOSSES, gram, objective
 
 LAYOUTS = [np.ascontiguousarray, np.asfortranarray, sp.csr_array, lambda X: np.repeat(X, 2, axis=0)[::2]]
@@ -17,6 +17,8 @@ def dual_value(model, K, y, weights):
     """Checks that the multipliers are feasible, and returns their dual objective."""
     own = np.eye(len(model.classes_))[y]
     omega, costs = model._multipliers.T * (1 - own), model.C * weights
+    if model.fit_intercept and isinstance(model, KernelMCL):  # its dual ascent certifies by a balanced copy
+        omega *= _core.balance(model.loss, own.T @ (costs[:, None] * omega))[y]
     mass = omega.sum(axis=1)
     assert omega.min() >= 0
     assert (mass if model.loss == "crammer_singer" else omega).max() <= 1 + 1e-14

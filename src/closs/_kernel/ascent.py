@@ -12,24 +12,34 @@ from .._stopping import Monitor
 from .._types import Floats, Indices
 from .cache import RowCache
 from .checks import indefinite
+from .scores import exact_scores
 
+# Set by searching each in turn on 4,000 rows of four dense sets, for C from 0.01 to 100 and T from 1 to 0.
 INTERCEPT_SHARE = 0.15  # as in the linear ascent, but of the kernel's mean diagonal
-WARM_BLOCK, COLD_BLOCK = 256, 1536  # rows solved together; cold rows move few classes, so larger blocks pay
+INTERCEPT_ROWS = 0.01  # at small C the intercept is as stiff as the loss of this share of the rows
+WARM_SET, COLD_SET = 192, 640  # rows solved together; cold rows move few classes, so larger sets pay
+RUN = 16  # neighbouring rows stay together, as they share cache lines; fixed sets would take 1.7 times the passes
+GROUP_ROWS = 8192  # between looks at the clock
 COLD = 0.05  # of the margin: the temperature below which most multipliers are 0
-PLIANT = 0.5  # of T: a row whose coefficient moves its score this much can make room for others
+HOT = 0.3  # of the margin: the temperature above which most rows come to support
 LOOSE = 0.5  # a row is wanting once its gap is this share of the mean
-WARM_EFFORT, COLD_EFFORT = 1.1, 8  # extra epochs' work on each block
-REDUCTION = 0.003  # of a block's gain, at which its epochs stop
-FIRST_TIDY = 3.0  # times the gap allowed: small rows are dropped this early, so that the rest can make up for them
-LAST_TIDY = 0.85  # leaves room for what balancing costs
-LONGEST_WAIT = 30  # rounds
-DROP_SHARE = 0.15  # of the gap allowed, for dropped rows
+WARM_EFFORT, COLD_EFFORT = 2.1, 3  # extra epochs' work on each set
+REDUCTION = 0.003  # of a set's gain, at which its epochs stop
+DROP_AT = 10.0  # times the gap allowed: small rows are dropped this early, so that the rest can make up for them
+DROP_SHARE = 0.15  # of the gap allowed, for rows left out
+CERTIFY_AT = 0.97  # of the gap allowed; leaves room for the cache's rounding
+
+
+class Start(NamedTuple):
+    multipliers: Floats  # rows x classes
+    intercept: Floats
+    scores: Floats | None = None  # classes x rows, in float64, of the coefficients that the multipliers imply
 
 
 class Standing(NamedTuple):
     objective: float
-    bound: Bound  # valid only while the multipliers are balanced
-    slack: float  # the sum of the rows' gaps
+    penalty: float
+    slack: float  # the sum of the rows' gaps, which is the whole gap once the multipliers are balanced
 
 
 class KernelAscent:
@@ -37,6 +47,7 @@ class KernelAscent:
 
     def __init__(self, rows: ScoredRows, cache: RowCache, diagonal: Floats, seed: int) -> None:
         self.rows, self.cache, self.rng = rows, cache, np.random.default_rng(seed)
+        self.diagonal = diagonal
         self.mean_diagonal = float(diagonal @ rows.weights) / rows.total_weight
         self.relative = _core.is_relative(rows.loss)
         self.multipliers = np.zeros((rows.count, rows.classes))
@@ -47,57 +58,68 @@ class KernelAscent:
         self.gaps = np.zeros(rows.count)
         self.sizes = np.zeros(rows.count)  # of each row's largest coefficient
         self.settled = False  # whether the last run ended with its intercept still
-        self.exact = True  # whether the scores are in float64 and the multipliers balanced
+        self.exact = True  # whether the scores are in float64
 
     def run(
-        self, C: float, temperature: float, start: tuple[Floats, Floats] | None, monitor: Monitor, passes: float
+        self, C: float, temperature: float, start: Start | None, monitor: Monitor, passes: float, draft: bool
     ) -> None:
-        """From `start`, which is (multipliers, intercept), or from zero. It offers only certified models."""
+        """From `start`, or from zero. It offers only certified models, but a `draft` may end on cached scores."""
+        rows = self.rows
         self.C, self.temperature, self.monitor = C, temperature, monitor
         monitor.begin("dual", PATIENCE)
-        self.stiffness = (INTERCEPT_SHARE * self.mean_diagonal + 1 / (C * self.rows.total_weight)) * self.rows.intercept
-        standing = self._begin(start)
-        last, tidy_at = monitor.work + passes, FIRST_TIDY if temperature else LAST_TIDY
-        wait = tidied = 0
-        drop = DROP_SHARE * (temperature / max(temperature, self.rows.margin)) ** 0.5  # cold scores are touchier
+        unit = rows.margin + temperature
+        yielding = unit / (C * rows.total_weight * (INTERCEPT_ROWS + 4 / rows.count))
+        self.stiffness = (INTERCEPT_SHARE * self.mean_diagonal + yielding) * rows.intercept
+        standing, last = self._begin(start), monitor.work + passes
+        spare = DROP_SHARE * (temperature / max(temperature, rows.margin)) ** 0.5  # cold scores are touchier
+        dropped = start is not None and start.scores is not None
         while True:
-            allowed = monitor.allowed(standing.bound.penalty, standing.objective)
+            allowed = monitor.allowed(standing.penalty, standing.objective)
             monitor.note_gap(standing.slack)
+            if not dropped and standing.slack < DROP_AT * allowed and (monitor.work or standing.slack > allowed):
+                standing, dropped = self._drop(spare * allowed), True
+            self.settled = intercept_settled(self.stiffness * self.imbalance, *standing[:2], unit)
             ending = monitor.limit() is not None or monitor.work >= last
-            wait -= 1
-            move, unit = self.stiffness * self.imbalance, self.rows.margin + temperature
-            settled = intercept_settled(move, standing.objective, standing.bound.penalty, unit)
-            if ending or (standing.slack < tidy_at * allowed and wait < 0 and settled):
-                ready = standing.objective - standing.bound.value < allowed and (self.exact or monitor.work == 0)
-                standing = standing if ready else self._tidy(min(drop * allowed, standing.slack))
-                # Tidying disturbs the ascent, so each time it drops less and then waits longer.
-                tidy_at, drop, wait, tidied = LAST_TIDY, drop / 2, min(tidied, LONGEST_WAIT), 2 * tidied + 1
-                if ending or standing.objective - standing.bound.value < 0.99 * allowed or ready:
-                    standing = self._certify()
-                    if ending or monitor.passes(monitor.bound):
-                        self.settled = settled
-                        return monitor.show()
-            work = self._round(allowed, monitor.headroom(allowed, standing.objective) if temperature == 0 else 0)
+            if ending or (self.settled and self._may_pass(standing, allowed * (CERTIFY_AT if monitor.work else 1))):
+                if ending or not draft:
+                    self._rescore()
+                standing = self._offer()
+                if ending or monitor.passes(monitor.bound):
+                    return monitor.show()
+                if draft:  # it passed narrowly, and then failed narrowly
+                    monitor.retract()
+            if temperature >= HOT * rows.margin:
+                self.cache.expect_all()
+            headroom = monitor.headroom(allowed, standing.objective) if temperature == 0 else 0
+            work = self._round(self._choose(spare * allowed), allowed, headroom)
             standing = self._standing()
             monitor.count(work, temperature, standing.objective)
             monitor.show(standing.slack / standing.objective)
+
+    def _may_pass(self, standing: Standing, allowed: float) -> bool:
+        return standing.slack < allowed and standing.objective - self._bound(standing).value < allowed
 
     @property
     def supporting(self) -> np.ndarray[Any, Any]:
         return self.sizes > 0
 
-    def _begin(self, start: tuple[Floats, Floats] | None) -> Standing:
+    def _begin(self, start: Start | None) -> Standing:
+        if start is not None and start.scores is not None:
+            self.multipliers, self.intercept, self.scores[:, : self.rows.count] = start
+            self._update(np.arange(self.rows.count))
+            self.imbalance, self.exact = self.coefficients.sum(axis=0), True
+            return self._standing()
         if start is not None:
-            self.multipliers, self.intercept = start
+            self.multipliers, self.intercept, _ = start
+            self.rows.flows(self.multipliers.T)  # projects them
             if self.sizes.any():  # along a path most of the change is one common factor, which needs no kernel rows
-                factor = np.vdot(self._implied(slice(None)), self.coefficients) / np.vdot(
-                    self.coefficients, self.coefficients
-                )
-                for array in (self.coefficients, self.scores, self.imbalance):
+                held = self.coefficients
+                factor = np.vdot(self._implied(self.multipliers), held) / np.vdot(held, held)
+                for array in (held, self.scores, self.imbalance):
                     array *= factor
-            self._rebalance()
+            self._apply(np.arange(self.rows.count))
             standing = self._standing()
-            if standing.bound.value > 0:
+            if standing.slack < standing.objective:
                 return standing
         for array in (self.multipliers, self.coefficients, self.scores, self.intercept, self.imbalance, self.sizes):
             array.fill(0)
@@ -115,99 +137,105 @@ class KernelAscent:
             raise FloatingPointError("the objective overflows")
         if penalty < -1e-3 * (loss + linear):
             raise indefinite()
-        return Standing(
-            max(penalty, 0) + loss, Bound(linear + entropy - penalty, max(penalty, 0)), loss - pull - entropy
-        )
+        return Standing(max(penalty, 0) + loss, max(penalty, 0), loss - pull - entropy)
 
-    def _implied(self, chosen: Indices | slice) -> Floats:
+    def _bound(self, standing: Standing) -> Bound:
+        """The bound from a balanced copy of the multipliers. Balancing the model itself would cost it far more, and a
+        pass over the kernel. For the change d of the coefficients, d'K d <= (sum_i |d_i| sqrt(K_ii))^2 in each class.
+        """
+        rows, balanced = self.rows, self.multipliers.copy()
+        _core.feasible_terms(rows, balanced.T, 0)
+        reach = np.sqrt(self.diagonal) @ np.abs(self._implied(balanced) - self.coefficients)
+        scores, gaps = self.scores[:, : rows.count], np.empty(rows.count)
+        _, linear, entropy, pull = self.C * rows.gaps(scores, self.intercept, balanced.T, self.temperature, gaps)
+        penalty = max(linear - pull - standing.penalty + 0.5 * float(reach @ reach), 0)
+        return Bound(linear + entropy - penalty, penalty)
+
+    def _implied(self, multipliers: Floats) -> Floats:
         """The rows' coefficients. For a loss that is not relative they still lack their centring."""
-        implied = self.multipliers[chosen] * (-self.C * self.rows.weights[chosen, None])
-        own = np.arange(len(implied)), self.rows.labels[chosen]
-        implied[own] = 0
-        if self.relative:
-            implied[own] = -implied.sum(axis=1)
-        return implied
+        return _core.implied_coefficients(self.rows, self.C, multipliers)
+
+    def _update(self, chosen: Indices) -> tuple[Indices, Floats]:
+        arrays = self.coefficients, self.sizes, self.imbalance
+        return _core.update_coefficients(self.rows, self.C, self.multipliers, chosen, *arrays)
 
     def _apply(self, chosen: Indices) -> None:
         """Brings the coefficients and scores up to date with these rows' multipliers."""
-        implied = self._implied(chosen)
-        change = implied - self.coefficients[chosen]
-        self.coefficients[chosen], self.sizes[chosen] = implied, np.abs(implied).max(axis=1)
-        moved = np.abs(change).max(axis=1) > 1e-12 * self.sizes[chosen]  # by more than rounding
-        self.imbalance += change.sum(axis=0)
-        self.cache.add_scores(chosen[moved], change[moved], self.scores)
+        self.cache.add_scores(*self._update(chosen), self.scores)
         self.exact = False
 
-    def _choose(self) -> Indices:
-        """Rows with a large gap, and supporting rows that can give way to them, in random order.
+    def _choose(self, budget: float) -> Indices:
+        """Rows with a large gap, and about as many supporting rows, the largest likeliest, in random order.
 
-        The worst rows alone would not do: they all pull one way, and need the others to make room.
+        The worst rows alone would not do: they all pull one way, and need the others to make room. Rows whose gaps
+        sum to less than `budget` never enter.
         """
         wanting = self.gaps > LOOSE * self.gaps.mean()
-        inside = self.supporting & (
-            wanting | (self.gaps > 0) & (self.sizes * self.mean_diagonal > PLIANT * self.temperature)
-        )
-        gaps, outside = self.gaps, np.flatnonzero(wanting & ~self.supporting)
+        escorts = self.rng.random(len(wanting)) * self.sizes.sum() < self.sizes * np.count_nonzero(wanting)
+        inside = self.supporting & (wanting | escorts & (self.gaps > 0))
+        outside = np.flatnonzero(~self.supporting & (self.gaps > 0))
+        wanting[outside[_smallest(self.C * self.gaps[outside], budget)]] = False
+        outside = outside[wanting[outside]]
         # Each new row costs a row of the kernel, so they come no faster than the support grows, the worst likeliest.
-        most = max(int(np.count_nonzero(self.supporting)), WARM_BLOCK)
+        most = max(int(np.count_nonzero(self.supporting)), WARM_SET)
         if len(outside) > most:
-            outside = outside[np.argpartition(self.rng.exponential(size=len(outside)) / gaps[outside], most)[:most]]
-        return self.rng.permutation(np.concatenate([np.flatnonzero(inside), outside]))
+            keys = self.rng.exponential(size=len(outside)) / self.gaps[outside]
+            outside = outside[np.argpartition(keys, most)[:most]]
+        inside[outside] = True
+        runs = self.rng.permutation(-(-len(inside) // RUN))
+        order = (RUN * runs[:, None] + np.arange(RUN)).ravel()
+        order = order[order < len(inside)]
+        return order[inside[order]]
 
-    def _round(self, allowed: float, headroom: float) -> float:
-        """Solves for the worst rows, a block at a time. Returns the work done, in passes."""
+    def _round(self, chosen: Indices, allowed: float, headroom: float) -> float:
+        """Solves for these rows, a working set at a time. Returns the work done, in passes."""
         rows, cache, cold = self.rows, self.cache, self.temperature < COLD * self.rows.margin
-        block = COLD_BLOCK if cold else WARM_BLOCK
-        chosen = self._choose()
         negligible = negligible_multiplier(rows, self.C, self.temperature, allowed)
-        cache.expect(chosen)
+        size, chosen = _in_sets(chosen, min(COLD_SET if cold else WARM_SET, cache.capacity), rows.count)
         done = 0
-        for part in np.array_split(chosen, max(-(-len(chosen) // block), 1))[: len(chosen)]:
-            part = np.sort(part)
-            gram = cache.gram(part)
-            gram += self.stiffness
-            multipliers = self.multipliers[part]
-            scores = np.add(self.scores[:, part].T, self.intercept, order="C")
-            seed = int(self.rng.integers(2**63))
-            ascent = _core.WorkingSetAscent(rows, self.C, self.temperature, multipliers, part, gram, scores, seed)
-            ascent.run(REDUCTION, COLD_EFFORT if cold else WARM_EFFORT, negligible, 1.0, headroom)
-            self.multipliers[part] = multipliers
-            self._apply(part)
-            self.intercept += self.stiffness * ascent.imbalance
-            done += len(part)
+        for group, slots in cache.serve(chosen, min(GROUP_ROWS, cache.capacity) // size * size):
+            multipliers, seed = self.multipliers.take(group, axis=0), int(self.rng.integers(2**63))
+            _core.WorkingSetAscent(
+                rows, self.C, self.temperature, multipliers, group, size, cache.values, slots, self.diagonal[group],
+                self.scores, self.intercept, self.stiffness, seed,
+            ).run(REDUCTION, COLD_EFFORT if cold else WARM_EFFORT, negligible, 1.0, headroom)  # fmt: skip
+            self.multipliers[group], self.exact = multipliers, False
+            self._update(group)
+            done += len(group)
             if self.monitor.limit():
                 break
         self.intercept = _core.centred(self.intercept + self.stiffness * self.imbalance)
         return max(done / rows.count, 0.05)  # a round also reads every row's scores
 
-    def _rebalance(self) -> None:
-        _core.feasible_terms(self.rows, self.multipliers.T, 0)
-        self._apply(np.flatnonzero(self.multipliers.any(axis=1) | self.supporting))
-
-    def _tidy(self, budget: float) -> Standing:
-        """Drops the rows whose coefficients the tolerance cannot see, and balances the rest."""
-        order = np.argsort(self.sizes)
-        cost = np.cumsum(self.sizes[order]) * max(self.temperature, self.rows.margin)
-        self.multipliers[order[: np.searchsorted(cost, budget)]] = 0
-        self._rebalance()
+    def _drop(self, budget: float) -> Standing:
+        """Drops the rows whose coefficients the tolerance cannot see."""
+        costs = np.where(self.supporting, self.sizes * max(self.temperature, self.rows.margin), self.C * self.gaps)
+        dropped = _smallest(costs, budget)
+        self.multipliers[dropped] = 0
+        self._apply(dropped)
         return self._standing()
 
-    def _certify(self) -> Standing:
-        """Recomputes the scores in float64, and offers the model. The multipliers must be balanced."""
-        rows, cache = self.rows, self.cache
+    def _rescore(self) -> None:
         if not self.exact:
-            support = np.flatnonzero(self.supporting)
-            sources, coefficients = cache.rows[support], self.coefficients[support]
-            for columns in (support, np.flatnonzero(self.sizes == 0)):  # apart, since the first block is symmetric
-                scores = np.zeros((rows.classes, len(columns)))
-                if len(support) and len(columns):
-                    cache.blocks.add_scores(
-                        sources, coefficients, sources if columns is support else cache.rows[columns], scores
-                    )
-                self.scores[:, columns] = scores
+            (self.scores[:, : self.rows.count],) = exact_scores(self.cache.blocks, self.cache.rows, [self.coefficients])
             self.imbalance, self.exact = self.coefficients.sum(axis=0), True
+
+    def _offer(self) -> Standing:
         standing = self._standing()
         weights = np.column_stack([self.coefficients.T, self.intercept])
         self.monitor.offer(standing.objective, weights if self.relative else _core.centred(weights))
-        self.monitor.certify(standing.bound)
+        self.monitor.certify(self._bound(standing))
         return standing
+
+
+def _in_sets(chosen: Indices, most: int, count: int) -> tuple[int, Indices]:
+    """An even size of sets, and the rows sorted within each, so that the cache is read in order."""
+    size = math.ceil(len(chosen) / math.ceil(len(chosen) / most)) if len(chosen) else 1
+    return size, np.sort(chosen + count * (np.arange(len(chosen)) // size)) % count
+
+
+def _smallest(costs: Floats, budget: float) -> Indices:
+    """As many of the smallest costs as the budget covers."""
+    affordable = np.flatnonzero(costs < budget)
+    order = affordable[np.argsort(costs[affordable])]
+    return order[: np.searchsorted(np.cumsum(costs[order]), budget)]

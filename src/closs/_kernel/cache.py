@@ -1,61 +1,63 @@
 """Rows of the kernel matrix in float32, under a cap."""
 
+from collections.abc import Iterator
+
 import numpy as np
-from numpy.typing import NDArray
 
 from .. import _core
 from .._types import Floats, Indices
 from .blocks import KernelBlocks
 
-COSTLY_ENTRIES = 96  # in a row of X: from here, reading a scattered value back beats computing it again
+LEAST_ROWS = 128  # whatever the cap: a working set must fit, and smaller ones converge slowly
+AWAITED = 2**62  # as a time of last use: the round under way still needs the row
 
 
 class RowCache:
-    """Holds the rows used most recently, and recomputes the others. Its pages are touched only as it fills."""
+    """Holds the rows needed soonest or used last, and recomputes the others. Its pages are touched only as it fills."""
 
     def __init__(self, blocks: KernelBlocks, rows: Indices, cap: float) -> None:
         self.blocks, self.rows = blocks, rows
         self.width = _core.row_stride(len(rows))
-        self.capacity = int(min(max(cap // (4 * self.width), 1), len(rows)))
+        self.capacity = int(min(max(cap // (4 * self.width), LEAST_ROWS), len(rows)))
         self.values = _core.aligned_empty((self.capacity, self.width), np.float32)
         self.slot_of = np.full(len(rows), -1)
         self.row_in = np.full(self.capacity, -1)
         self.last_used = np.zeros(self.capacity, np.int64)
-        self.costly = blocks.entries_per_row() >= COSTLY_ENTRIES or not blocks.spec.compiled
         self.filled = self.clock = 0
 
-    def expect(self, chosen: Indices) -> None:
-        """Costly rows are best made in one call, which packs the other side only once."""
-        if self.costly and len(chosen) <= self.capacity:
-            self._slots(chosen)
+    def expect_all(self) -> None:
+        """If the whole matrix fits, makes it at once: by symmetry that takes half of the values."""
+        n = len(self.rows)
+        if self.filled == 0 and self.capacity == n:
+            self.blocks.fill(self.rows, self.rows, self.values)
+            self.values[:, n:] = 0
+            self.slot_of[:] = self.row_in[:] = np.arange(n)
+            self.filled = n
 
-    def gram(self, chosen: Indices) -> NDArray[np.float32]:
-        """K[chosen][:, chosen], with rows padded by zeros."""
-        gram = _core.aligned_empty((len(chosen), _core.padded(len(chosen))), np.float32)
-        gram[:, len(chosen) :] = 0
-        if self.costly and len(chosen) <= self.capacity:
-            _core.gather_cached(self.blocks.team, self.values, self._slots(chosen), chosen, gram)
-        else:
-            self.blocks.fill(self.rows[chosen], self.rows[chosen], gram)
-        return gram
+    def serve(self, chosen: Indices, most: int) -> Iterator[tuple[Indices, Indices]]:
+        """Groups of up to `most` of the rows, and their slots. Rows already held are kept until their turn."""
+        held = self.slot_of[chosen]
+        self.last_used[held[held >= 0]] = AWAITED
+        try:
+            for first in range(0, len(chosen), most):
+                yield chosen[first : first + most], self._slots(chosen[first : first + most])
+        finally:
+            np.minimum(self.last_used, self.clock, out=self.last_used)
 
     def add_scores(self, chosen: Indices, coefficients: Floats, scores: Floats) -> None:
         """scores (classes x width) += coefficients' K[chosen], to float32 accuracy."""
-        size = np.abs(coefficients).max(initial=0)
-        if size == 0:
-            return
-        for first in range(0, len(chosen), self.capacity):
-            batch = slice(first, first + self.capacity)
-            slots = self._slots(chosen[batch])
-            _core.add_cached_scores(self.blocks.team, self.values, slots, coefficients[batch] / size, size, scores)
+        for group, slots in self.serve(chosen, self.capacity):
+            _core.add_cached_scores(self.blocks.team, self.values, slots, coefficients[: len(group)], scores)
+            coefficients = coefficients[len(group) :]
 
     def _slots(self, chosen: Indices) -> Indices:
         self.clock += 1
         slots = self.slot_of[chosen]
         missing = chosen[slots < 0]
-        self.last_used[slots[slots >= 0]] = self.clock
         if len(missing) == 0:
+            self.last_used[slots] = self.clock
             return slots
+        self.last_used[slots[slots >= 0]] = AWAITED + 1
         if self.filled + len(missing) <= self.capacity:
             free = np.arange(self.filled, self.filled + len(missing))
         else:
@@ -65,5 +67,6 @@ class RowCache:
         self.filled = min(self.filled + len(missing), self.capacity)
         self.blocks.fill(self.rows[missing], self.rows, self.values, free)
         self.values[free, len(self.rows) :] = 0
-        self.slot_of[missing], self.row_in[free], self.last_used[free] = free, missing, self.clock
+        self.slot_of[missing], self.row_in[free] = free, missing
+        self.last_used[self.slot_of[chosen]] = self.clock
         return self.slot_of[chosen]

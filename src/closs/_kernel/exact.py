@@ -1,6 +1,7 @@
 """The exact kernel problem: dual ascent, or Newton on a factor of the kernel matrix where that is faster."""
 
 import math
+import time
 import warnings
 from dataclasses import replace
 
@@ -13,17 +14,19 @@ from .._problem import LinearProblem, Settings
 from .._state import State
 from .._stopping import Monitor
 from .._types import Floats, Indices
-from .ascent import KernelAscent
+from .ascent import KernelAscent, Start
 from .blocks import KernelBlocks
 from .cache import RowCache
 from .checks import checked_diagonal
 from .factor import Landmarks, pivoted_cholesky
 from .nystrom import LandmarkProblem
+from .scores import exact_scores
 
 SLOW_WORK = 1.5e11  # multiply-adds to recompute the uncached rows once: a few seconds, and a fit does it many times
 SMALL_CACHE = 0.25  # share of the rows; support vectors are often that many
 FACTOR_BYTES = 256e6  # "auto" may take this much for a factor, even under a smaller cache
 SPARSIFY_PASSES = 40  # for dual ascent to turn Newton's model into one with few support vectors
+MOMENTUM = 0.6  # of a path's last move, added to the next start; the whole move would add the two fits' errors too
 
 
 class ExactProblem:
@@ -40,6 +43,7 @@ class ExactProblem:
         self.diagonal = checked_diagonal(blocks, self.used, settings.seed)
         self.ascent: KernelAscent | None = None
         self.newton: LandmarkProblem | None = None
+        self.behind: tuple[State, Start] | None = None  # the last start of the ascent, before any guess was added
         self.rank = self._rank_bound()
         if settings.solver.startswith("newton"):
             _memory.require(
@@ -78,10 +82,36 @@ class ExactProblem:
         return passes if passes > 10 or r == n else 0  # the ascent seldom needs fewer
 
     def solve(self, C: float, temperature: float, start: State | None, monitor: Monitor) -> State:
+        """It may return a draft, which `confirm` must see."""
+        return self._solve(C, temperature, start, monitor, draft=True)
+
+    def confirm(self, states: list[State], monitors: list[Monitor]) -> list[State]:
+        """Certifies the drafts among some fits, whose monitors are paused, or goes on with those that fall short."""
+        drafts = [index for index, state in enumerate(states) if state.draft]
+        if not drafts:
+            return states
+        states, started = list(states), time.perf_counter()
+        every = exact_scores(self.blocks, self.used, [self._coefficients(states[index]) for index in drafts])
+        for index, scores in zip(drafts, every, strict=True):
+            state, monitor = replace(states[index], multipliers=None), monitors[index]
+            monitor.resume(time.perf_counter() - started)
+            monitor.retract()
+            C, temperature = state.C, state.temperature
+            state = self._ascend(C, temperature, self._dual_point(state)._replace(scores=scores), monitor, 0, False)
+            if not monitor.passes(monitor.bound):
+                state = self._solve(C, temperature, state, monitor, draft=False)
+            states[index] = state if index == len(states) - 1 else replace(state, multipliers=None)
+            monitor.pause()
+            started = time.perf_counter()
+        return states
+
+    def _solve(self, C: float, temperature: float, start: State | None, monitor: Monitor, draft: bool) -> State:
         passes = self._dual_passes()
         if passes > 0:
             final = passes == math.inf
-            state = self._ascend(C, temperature, start, monitor, passes if final else min(passes, monitor.max_iter / 2))
+            passes = passes if final else min(passes, monitor.max_iter / 2)
+            guess = None if start is None else self._guess(start, C, temperature)
+            state = self._ascend(C, temperature, guess, monitor, passes, draft)
             assert self.ascent is not None
             if (
                 final
@@ -94,25 +124,43 @@ class ExactProblem:
         state = self._cool(C, temperature, start, monitor)
         return self._sparsified(state, monitor) if monitor.passes(monitor.bound) else state
 
-    def _ascend(self, C: float, temperature: float, start: State | None, monitor: Monitor, passes: float) -> State:
+    def _ascend(
+        self, C: float, temperature: float, start: Start | None, monitor: Monitor, passes: float, draft: bool
+    ) -> State:
         if self.ascent is None:
             self.ascent = KernelAscent(
                 self.rows, RowCache(self.blocks, self.used, self.cap), self.diagonal, self.settings.seed
             )
-        self.ascent.run(C, temperature, self._dual_start(start, C) if start else None, monitor, passes)
+        self.ascent.run(C, temperature, start, monitor, passes, draft)
         weights = np.zeros((self.settings.classes, self.count + self.settings.intercept))
         weights[:, self.used] = monitor.model[:, :-1]
         weights[:, self.count :] = monitor.model[:, -1:]
-        return State(weights, C, temperature, 0.0, self.ascent.multipliers.T)
+        return State(weights, C, temperature, 0.0, self.ascent.multipliers.T, not self.ascent.exact)
 
-    def _dual_start(self, start: State, C: float) -> tuple[Floats, Floats]:
-        rows, multipliers = self.rows, start.multipliers
+    def _coefficients(self, state: State) -> Floats:
+        """Rows x classes."""
+        whole = len(self.used) == self.count
+        return (state.weights[:, : self.count] if whole else state.weights[:, self.used]).T
+
+    def _dual_point(self, state: State) -> Start:
+        rows, multipliers = self.rows, state.multipliers
         if multipliers is None or multipliers.shape != (rows.classes, rows.count):
-            coefficients = start.weights[:, self.used]
-            own = 0 if _core.is_relative(rows.loss) else coefficients[rows.labels, np.arange(rows.count)]
-            multipliers = (own - coefficients) / (start.C * rows.weights)
-        intercept = start.weights[:, -1].copy() if rows.intercept else np.zeros(rows.classes)
-        return rescaled(multipliers, start.C, C), intercept
+            coefficients = self._coefficients(state).T
+            own = coefficients[rows.labels, np.arange(rows.count)]
+            multipliers = (own * (not _core.is_relative(rows.loss)) - coefficients) / (state.C * rows.weights)
+            multipliers[rows.labels, np.arange(rows.count)] = 0
+        intercept = state.weights[:, -1].copy() if rows.intercept else np.zeros(rows.classes)
+        return Start(np.array(multipliers.T, order="C"), intercept)
+
+    def _guess(self, start: State, C: float, temperature: float) -> Start:
+        """Where to begin. While a path keeps its direction, so do the multipliers."""
+        here, behind = self._dual_point(start), self.behind
+        self.behind = start, here
+        share = 0.0 if behind is None else _onward(behind[0], start, C, temperature)
+        if behind is None or share == 0:
+            return Start(rescaled(here.multipliers.T, start.C, C), here.intercept.copy())
+        multipliers, intercept = (now + share * (now - old) for now, old in zip(here[:2], behind[1][:2], strict=True))
+        return Start(multipliers, intercept)
 
     def _cool(self, C: float, temperature: float, start: State | None, monitor: Monitor) -> State:
         rows = self.rows
@@ -133,22 +181,33 @@ class ExactProblem:
     def _discounted(self, bound: Bound, C: float) -> Bound:
         """A bound for the factor's problem, less the most that the rest of the kernel could add to the penalty."""
         assert self.newton is not None
-        rows, multipliers = self.rows, self.newton.linear.rows.multipliers
-        masses = multipliers.sum(axis=0) - multipliers[rows.labels, np.arange(rows.count)]
-        return Bound(bound.value - (C * float(np.sqrt(self.residual) @ (rows.weights * masses))) ** 2, bound.penalty)
+        masses = self.rows.weights * self._masses(self.newton.linear.rows.multipliers)
+        return Bound(bound.value - (C * float(np.sqrt(self.residual) @ masses)) ** 2, bound.penalty)
+
+    def _masses(self, multipliers: Floats) -> Floats:
+        """Each row's sum of multipliers over its wrong classes."""
+        return multipliers.sum(axis=0) - multipliers[self.rows.labels, np.arange(self.rows.count)]
 
     def _sparsified(self, state: State, monitor: Monitor) -> State:
         """Newton's model uses every pivot row. That of its multipliers may use far fewer, if it can be certified."""
         assert state.multipliers is not None
-        rows = self.rows
-        masses = state.multipliers.sum(axis=0) - state.multipliers[rows.labels, np.arange(rows.count)]
+        masses = self._masses(state.multipliers)
         pivots = np.count_nonzero(state.weights[:, : self.count].any(axis=0))
         if np.count_nonzero(masses > 0.01 * monitor.tol * masses.mean()) >= pivots:
             return state
         trial = monitor.trial(SPARSIFY_PASSES)
-        sparse = self._ascend(state.C, state.temperature, state, trial, math.inf)
+        sparse = self._ascend(state.C, state.temperature, self._dual_point(state), trial, math.inf, False)
         if not trial.passes(trial.bound):
             return state
         monitor.offer(trial.objective, None, replace=True)
         monitor.certify(trial.bound)
         return replace(sparse, tau=state.tau)
+
+
+def _onward(before: State, last: State, C: float, temperature: float) -> float:
+    """The share of the last move along a path to repeat; 0 unless the path goes on in the same direction."""
+    points = np.array([[before.C, before.temperature], [last.C, last.temperature], [C, temperature]])
+    if not points.all():
+        points[:, 1] = 1 if not points[:, 1].any() else np.nan
+    old, new = np.diff(np.log(points), axis=0)
+    return MOMENTUM * min(float(old @ new / (old @ old)), 1) if old @ new > 0 else 0.0
