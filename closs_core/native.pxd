@@ -73,16 +73,18 @@ cdef extern from "level.h" nogil:
         const Matrix *matrix
         const index_t *rows
         index_t count
+    enum: COARSE_STEPS
     ctypedef struct Sink:
         void *values
         const index_t *slots
         const double *coefficients
         index_t stride, classes
-        int single, symmetric
+        int storage, symmetric
         Table scores
     ctypedef void (*KernelValues)(Team *, const Kernel *, Side, Side, const Sink *) noexcept nogil
     ctypedef struct KernelRows:
-        const float *values
+        const char *values
+        int storage
         const index_t *slots
         index_t stride, count
     ctypedef struct KernelChange:

@@ -24,7 +24,7 @@ def run(script, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_page_examples(page, tmp_path):
     (tmp_path / "page.py").write_text(examples(page), encoding="utf-8")
     run("page.py", tmp_path)

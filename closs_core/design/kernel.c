@@ -4,7 +4,7 @@
 
 /* A task takes one panel of right rows, transposed so that vectors run across them, through all the left rows, a tile
  * at a time. Narrow data gets small tiles that stay in L1; wide data gets tiles large enough for BLAS. */
-enum { NARROW_TILE = 32, WIDE_TILE = 256, WIDE_FROM = 96, PANEL = 192, WIDE_PANEL = 384 };
+enum { NARROW_TILE = 32, WIDE_TILE = 256, WIDE_FROM = 96, PANEL = 192, WIDE_PANEL = 384, TURNED_ROWS = PAD };
 
 /* Dense left rows are packed once for all panels, this many bytes of them at a time. */
 #define LEFT_BYTES 16e6
@@ -131,42 +131,46 @@ static void apply_kernel(const Kernel *kernel, const Panel *p, real size, real *
     }
 }
 
+/* Stores a block at a row and column of the sink's matrix. */
+static void store(const Sink *sink, index_t row, index_t column, index_t rows, index_t columns, const real *values,
+                  index_t step) {
+    for (index_t i = row; i < row + rows; i++, values += step) {
+        void *out = (char *)sink->values + ((sink->slots ? sink->slots[i] : i) * sink->stride + column) * sink->storage;
+        if (sink->storage == COARSE)
+            for (index_t k = 0; k < columns; k++) ((uint16_t *)out)[k] = (int32_t)(values[k] * COARSE_STEPS + 0.5f);
+        else if (sink->storage == SINGLE)
+            for (index_t k = 0; k < columns; k++) ((float *)out)[k] = (float)values[k];
+        else
+            for (index_t k = 0; k < columns; k++) ((double *)out)[k] = values[k];
+    }
+}
+
 static void deliver(const Job *job, const Panel *p, index_t first, index_t count) {
     const Sink *sink = job->sink;
-#ifndef CLOSS_SINGLE
-    if (sink->coefficients) {
-        matmul(ADD, sink->classes, p->padded, count, sink->coefficients + (job->first + first) * sink->classes, 1,
-               sink->classes, p->values, p->padded, p->sums, p->padded);
-        return;
-    }
-#endif
-    for (index_t i = 0; i < count; i++) {
-        const index_t row = job->first + first + i,
-                      at = (sink->slots ? sink->slots[row] : row) * sink->stride + p->first;
-        const real *values = p->values + i * p->padded;
-        if (sink->single)
-            for (index_t k = 0; k < p->count; k++) ((float *)sink->values)[at + k] = (float)values[k];
-        else
-            for (index_t k = 0; k < p->count; k++) ((double *)sink->values)[at + k] = values[k];
-    }
+    const index_t m = sink->classes;
+    if (sink->values)
+        store(sink, job->first + first, p->first, count, p->count, p->values, p->padded);
+    else
+        matmul(ADD, m, p->padded, count, (const real *)sink->coefficients + (job->first + first) * m, 1, m, p->values,
+               p->padded, (real *)p->sums, p->padded);
 }
 
 /* Uses a tile below the diagonal a second time, for its image above. */
 static void mirror(const Job *job, const Panel *p, index_t part, index_t first, index_t count) {
     const Sink *sink = job->sink;
-    const index_t m = sink->classes, rows = round_up(count, 4), corner = p->first * sink->stride + job->first + first;
-    if (sink->coefficients) {
-        real *coefficients = (real *)p->coefficients, *products = coefficients + m * job->panel;
-        matmul_transposed(m, rows, p->padded, coefficients, p->values, products, rows);
-        for (index_t j = 0; j < m; j++)
-            axpy(1, products + j * rows, (real *)job->mirrored + (part * m + j) * job->left.count + first, count);
-    } else if (sink->single == (sizeof(real) == sizeof(float))) {
-        transpose(count, p->count, p->values, p->padded, (real *)sink->values + corner, sink->stride);
-    } else {
-        for (index_t k = 0; k < p->count; k++)
-            for (index_t i = 0; i < count; i++)
-                ((float *)sink->values)[corner + k * sink->stride + i] = (float)p->values[i * p->padded + k];
+    if (sink->values) {
+        real turned[TURNED_ROWS * WIDE_TILE];
+        for (index_t k = 0; k < p->count; k += TURNED_ROWS) {
+            transpose(count, TURNED_ROWS, p->values + k, p->padded, turned, count);
+            store(sink, p->first + k, job->first + first, MIN(TURNED_ROWS, p->count - k), count, turned, count);
+        }
+        return;
     }
+    const index_t m = sink->classes, rows = round_up(count, 4);
+    real *coefficients = (real *)p->coefficients, *products = coefficients + m * job->panel;
+    matmul_transposed(m, rows, p->padded, coefficients, p->values, products, rows);
+    for (index_t j = 0; j < m; j++)
+        axpy(1, products + j * rows, (real *)job->mirrored + (part * m + j) * job->left.count + first, count);
 }
 
 static void run_panel(const Job *job, index_t task, int thread) {
@@ -238,7 +242,7 @@ enum { PAGE = 4096, TOUCH_BYTES = 4 << 20 };
 static void touch_rows(void *context, index_t task, int thread) {
     const Job *job = context;
     const Sink *sink = job->sink;
-    const index_t item = sink->single ? sizeof(float) : sizeof(double), length = job->right.count * item;
+    const index_t item = sink->storage, length = job->right.count * item;
     const index_t rows = ceil_div(TOUCH_BYTES, length);
     (void)thread;
     for (index_t i = task * rows; i < MIN(job->left.count, (task + 1) * rows); i++)
@@ -251,6 +255,7 @@ void TYPED(kernel_values)(Team *team, const Kernel *kernel, Side left, Side righ
     const Matrix *x = right.matrix;
     const int wide = !x->indptr && x->columns >= WIDE_FROM;
     Job job = {.team = team, .kernel = kernel, .sink = sink, .right = right, .tile = wide ? WIDE_TILE : NARROW_TILE};
+    if (sink->symmetric && sink->values) job.tile = MAX(job.tile, 2 * NARROW_TILE); /* whole cache lines, mirrored */
     job.panel = x->indptr ? 8 * PAD : wide && right.count >= 8 * WIDE_PANEL ? WIDE_PANEL : PANEL;
     job.panel = MIN(job.panel, round_up(ceil_div(right.count, 2), 3 * PAD)); /* so that a small block is shared too */
     job.width = x->indptr ? MIN(x->columns, x->longest_row * job.panel) + 1 : round_up(x->columns, PAD);
@@ -269,7 +274,7 @@ void TYPED(kernel_values)(Team *team, const Kernel *kernel, Side left, Side righ
     if (!job.threads) return;
     job.mirrored = (double *)(job.threads + team->threads * job.thread_bytes);
     job.packed = (real *)((char *)job.mirrored + job.parts * part_bytes), job.sizes = job.packed + batch * row_reals;
-    const index_t row_bytes = right.count * (sink->single ? sizeof(float) : sizeof(double));
+    const index_t row_bytes = right.count * sink->storage;
     job.left = left;
     if (sink->values && left.count * row_bytes > TOUCH_BYTES)
         team_run(team, ceil_div(left.count, ceil_div(TOUCH_BYTES, row_bytes)), touch_rows, &job);

@@ -17,12 +17,16 @@ typedef struct {
     index_t count;
 } Side;
 
+/* How values are stored, by their size in bytes. A coarse value counts steps of 1 / COARSE_STEPS, from 0 to 1. */
+typedef enum { COARSE = 2, SINGLE = 4, DOUBLE = 8 } Storage;
+enum { COARSE_STEPS = UINT16_MAX };
+
 /* Where the values K(left[i], right[k]) go: into a matrix, or into its product with coefficients. */
 typedef struct {
     void *values; /* row i is at values + (slots ? slots[i] : i) * stride elements */
     const index_t *slots;
     index_t stride;
-    int single; /* float32 values */
+    Storage storage;
 
     const double *coefficients; /* left x classes */
     index_t classes;
@@ -32,13 +36,16 @@ typedef struct {
 
 typedef void (*KernelValues)(Team *, const Kernel *, Side left, Side right, const Sink *);
 
-/* Some rows of a float32 cache. Its rows are finite up to a padded length. */
+/* Some rows of a cache, coarse or single. Its rows are finite up to a padded length. */
 typedef struct {
-    const float *values;
+    const char *values;
+    Storage storage;
     index_t stride;
     const index_t *slots;
     index_t count;
 } KernelRows;
+
+INLINE const char *cached_row(KernelRows k, index_t i) { return k.values + k.slots[i] * k.stride * k.storage; }
 
 /* Changes of the coefficients of some cached rows. */
 typedef struct {

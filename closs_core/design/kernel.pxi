@@ -1,6 +1,7 @@
 # Kernel values, and products with stored rows of a kernel matrix.
 
 cdef dict KERNELS = {"linear": c.LINEAR, "rbf": c.RBF, "poly": c.POLY, "laplacian": c.LAPLACIAN}
+COARSE_STEPS = c.COARSE_STEPS
 
 
 cdef c.Side side(Matrix matrix, const index_t[::1] rows):
@@ -27,13 +28,16 @@ cdef class Kernel:
         team.check()
 
     def values(self, Team team, Matrix left, left_rows, Matrix right, right_rows, out, slots=None, bint single=False):
-        """Writes K(left, right) to the rows `slots` of `out`, computed in float32 if `single`."""
+        """Writes K(left, right) to the rows `slots` of `out`, computed in float32 if `single`.
+
+        `out` is float64, float32, or for kernels between 0 and 1 uint16, which counts steps of 1 / COARSE_STEPS.
+        """
         cdef c.Sink sink
         memset(&sink, 0, sizeof(sink))
         sink.values = address(out)
         sink.slots = <index_t *>address(slots)
         sink.stride = out.strides[0] // out.itemsize
-        sink.single = out.itemsize == 4
+        sink.storage = out.itemsize
         self.run(team, left, left_rows, right, right_rows, sink, single)
 
     def add_scores(self, Team team, Matrix left, left_rows, const double[:, ::1] coefficients, Matrix right, right_rows,
@@ -47,11 +51,16 @@ cdef class Kernel:
         self.run(team, left, left_rows, right, right_rows, sink, False)
 
 
-def add_cached_scores(Team team, const float[:, ::1] cache, const index_t[::1] slots,
-                      const double[:, ::1] coefficients, double[:, ::1] scores):
+cdef c.KernelRows cached_rows(cache, const index_t[::1] slots) except *:
+    if cache.dtype not in (np.uint16, np.float32) or not cache.flags.c_contiguous:
+        raise ValueError("a kernel cache must be contiguous uint16 or float32")
+    return c.KernelRows(<char *>address(cache), cache.itemsize, &slots[0], cache.shape[1], slots.shape[0])
+
+
+def add_cached_scores(Team team, cache, slots, const double[:, ::1] coefficients, double[:, ::1] scores):
     """scores += coefficients' cache[slots], in float32."""
     cdef c.KernelChange change
-    change.rows = c.KernelRows(&cache[0, 0], &slots[0], cache.shape[1], slots.shape[0])
+    change.rows = cached_rows(cache, slots)
     change.amounts, change.classes = &coefficients[0, 0], scores.shape[0]
     cdef c.Table out = c.Table(&scores[0, 0], scores.shape[1], 1)
     with nogil:

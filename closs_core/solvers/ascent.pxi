@@ -79,14 +79,14 @@ cdef class WorkingSetAscent(Ascent):
     cdef c.WorkingSets sets
 
     def __init__(self, ScoredRows rows not None, double C, double temperature, multipliers, const index_t[::1] chosen,
-                 index_t size, const float[:, ::1] cache, const index_t[::1] slots, diagonal,
+                 index_t size, cache, slots, diagonal,
                  double[:, ::1] scores, double[::1] intercept, double stiffness, seed):
         labels, costs = rows.labels.take(chosen), C * rows.weights.take(chosen)
         self.setup(rows, labels, costs, diagonal + stiffness, multipliers, temperature, seed)
         self.arrays += [chosen, cache, slots, scores, intercept]
         self.design.classes = rows.classes
         cdef c.WorkingSets *sets = &self.sets
-        sets.rows = c.KernelRows(&cache[0, 0], &slots[0], cache.shape[1], slots.shape[0])
+        sets.rows = cached_rows(cache, slots)
         sets.columns, sets.size = &chosen[0], size
         sets.scores = table(np.asarray(scores), rows.classes, cache.shape[1])
         sets.intercept, sets.stiffness = &intercept[0], stiffness

@@ -14,7 +14,7 @@ static KernelChange moved_rows(KernelRows rows, double *amounts, index_t m, inde
         for (index_t j = 0; j < m; j++) moved |= (amounts[count * m + j] = amounts[i * m + j]) != 0;
         slots[count] = rows.slots[i], count += moved;
     }
-    return (KernelChange){{rows.values, rows.stride, slots, count}, amounts, m};
+    return (KernelChange){{rows.values, rows.storage, rows.stride, slots, count}, amounts, m};
 }
 
 void LEVEL(ascend_working_sets)(const Ascent *all, const WorkingSets *w) {
@@ -22,7 +22,7 @@ void LEVEL(ascend_working_sets)(const Ascent *all, const WorkingSets *w) {
     KernelChange last = {.classes = m};
     for (index_t k = 0, first = 0; first < all->rows && !all->team->stopped; k++, first += w->size) {
         const index_t n = MIN(w->size, all->rows - first), *columns = w->columns + first;
-        const KernelRows rows = {w->rows.values, w->rows.stride, w->rows.slots + first, n};
+        const KernelRows rows = {w->rows.values, w->rows.storage, w->rows.stride, w->rows.slots + first, n};
         WorkingSet set = {w->score_changes, w->amounts[k % 2]};
         const Design design = {{.values = w->gram, .single = 1, .row_step = round_up(n, PAD)}, w->start, 0, m, 0};
         Ascent a = *all;

@@ -5,6 +5,7 @@ from ._types import Floats, Indices
 
 SIMD_LEVELS: tuple[str, ...]
 SIMD_LEVEL: str
+COARSE_STEPS: int
 LOSSES: tuple[str, ...]
 
 def default_threads() -> int: ...

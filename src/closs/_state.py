@@ -14,4 +14,4 @@ class State:
     temperature: float
     tau: float = 0.0  # the extra temperature that the cooling had come down to
     multipliers: Floats | None = None  # classes x rows; pickles leave it out, and it is only ever a hint
-    draft: bool = False  # its certificate rests on float32 scores, and awaits float64 ones
+    draft: bool = False  # its certificate rests on cached scores, and awaits float64 ones

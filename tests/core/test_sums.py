@@ -105,6 +105,11 @@ def test_kernel_values(kernel, storage, n, p):
         out = np.empty((len(left), len(left)), dtype)
         function.values(team, matrix, left, matrix, left, out, None, single)  # which uses the symmetry
         np.testing.assert_allclose(out, K[:, np.argsort(right)[left]], rtol=tolerance, atol=tolerance)
+    for single in [False, True] if kernel in ("rbf", "laplacian") else []:
+        out = np.empty((len(left), len(left)), np.uint16)
+        function.values(team, matrix, left, matrix, left, out, None, single)
+        expected = K[:, np.argsort(right)[left]] * _core.COARSE_STEPS
+        np.testing.assert_allclose(out, expected, atol=0.7 if single else 0.50001, rtol=0)
     coefficients, scores = rng.normal(size=(len(left), 5)), np.ones((5, n))
     function.add_scores(team, matrix, left, coefficients, matrix, right, scores)
     np.testing.assert_allclose(scores, 1 + coefficients.T @ K, atol=1e-9)
@@ -123,12 +128,15 @@ def test_a_symmetric_product_over_several_batches_of_rows():
 
 @pytest.mark.parametrize("density", [0.1, 1])
 @pytest.mark.parametrize("m", [2, 7, 26])
-def test_cached_scores(density, m):
+@pytest.mark.parametrize("coarse", [False, True])
+def test_cached_scores(density, m, coarse):
     rng = np.random.default_rng(0)
-    cache, slots = rng.uniform(size=(60, 2104)).astype(np.float32), rng.permutation(60)[:37]
-    coefficients, scores = rng.uniform(-1, 1, (37, m)) * (rng.uniform(size=(37, m)) < density), np.full((m, 2104), 1e60)
+    steps, slots = rng.integers(2**16, size=(60, 9104), dtype=np.uint16), rng.permutation(60)[:37]
+    values = steps / (2**16 - 1)
+    coefficients = rng.uniform(-1, 1, (37, m)) * (rng.uniform(size=(37, m)) < density)
+    scores, cache = np.full((m, 9104), 1e60), steps if coarse else values.astype(np.float32)
     _core.add_cached_scores(_core.Team(2), cache, slots, 3e60 * coefficients, scores)
-    np.testing.assert_allclose(scores / 1e60, 1 + 3 * coefficients.T @ cache[slots], atol=1e-4)
+    np.testing.assert_allclose(scores / 1e60, 1 + 3 * coefficients.T @ values[slots], atol=1e-5)
 
 
 @pytest.mark.parametrize("m", [2, 3, 10, 200])

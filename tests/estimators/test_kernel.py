@@ -68,6 +68,11 @@ def test_nystrom_on_every_row_is_the_exact_fit(T, cache_size, solver):
     assert_optimal(model, X, y, exact.report_.objective)
 
 
+def test_rows_that_pull_one_way_bring_others_to_make_room():
+    X, y = blobs(3000, 4, 6, spread=2)
+    assert max(KernelMCL(C, solver="dual").fit(X, y).n_iter_ for C in (0.1, 0.3, 1)) <= 10
+
+
 def test_landmarks_solve_their_own_problem_and_beat_uniform_ones():
     X, y = blobs(400, 3, 3)
 

@@ -1,10 +1,12 @@
+import time
+
 import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
 from closs import KernelMCL, LinearMCL, regularization_path, temperature_path
-from support import SOLVERS, blobs, objective
+from support import LOSSES, SOLVERS, blobs, objective
 
 
 @pytest.mark.parametrize("solver", ["auto", *SOLVERS])
@@ -26,6 +28,26 @@ def test_a_path_gives_the_cold_optima_in_the_order_asked(estimator, solver, path
         assert objective(model, X, y, weights) == pytest.approx(
             clone(model).fit(X, y, weights).report_.objective, rel=2e-6
         )
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("rounding", ["usual", "hidden"])
+def test_a_kernel_path_certifies_each_point_in_float64(loss, rounding, monkeypatch):
+    if rounding == "hidden":  # 16 bits are then far too few, so the points pass on the cache and fail in float64
+        monkeypatch.setattr("closs._kernel.cache.COARSE_ERROR", 0)
+    (X, y), weights = blobs(300, 6, 4, spread=3), np.arange(300) % 5
+    estimator = KernelMCL(3, gamma=0.1, loss=loss, solver="dual", tol=1e-8 if rounding == "hidden" else 1e-3)
+    for model in temperature_path(estimator, X, y, [2, 1, 0.5, 0.25, 0.05, 0.01], sample_weight=weights):
+        best = clone(model).set_params(solver="newton-cholesky", tol=1e-11).fit(X, y, weights).report_.objective
+        assert model.report_.objective == pytest.approx(objective(model, X, y, weights), rel=1e-12)
+        assert model.report_.objective * (1 - model.report_.gap) <= best
+        assert model.report_.gap <= model.tol
+
+
+def test_a_paths_times_are_each_points_own():
+    started = time.perf_counter()
+    models = regularization_path(KernelMCL(solver="dual"), *blobs(300), np.logspace(-1, 1, 8))
+    assert 0 < sum(model.report_.seconds for model in models) <= time.perf_counter() - started
 
 
 def test_a_path_takes_fewer_steps_than_cold_fits():

@@ -27,7 +27,8 @@ WARM_EFFORT, COLD_EFFORT = 2.1, 3  # extra epochs' work on each set
 REDUCTION = 0.003  # of a set's gain, at which its epochs stop
 DROP_AT = 10.0  # times the gap allowed: small rows are dropped this early, so that the rest can make up for them
 DROP_SHARE = 0.15  # of the gap allowed, for rows left out
-CERTIFY_AT = 0.97  # of the gap allowed; leaves room for the cache's rounding
+SCORE_ERROR = 0.25  # in units of T sqrt(tol); it adds half its square, 3%, to the gap
+CERTIFY_AT = 0.92  # of the gap allowed; leaves room for the cache's rounding
 
 
 class Start(NamedTuple):
@@ -70,6 +71,10 @@ class KernelAscent:
         unit = rows.margin + temperature
         yielding = unit / (C * rows.total_weight * (INTERCEPT_ROWS + 4 / rows.count))
         self.stiffness = (INTERCEPT_SHARE * self.mean_diagonal + yielding) * rows.intercept
+        if start is None or start.scores is None:
+            # Errors in K add up in a score as the root of the sum of its class's squared coefficients does.
+            size = 0.5 * C * math.sqrt(float(rows.weights @ rows.weights) / rows.classes)
+            self.cache.prepare(SCORE_ERROR * temperature * math.sqrt(monitor.tol) / size)
         standing, last = self._begin(start), monitor.work + passes
         spare = DROP_SHARE * (temperature / max(temperature, rows.margin)) ** 0.5  # cold scores are touchier
         dropped = start is not None and start.scores is not None

@@ -31,6 +31,11 @@ class KernelSpec:
     def compiled(self) -> bool:
         return not callable(self.kernel) and self.kernel != "precomputed"
 
+    @property
+    def decays(self) -> bool:
+        """Whether it falls from 1 towards 0 with distance."""
+        return self.kernel in ("rbf", "laplacian")
+
     def between(self, left: Table, right: Table, team: Team) -> "KernelBlocks":
         return (CompiledBlocks if self.compiled else KernelBlocks)(self, left, right, team)
 
@@ -115,7 +120,7 @@ class CompiledBlocks(KernelBlocks):
         matrix = Matrix(left)
         self.sides = matrix, matrix if right is left else Matrix(right)
         self.shift = np.zeros(left.shape[1])
-        if spec.kernel in ("rbf", "laplacian") and not sp.issparse(left):
+        if spec.decays and not sp.issparse(left):
             self.shift = centre(self.sides[0], np.ones(left.shape[0]), team)
         self.function = _core.Kernel(spec.kernel, spec.gamma, spec.coef0, spec.degree, self.shift)
         self.squares: Floats | None = None
@@ -126,7 +131,7 @@ class CompiledBlocks(KernelBlocks):
         return self.squares
 
     def fill(self, rows: Indices, columns: Indices, out: Any, slots: Indices | None = None) -> None:
-        single = out.itemsize == 4 and self._single_suffices(rows)
+        single = out.itemsize <= 4 and self._single_suffices(rows)
         self.function.values(self.team, self.sides[0], rows, self.sides[1], columns, out, slots, single)
 
     def _single_suffices(self, rows: Indices) -> bool:

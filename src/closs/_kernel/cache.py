@@ -1,6 +1,7 @@
-"""Rows of the kernel matrix in float32, under a cap."""
+"""Rows of the kernel matrix under a cap, in 16 bits if that will do and otherwise in float32."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from .. import _core
 from .._types import Floats, Indices
 from .blocks import KernelBlocks
 
+COARSE_ERROR = 12**-0.5 / _core.COARSE_STEPS  # root mean square
 LEAST_ROWS = 128  # whatever the cap: a working set must fit, and smaller ones converge slowly
 AWAITED = 2**62  # as a time of last use: the round under way still needs the row
 
@@ -16,14 +18,22 @@ class RowCache:
     """Holds the rows needed soonest or used last, and recomputes the others. Its pages are touched only as it fills."""
 
     def __init__(self, blocks: KernelBlocks, rows: Indices, cap: float) -> None:
-        self.blocks, self.rows = blocks, rows
+        self.blocks, self.rows, self.cap = blocks, rows, cap
         self.width = _core.row_stride(len(rows))
-        self.capacity = int(min(max(cap // (4 * self.width), LEAST_ROWS), len(rows)))
-        self.values = _core.aligned_empty((self.capacity, self.width), np.float32)
-        self.slot_of = np.full(len(rows), -1)
+        self.values: Any = None
+        self.filled = self.clock = 0
+
+    def prepare(self, error: float) -> None:
+        """Makes it ready to hold values to within about `error`. Coarser ones are thrown away."""
+        dtype = np.dtype(np.uint16 if error >= COARSE_ERROR and self.blocks.spec.decays else np.float32)
+        if self.values is not None and self.values.itemsize >= dtype.itemsize:
+            return
+        self.capacity = int(min(max(self.cap // (dtype.itemsize * self.width), LEAST_ROWS), len(self.rows)))
+        self.values, self.filled = None, 0
+        self.values = _core.aligned_empty((self.capacity, self.width), dtype)
+        self.slot_of = np.full(len(self.rows), -1)
         self.row_in = np.full(self.capacity, -1)
         self.last_used = np.zeros(self.capacity, np.int64)
-        self.filled = self.clock = 0
 
     def expect_all(self) -> None:
         """If the whole matrix fits, makes it at once: by symmetry that takes half of the values."""
@@ -45,7 +55,7 @@ class RowCache:
             np.minimum(self.last_used, self.clock, out=self.last_used)
 
     def add_scores(self, chosen: Indices, coefficients: Floats, scores: Floats) -> None:
-        """scores (classes x width) += coefficients' K[chosen], to float32 accuracy."""
+        """scores (classes x width) += coefficients' K[chosen], to the cache's accuracy."""
         for group, slots in self.serve(chosen, self.capacity):
             _core.add_cached_scores(self.blocks.team, self.values, slots, coefficients[: len(group)], scores)
             coefficients = coefficients[len(group) :]
