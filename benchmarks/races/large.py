@@ -2,12 +2,14 @@
 
 import itertools
 import math
+import os
 import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -47,7 +49,12 @@ def cluster_fit(X: Any, y: Any, partitions: int = 8) -> tuple[float, float]:
         )
 
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with tempfile.TemporaryDirectory() as folder, LocalCluster(**options) as cluster, Client(cluster):
+    with (
+        mock.patch.dict(os.environ),  # a LocalCluster leaves OMP_NUM_THREADS=1 behind, which later fits would obey
+        tempfile.TemporaryDirectory() as folder,
+        LocalCluster(**options) as cluster,
+        Client(cluster),
+    ):
         rows, labels = dask.persist(spread(X, Path(folder, "X.npy")), spread(y, Path(folder, "y.npy")))
         wait([rows, labels])
         peak = traced(lambda: closs.dask.fit(LinearMCL(), rows, labels))[1]  # tracing is slow, so it is not timed

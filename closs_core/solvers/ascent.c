@@ -97,8 +97,9 @@ static void shuffle(index_t *rows, index_t count, uint64_t *seed) {
     }
 }
 
-/* Rows come in random order, so each would start with a chain of cache misses. */
-static void prefetch(const Ascent *a, index_t t, int full) {
+/* Rows come in random order, so each would start with a chain of cache misses. It must be inlined, or GCC
+ * drops the call as having no effect. */
+INLINE void prefetch(const Ascent *a, index_t t, int full) {
     const index_t m = a->design->classes, near = a->active[MIN(t + 2, a->active_count - 1)];
     const index_t far = a->active[MIN(t + 4, a->active_count - 1)];
     __builtin_prefetch(a->labels + far), __builtin_prefetch(a->costs + far), __builtin_prefetch(a->norms + far);

@@ -1,7 +1,9 @@
 # Approximate inverses of the Newton matrix, from cheap to exact. Costs are in float32 multiply-adds at full rate.
 
-TERMS_PER_UNKNOWN = 12  # of a sampled Hessian; its spectrum is then within about 30% of the true one
-TERMS_PER_ROW = 3  # about what a row with curvature contributes
+# Of a sampled Hessian, by `whole`. With 12 its spectrum is within about 30% of the true one. Class blocks are rough in
+# any case, and gain more from being cheap enough to rebuild at every step.
+TERMS_PER_UNKNOWN = {True: 12, False: 4}
+TERMS_PER_ROW, TERMS_PER_CLASS = 3, 0.125  # about what a row with curvature contributes: the larger of the two
 JITTER = {True: 3e-7, False: 1e-14}  # by `single`: outweighs the rounding of the sums, whatever a column's scale
 LEAST_SINGLE_PIVOT = 3e-6  # below this share of its diagonal entry, a float32 pivot is mostly jitter
 
@@ -65,10 +67,11 @@ class ClassBlocks:
         """How many terms to sample: enough for the unknowns, or as many as cost a part of the other work."""
         rows = self.rows
         affordable = 2e6 + self.factor_cost() / 4 + rows.count * self.classes * (rows.row_entries + 30)
-        return max(TERMS_PER_UNKNOWN * self.classes * self.columns, affordable / self.term_cost())
+        return max(TERMS_PER_UNKNOWN[self.whole] * self.classes * self.columns, affordable / self.term_cost())
 
     def build_cost(self, single, sampled):
-        terms = min(self.terms(), sampled * min(self.block_count, TERMS_PER_ROW))
+        per_row = min(self.block_count, max(TERMS_PER_ROW, TERMS_PER_CLASS * self.classes))
+        terms = min(self.terms(), sampled * per_row)
         sampling = 40 * self.rows.count * self.classes
         return (self.factor_cost() + terms * self.term_cost()) * (1 if single else 2) + sampling
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,14 +60,11 @@ def choose_basis(blocks: KernelBlocks, pool: Indices, components: int, intercept
     return Basis(blocks.spec, vectors, landmarks, mean, np.maximum(variance, 0))
 
 
-class _Computed:
+class _Computed(NamedTuple):
     """A matrix for the core, whose rows are made on demand and from any thread."""
 
-    def __init__(self, shape: tuple[int, int], make: Callable[[Indices], Floats]) -> None:
-        self.shape, self.make = shape, make
-
-    def compute(self, rows: Indices, out: Floats) -> None:
-        out[...] = self.make(rows)
+    shape: tuple[int, int]
+    compute: Callable[[Indices, Floats], None]
 
 
 class _Values:
@@ -87,12 +84,12 @@ class _Values:
             stored[first : first + piece] = transform(self.blocks.values(rows, self.columns))
         return stored
 
-    def __call__(self, rows: Indices) -> Floats:
-        known = rows < len(self.stored)
-        if known.all():
-            return self.stored[rows]
-        out = self.blocks.serial().values(rows[~known], self.columns)
-        return np.concatenate([self.stored[rows[known]], out])  # the core asks for rows in rising order
+    def __call__(self, rows: Indices, out: Floats) -> None:
+        known = np.searchsorted(rows, len(self.stored))  # the core asks for rows in rising order
+        for line, row in zip(out, rows[:known].tolist(), strict=False):  # out is strided, so `take` would copy twice
+            line[...] = self.stored[row]
+        if known < len(rows):
+            self.blocks.serial().fill(rows[known:], self.columns, out[known:])
 
 
 class StreamedRows(Rows):
@@ -104,15 +101,19 @@ class StreamedRows(Rows):
     ) -> None:
         self.landmarks, self.size = basis.landmarks, len(basis.mean)
 
-        def design(make: Callable[[Indices], Floats], shift: Floats) -> Design:
+        def design(make: Callable[[Indices, Floats], None], shift: Floats) -> Design:
             return Design(
                 Matrix(_Computed((len(labels), self.size), make)), team, settings.classes, shift, settings.intercept
             )
 
+        def features(rows: Indices, out: Floats) -> None:
+            values(rows, out)
+            out[...] = basis.landmarks.whiten(out)
+
         super().__init__(
             design(values, basis.landmarks.root @ basis.mean), labels, weights, settings.loss, settings.margin
         )
-        self.curvature_design = design(lambda rows: basis.landmarks.whiten(values(rows)), basis.mean)
+        self.curvature_design = design(features, basis.mean)
 
     def _mapped(self, weights: Floats, transform: Callable[[Floats], Floats]) -> Floats:
         return np.hstack([transform(weights[:, : self.size]), weights[:, self.size :]])
