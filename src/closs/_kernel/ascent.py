@@ -16,7 +16,7 @@ from .scores import exact_scores
 
 # Set by searching each in turn on 4,000 rows of four dense sets, for C from 0.01 to 100 and T from 1 to 0.
 INTERCEPT_SHARE = 0.15  # as in the linear ascent, but of the kernel's mean diagonal
-INTERCEPT_ROWS = 0.01  # at small C the intercept is as stiff as the loss of this share of the rows
+INTERCEPT_ROWS = 0.005  # at small C the intercept is as stiff as the entropy of this share of the rows
 WARM_SET, COLD_SET = 192, 640  # rows solved together; cold rows move few classes, so larger sets pay
 RUN = 16  # neighbouring rows stay together, as they share cache lines; fixed sets would take 1.7 times the passes
 GROUP_ROWS = 8192  # between looks at the clock
@@ -69,7 +69,7 @@ class KernelAscent:
         self.C, self.temperature, self.monitor = C, temperature, monitor
         monitor.begin("dual", PATIENCE)
         unit = rows.margin + temperature
-        yielding = unit / (C * rows.total_weight * (INTERCEPT_ROWS + 4 / rows.count))
+        yielding = (rows.margin + temperature / (INTERCEPT_ROWS + 4 / rows.count)) / (C * rows.total_weight)
         self.stiffness = (INTERCEPT_SHARE * self.mean_diagonal + yielding) * rows.intercept
         if start is None or start.scores is None:
             # Errors in K add up in a score as the root of the sum of its class's squared coefficients does.
