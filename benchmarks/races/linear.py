@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -29,6 +30,8 @@ from .harness import (
 
 SVM_ACCURACY, LOGISTIC_ACCURACY = 1e-3, 1e-6
 LARGEST_PEER_HESSIAN = 5000  # unknowns; beyond, newton-cholesky cannot win and may not fit
+FORCED = ["newton-cholesky", "newton-cg", "dual"]
+TURNS = 5  # our solvers are timed in turn, so that a slow spell of the machine falls on all alike
 
 
 def _ours(X: Any, y: Any, accuracy: float, **parameters: Any) -> tuple[float, Any]:
@@ -125,27 +128,28 @@ def many_classes(limit: float) -> None:
     print_race("Margin 0, T = 1, to 1e-4, against LogisticRegression", results())
 
 
+def _solver_times(X: Any, y: Any, temperature: float, tol: float) -> list[float]:
+    """Of auto and each forced solver; infinite for one that needs over four times as long as auto."""
+    models = {"auto": LinearMCL(temperature=temperature, tol=tol)}
+    cap = 4 * timed(functools.partial(models["auto"].fit, X, y), 1)[0]
+    too_large = (y.max() + 1) * X.shape[1] > 10_000
+    for solver in FORCED[1:] if too_large else FORCED:
+        model = LinearMCL(temperature=temperature, tol=tol, solver=solver, max_time=cap)
+        if timed(functools.partial(model.fit, X, y), 1)[1].report_.status == "converged":
+            models[solver] = model.set_params(max_time=None)
+    best = dict.fromkeys(["auto", *FORCED], math.inf)
+    for _ in range(TURNS):
+        for solver, model in models.items():
+            best[solver] = min(best[solver], timed(functools.partial(model.fit, X, y), 1)[0])
+    return list(best.values())
+
+
 def solvers(names: Sequence[str]) -> None:
-    forced = ["newton-cholesky", "newton-cg", "dual"]
-    print_header("solver='auto' against the forced solvers (s)", ["set", "T", "auto", *forced, "auto / best"])
+    print_header("solver='auto' against the forced solvers (s)", ["set", "T", "auto", *FORCED, "auto / best"])
     for name in names:
         X, y, *_ = load(name)
         for temperature, tol in ((1, 1e-4), (0, 1e-3)):
-
-            def seconds(
-                solver: str, cap: float | None, X: Any = X, y: Any = y, T: float = temperature, tol: float = tol
-            ) -> float:
-                model = LinearMCL(temperature=T, tol=tol, solver=solver, max_time=cap)
-                taken = timed(lambda: model.fit(X, y), 1)[0]
-                return (
-                    min(taken, timed(lambda: model.fit(X, y))[0])
-                    if model.report_.status == "converged"
-                    else float("inf")
-                )
-
-            auto = seconds("auto", None)
-            too_large = (y.max() + 1) * X.shape[1] > 10_000
-            times = [float("inf") if too_large and s == "newton-cholesky" else seconds(s, 4 * auto) for s in forced]
+            auto, *times = _solver_times(X, y, temperature, tol)
             print_row(name, temperature, auto, *times, auto / min(times))
 
 
