@@ -1,6 +1,6 @@
 /* Everything that one SIMD level offers, as the table that Cython calls through. */
 #pragma once
-#include "design/kernel.h"
+#include "design/cache.h"
 #include "rows/rows.h"
 #include "solvers/ascent.h"
 #include "solvers/cholesky.h"

@@ -23,7 +23,7 @@ level_sources = files(
 )
 # Written in terms of `real`, and compiled at each level for float64 and for float32.
 typed_sources = files('design/dense.c', 'design/kernel.c', 'runtime/matmul.c', 'solvers/cholesky.c')
-single_sources = files('design/kernel_rows.c')
+single_sources = files('design/cache_product.c', 'design/working_set.c')
 
 loss_list = ''
 foreach loss : losses

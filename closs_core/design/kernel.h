@@ -35,28 +35,3 @@ typedef struct {
 } Sink;
 
 typedef void (*KernelValues)(Team *, const Kernel *, Side left, Side right, const Sink *);
-
-/* Some rows of a cache, coarse or single. Its rows are finite up to a padded length. */
-typedef struct {
-    const char *values;
-    Storage storage;
-    index_t stride;
-    const index_t *slots;
-    index_t count;
-} KernelRows;
-
-INLINE const char *cached_row(KernelRows k, index_t i) { return k.values + k.slots[i] * k.stride * k.storage; }
-
-/* Changes of the coefficients of some cached rows. */
-typedef struct {
-    KernelRows rows;
-    const double *amounts; /* rows x classes */
-    index_t classes;
-} KernelChange;
-
-/* A working set is a design whose matrix is its own Gram matrix, and whose shift is its scores at the start. These are
- * its weights: what has changed since. */
-typedef struct {
-    float *scores;        /* classes x padded rows */
-    double *coefficients; /* rows x classes */
-} WorkingSet;

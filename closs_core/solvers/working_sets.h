@@ -1,6 +1,6 @@
 /* Dual ascent on cached rows of a kernel matrix, a working set at a time. */
 #pragma once
-#include "design/kernel.h"
+#include "design/cache.h"
 
 typedef struct {
     KernelRows rows;

@@ -19,7 +19,7 @@ RESCALE = 0.4  # as C rises, multipliers fall by about this power of it
 SETTLED = 0.1  # the intercept's last move is then a twentieth of a typical score
 REDUCTION = 0.03  # of the gain, by the epochs over live rows and classes that follow each full one
 EFFORT = 0.5  # but they stop after this many full epochs' work
-RELAXATION = 1.3  # at T = 0, on text, a quarter faster than 1; 1.6 is slower again
+RELAXATION = 1.3  # at T = 0; tuned on tf-idf text
 
 
 class CheckSchedule:

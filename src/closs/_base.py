@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Protocol, Self
 
@@ -22,9 +22,12 @@ from ._types import Floats, MatrixLike, Table
 from ._validation import Rule, Targets
 
 Point = tuple[float, float]  # C, temperature
+Keep = Callable[[Any], Any]  # what to keep of a path's model, so that the models need not all be held
 
 
 class Problem(Protocol):
+    """One whose states may be drafts also has `confirm`."""
+
     def solve(self, C: float, temperature: float, start: State | None, monitor: Monitor) -> State: ...
 
 
@@ -101,8 +104,10 @@ class BaseMCL(MarginClassifier):
         seed = check.draw_seed(self.random_state)
         return Settings(int(active.sum()), self.loss, float(self.margin), bool(self.fit_intercept), self.solver, seed)
 
-    def _fit_path(self, X: MatrixLike, y: Any, sample_weight: Any, points: list[Point]) -> list[Self]:
-        """A fitted twin for each point, each solved from the one before."""
+    def _fit_path(
+        self, X: MatrixLike, y: Any, sample_weight: Any, points: list[Point], keep: Keep | None = None
+    ) -> list[Any]:
+        """A fitted twin for each point, each solved from the one before, or what `keep` makes of it."""
         started, name = time.perf_counter(), type(self).__name__
         self._check_parameters(points)
         shared = self._blank()
@@ -117,42 +122,47 @@ class BaseMCL(MarginClassifier):
             except NonFiniteError as error:
                 check.explain_non_finite(X, name)
                 raise ValueError(str(error)) from None
-            return self._walk(shared, problem, points, started)
+            return self._walk(shared, problem, points, started, keep)
 
-    def _walk(self, shared: Self, problem: Problem, points: list[Point], started: float) -> list[Self]:
-        state = self._warm_state(shared, problem)
-        states, monitors = list[State](), list[Monitor]()
-        name, many = type(self).__name__, len(points) > 1
+    def _walk(
+        self, shared: Self, problem: Problem, points: list[Point], started: float, keep: Keep | None = None
+    ) -> list[Any]:
+        kept = {}
+        for index, state, monitor in self._solutions(problem, points, self._warm_state(shared, problem), started):
+            model = shared._twin()
+            model.C, model.temperature = points[index]
+            model._finish(problem, state, monitor)
+            if index == len(points) - 1:  # the solvers reuse the array
+                model._multipliers = state.multipliers
+            kept[index] = keep(model) if keep else model
+        return [kept[index] for index in range(len(points))]
+
+    def _solutions(
+        self, problem: Any, points: list[Point], state: State | None, started: float
+    ) -> Iterator[tuple[int, State, Monitor]]:
+        """Each point's place and solution. Drafts come last, so that they can be certified together."""
+        drafts: dict[int, tuple[State, Monitor]] = {}
+        name, one_bar = type(self).__name__, len(points) > 1 and self.verbose == 1
         try:
-            with progress_bar(many and self.verbose == 1, name, " fits", len(points)) as bar:
-                for C, temperature in points:
-                    with fit_display(0 if many and self.verbose == 1 else self.verbose, name) as display:
+            with progress_bar(one_bar, name, " fits", len(points)) as bar:
+                for index, (C, temperature) in enumerate(points):
+                    with fit_display(0 if one_bar else self.verbose, name) as display:
                         monitor = Monitor(self.tol, self.max_iter, self.max_time, started, display)
-                        state = problem.solve(float(C), float(temperature), state, monitor)
-                    monitor.pause()
-                    if states:  # a path keeps only the last point's per-row state
-                        states[-1] = replace(states[-1], multipliers=None)
-                    states.append(state)
-                    monitors.append(monitor)
+                        state = solved = problem.solve(float(C), float(temperature), state, monitor)
                     bar.set_postfix_str(f"C={C:.3g}, T={temperature:.3g}, gap={monitor.gap():.1e}", refresh=False)
                     bar.update()
+                    if solved.draft:
+                        monitor.pause()
+                        drafts[index] = replace(solved, multipliers=None), monitor
+                    else:
+                        yield index, solved, monitor
                     started = time.perf_counter()
-                states = self._confirm(problem, states, monitors)
+                for index, solved in zip(drafts, problem.confirm([*drafts.values()]) if drafts else [], strict=True):
+                    yield index, solved, drafts[index][1]
         except FloatingPointError as error:
             raise ValueError(f"C, the weights or X are too large for float64: {error}.") from None
-        models = [shared._twin() for _ in points]
-        models[-1]._multipliers = states[-1].multipliers
-        for model, point in zip(models, points, strict=True):
-            model.C, model.temperature = point
-            model._finish(problem, states.pop(0), monitors.pop(0))
-        return models
-
-    def _confirm(self, problem: Any, states: list[State], monitors: list[Monitor]) -> list[State]:
-        """For problems that certify a whole path at once."""
-        return states
 
     def _finish(self, problem: Problem, state: State, monitor: Monitor) -> None:
-        monitor.resume()
         rows = self._public_rows(state.weights)
         self.intercept_ = rows[:, -1].copy() if self.fit_intercept else np.zeros(len(rows))
         self._fitted = {

@@ -1,7 +1,6 @@
 """The one Newton loop: it cools from the margin down to the target temperature, and decides when to certify.
 
-The constants were set by a coordinate search over the dense benchmark sets at five settings, and then checked on a
-grid of hard small problems. The optimum is flat: a factor of three in any of them costs under a tenth.
+The constants were tuned one at a time on the dense benchmark sets, and checked on a grid of hard small problems.
 """
 
 import math

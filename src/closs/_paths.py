@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from ._base import BaseMCL, Point
+from ._base import BaseMCL, Keep, Point
 from ._types import MatrixLike
 
 Estimator = TypeVar("Estimator", bound=BaseMCL)
@@ -17,16 +17,18 @@ def cheapest_order(points: list[Point]) -> list[Point]:
     return ordered
 
 
-def fit_points(estimator: Estimator, X: MatrixLike, y: Any, sample_weight: Any, points: list[Point]) -> list[Estimator]:
-    """A fitted copy of the estimator for each (C, temperature), in the order given."""
+def fit_points(
+    estimator: BaseMCL, X: MatrixLike, y: Any, sample_weight: Any, points: list[Point], keep: Keep | None = None
+) -> list[Any]:
+    """A fitted copy of the estimator for each (C, temperature), or what `keep` makes of it, in the order given."""
     if not isinstance(estimator, BaseMCL):
         raise ValueError(f"A path needs a LinearMCL or a KernelMCL, not {type(estimator).__name__}.")
     if not points:
         raise ValueError("A path needs at least one value.")
     estimator._check_parameters(points)
     order = cheapest_order(points)
-    fitted = dict(zip(order, estimator._fit_path(X, y, sample_weight, order), strict=True))
-    return [fitted[point]._twin() for point in points]
+    fitted = dict(zip(order, estimator._fit_path(X, y, sample_weight, order, keep), strict=True))
+    return [fitted[point] if keep else fitted[point]._twin() for point in points]
 
 
 def _listed(values: Iterable[float], name: str) -> list[float]:

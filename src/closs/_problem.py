@@ -16,7 +16,7 @@ from ._stopping import Monitor
 from ._types import Floats, Indices
 
 WIDE = 20  # columns for each entry of a row
-NEWTON_PASSES = 100  # measured on tf-idf text, over C from 1 to 100
+NEWTON_PASSES = 100  # of dual ascent, which cost roughly what a Newton fit of tf-idf text does
 LARGEST_SQUARES = 1e200  # of C times the data's sum of squares; leaves the Hessian room to cool
 
 

@@ -97,16 +97,18 @@ def _run(
     train, test = ({k: _rows(v, rows, len(y)) for k, v in parameters.items()} for rows in fold)
     weights = train.pop(prefix + "sample_weight", train.get("sample_weight"))
     train.pop("sample_weight", None)
-    models = fit_points(model, _fit_front(estimator, X_train, y_train, train), y_train, weights, walk.points)
-    shared = (time.perf_counter() - started - sum(fitted.report_.seconds for fitted in models)) / len(models)
-    results = []
-    for fitted in models:
-        started = time.perf_counter()
+    features = _fit_front(estimator, X_train, y_train, train)
+
+    def measure(fitted: BaseMCL) -> dict[str, float]:
+        began = time.perf_counter()
         candidate = _ending_in(estimator, fitted._with_classes(scorers.classes))
         scores = scorers.score(candidate, X_test, y_test, test.get("sample_weight"))
-        times = {"fit_time": fitted.report_.seconds + max(shared, 0), "score_time": time.perf_counter() - started}
-        results.append({**times, **{f"test_{name}": score for name, score in scores.items()}})
-    return results
+        times = {"fit_time": fitted.report_.seconds, "score_time": time.perf_counter() - began}
+        return {**times, **{f"test_{name}": score for name, score in scores.items()}}
+
+    results = fit_points(model, features, y_train, weights, walk.points, measure)
+    shared = time.perf_counter() - started - sum(result["fit_time"] + result["score_time"] for result in results)
+    return [{**result, "fit_time": result["fit_time"] + max(shared, 0) / len(results)} for result in results]
 
 
 class PathSearchCV(Saveable, GridSearchCV):

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -121,6 +123,18 @@ def test_an_error_in_a_callable_kernel_comes_out_of_the_cores_threads():
 
     with pytest.raises(KeyError, match="from the kernel"):
         KernelMCL(kernel=kernel, n_components=10, cache_size=1e-3).fit(*blobs(3000))
+
+
+@pytest.mark.parametrize("T", [1, 0])
+@pytest.mark.parametrize(("n", "k"), [(5000, None), (20_000, 100)])
+def test_memory_stays_within_the_cap_and_the_state_that_the_docs_size(T, n, k):
+    (X, y), m, cap = blobs(n), 3, 6
+    tracemalloc.start()
+    KernelMCL(temperature=T, n_components=k, cache_size=cap, solver="auto" if k else "dual").fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    newton = k and 40 * n * m + 50 * n + 110 * m * k + 12 * (m * k) ** 2 + 64 * k**2 + 8e6  # the last, packed rows
+    assert peak < cap * 2**20 + (newton or 100 * n * m + 200 * n + X.nbytes + 2e6)  # the last, a Gram matrix
 
 
 def test_a_fit_that_lacks_cache_says_so_first():

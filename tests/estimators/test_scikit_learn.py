@@ -13,7 +13,7 @@ EXCUSED = dict.fromkeys([f"check_sample_weight_equivalence_on_{kind}_data" for k
     [
         LinearMCL(tol=1e-13),
         LinearMCL(tol=1e-13, loss="weston_watkins"),
-        KernelMCL(tol=1e-13, solver="newton-cholesky"),
+        KernelMCL(tol=1e-13),
         GentleBoostC(10),
     ],
     expected_failed_checks=lambda estimator: EXCUSED if isinstance(estimator, GentleBoostC) else {},

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -107,3 +109,12 @@ def test_errors_come_before_any_fit(search, cause, monkeypatch):
     monkeypatch.delattr("closs._base.BaseMCL._fit_path")
     with pytest.raises(ValueError, match=cause):
         search.fit(X, y)
+
+
+def test_a_kernel_search_holds_one_model_at_a_time():
+    X, y = blobs(400, 2000)
+    tracemalloc.start()
+    PathSearchCV(KernelMCL(solver="dual"), {"C": np.logspace(-1, 1, 20)}, cv=2, refit=False).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * X.nbytes  # each model's support vectors are half of X

@@ -10,8 +10,6 @@ from .. import _validation as check
 from .._base import BaseMCL, Point
 from .._core import Design, Matrix, Team
 from .._problem import LinearProblem, Settings
-from .._state import State
-from .._stopping import Monitor
 from .._types import Floats, Indices, Table
 from .._validation import Rule, Targets
 from .blocks import NAMES, KernelSpec, entry_moments, resolve_gamma
@@ -166,11 +164,6 @@ class KernelMCL(BaseMCL):
         rows = nystrom_rows(X, targets.labels, targets.weights, settings, team, basis, cap)
         linear = LinearProblem(rows, basis.mean, basis.variance * rows.total_weight, settings)
         return LandmarkProblem(linear, blocks, basis.landmarks)
-
-    def _confirm(
-        self, problem: ExactProblem | LandmarkProblem, states: list[State], monitors: list[Monitor]
-    ) -> list[State]:
-        return problem.confirm(states, monitors) if isinstance(problem, ExactProblem) else states
 
     def _store(self, problem: ExactProblem | LandmarkProblem, coefficients: Floats) -> None:
         spec, used = problem.blocks.spec, np.count_nonzero(coefficients, axis=0) > 0

@@ -3,30 +3,32 @@
 import math
 import time
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from .. import _core, _memory
-from .._ascent import rescaled
+from .. import _memory
 from .._core import Bound, ScoredRows
 from .._problem import LinearProblem, Settings
 from .._state import State
 from .._stopping import Monitor
 from .._types import Floats, Indices
-from .ascent import KernelAscent, Start
+from .ascent import KernelAscent
 from .blocks import KernelBlocks
 from .cache import RowCache
 from .checks import checked_diagonal
+from .dual import KernelDual
 from .factor import Landmarks, pivoted_cholesky
 from .nystrom import LandmarkProblem
 from .scores import exact_scores
+from .starts import Start, Starts
 
 SLOW_WORK = 1.5e11  # multiply-adds to recompute the uncached rows once: a few seconds, and a fit does it many times
 SMALL_CACHE = 0.25  # share of the rows; support vectors are often that many
 FACTOR_BYTES = 256e6  # "auto" may take this much for a factor, even under a smaller cache
+FULL_RANK_PASSES, LOW_RANK_PASSES = 2.3, 3.3  # for each digit of the gap; the ascent seldom needs fewer
 SPARSIFY_PASSES = 40  # for dual ascent to turn Newton's model into one with few support vectors
-MOMENTUM = 0.6  # of a path's last move, added to the next start; the whole move would add the two fits' errors too
 
 
 class ExactProblem:
@@ -36,14 +38,14 @@ class ExactProblem:
         self.blocks, self.settings, self.cap = blocks, settings, cap
         self.count, self.used = len(labels), np.flatnonzero(weights)
         m, n = settings.classes, len(self.used)
-        _memory.require(8 * m * (8 * n + 4 * m), "The exact kernel fit", _memory.FEWER_CLASSES)
+        _memory.require(n * (100 * m + 200) + 32 * m * m, "The exact kernel fit", _memory.FEWER_CLASSES)
         self.rows = ScoredRows(
             blocks.team, labels[self.used], weights[self.used], m, settings.loss, settings.margin, settings.intercept
         )
         self.diagonal = checked_diagonal(blocks, self.used, settings.seed)
         self.ascent: KernelAscent | None = None
         self.newton: LandmarkProblem | None = None
-        self.behind: tuple[State, Start] | None = None  # the last start of the ascent, before any guess was added
+        self.starts = Starts(self.rows, self.used)
         self.rank = self._rank_bound()
         if settings.solver.startswith("newton"):
             _memory.require(
@@ -69,7 +71,7 @@ class ExactProblem:
                 stacklevel=6,
             )
 
-    def _dual_passes(self) -> float:
+    def _dual_passes(self, tol: float = 1e-3) -> float:
         """How many passes of dual ascent cost what Newton would; infinite if Newton is out of reach."""
         if self.settings.solver != "auto":
             return math.inf if self.settings.solver == "dual" else 0
@@ -79,38 +81,31 @@ class ExactProblem:
             return math.inf
         n, m, r = len(self.used), self.settings.classes, self.rank
         passes = (1e9 + 6 * n * r * r + 3000 * n * r * (m + 2)) / (5e7 + n * (6e4 + n * (m + 8)))
-        return passes if passes > 10 or r == n else 0  # the ascent seldom needs fewer
+        least = -math.log10(tol) * (FULL_RANK_PASSES if r == n else LOW_RANK_PASSES)
+        return passes if passes > least else 0
 
     def solve(self, C: float, temperature: float, start: State | None, monitor: Monitor) -> State:
         """It may return a draft, which `confirm` must see."""
         return self._solve(C, temperature, start, monitor, draft=True)
 
-    def confirm(self, states: list[State], monitors: list[Monitor]) -> list[State]:
-        """Certifies the drafts among some fits, whose monitors are paused, or goes on with those that fall short."""
-        drafts = [index for index, state in enumerate(states) if state.draft]
-        if not drafts:
-            return states
-        states, started = list(states), time.perf_counter()
-        every = exact_scores(self.blocks, self.used, [self._coefficients(states[index]) for index in drafts])
-        for index, scores in zip(drafts, every, strict=True):
-            state, monitor = replace(states[index], multipliers=None), monitors[index]
+    def confirm(self, drafts: list[tuple[State, Monitor]]) -> Iterator[State]:
+        """Certifies each draft, whose monitor is paused, and goes on with any that falls short."""
+        started = time.perf_counter()
+        every = exact_scores(self.blocks, self.used, [self.starts.coefficients(state).T for state, _ in drafts])
+        for (state, monitor), scores in zip(drafts, every, strict=True):
             monitor.resume(time.perf_counter() - started)
             monitor.retract()
             C, temperature = state.C, state.temperature
-            state = self._ascend(C, temperature, self._dual_point(state)._replace(scores=scores), monitor, 0, False)
-            if not monitor.passes(monitor.bound):
-                state = self._solve(C, temperature, state, monitor, draft=False)
-            states[index] = state if index == len(states) - 1 else replace(state, multipliers=None)
-            monitor.pause()
+            state = self._ascend(C, temperature, self.starts.at(state)._replace(scores=scores), monitor, 0, False)
+            yield state if monitor.passes(monitor.bound) else self._solve(C, temperature, state, monitor, draft=False)
             started = time.perf_counter()
-        return states
 
     def _solve(self, C: float, temperature: float, start: State | None, monitor: Monitor, draft: bool) -> State:
-        passes = self._dual_passes()
+        passes = self._dual_passes(monitor.tol)
         if passes > 0:
             final = passes == math.inf
             passes = passes if final else min(passes, monitor.max_iter / 2)
-            guess = None if start is None else self._guess(start, C, temperature)
+            guess = None if start is None else self.starts.after(start, C, temperature)
             state = self._ascend(C, temperature, guess, monitor, passes, draft)
             assert self.ascent is not None
             if (
@@ -128,39 +123,13 @@ class ExactProblem:
         self, C: float, temperature: float, start: Start | None, monitor: Monitor, passes: float, draft: bool
     ) -> State:
         if self.ascent is None:
-            self.ascent = KernelAscent(
-                self.rows, RowCache(self.blocks, self.used, self.cap), self.diagonal, self.settings.seed
-            )
+            dual = KernelDual(self.rows, RowCache(self.blocks, self.used, self.cap), self.diagonal)
+            self.ascent = KernelAscent(dual, self.settings.seed)
         self.ascent.run(C, temperature, start, monitor, passes, draft)
         weights = np.zeros((self.settings.classes, self.count + self.settings.intercept))
         weights[:, self.used] = monitor.model[:, :-1]
         weights[:, self.count :] = monitor.model[:, -1:]
-        return State(weights, C, temperature, 0.0, self.ascent.multipliers.T, not self.ascent.exact)
-
-    def _coefficients(self, state: State) -> Floats:
-        """Rows x classes."""
-        whole = len(self.used) == self.count
-        return (state.weights[:, : self.count] if whole else state.weights[:, self.used]).T
-
-    def _dual_point(self, state: State) -> Start:
-        rows, multipliers = self.rows, state.multipliers
-        if multipliers is None or multipliers.shape != (rows.classes, rows.count):
-            coefficients = self._coefficients(state).T
-            own = coefficients[rows.labels, np.arange(rows.count)]
-            multipliers = (own * (not _core.is_relative(rows.loss)) - coefficients) / (state.C * rows.weights)
-            multipliers[rows.labels, np.arange(rows.count)] = 0
-        intercept = state.weights[:, -1].copy() if rows.intercept else np.zeros(rows.classes)
-        return Start(np.array(multipliers.T, order="C"), intercept)
-
-    def _guess(self, start: State, C: float, temperature: float) -> Start:
-        """Where to begin. While a path keeps its direction, so do the multipliers."""
-        here, behind = self._dual_point(start), self.behind
-        self.behind = start, here
-        share = 0.0 if behind is None else _onward(behind[0], start, C, temperature)
-        if behind is None or share == 0:
-            return Start(rescaled(here.multipliers.T, start.C, C), here.intercept.copy())
-        multipliers, intercept = (now + share * (now - old) for now, old in zip(here[:2], behind[1][:2], strict=True))
-        return Start(multipliers, intercept)
+        return State(weights, C, temperature, 0.0, self.ascent.dual.multipliers.T, not self.ascent.dual.exact)
 
     def _cool(self, C: float, temperature: float, start: State | None, monitor: Monitor) -> State:
         rows = self.rows
@@ -196,18 +165,9 @@ class ExactProblem:
         if np.count_nonzero(masses > 0.01 * monitor.tol * masses.mean()) >= pivots:
             return state
         trial = monitor.trial(SPARSIFY_PASSES)
-        sparse = self._ascend(state.C, state.temperature, self._dual_point(state), trial, math.inf, False)
+        sparse = self._ascend(state.C, state.temperature, self.starts.at(state), trial, math.inf, False)
         if not trial.passes(trial.bound):
             return state
         monitor.offer(trial.objective, None, replace=True)
         monitor.certify(trial.bound)
         return replace(sparse, tau=state.tau)
-
-
-def _onward(before: State, last: State, C: float, temperature: float) -> float:
-    """The share of the last move along a path to repeat; 0 unless the path goes on in the same direction."""
-    points = np.array([[before.C, before.temperature], [last.C, last.temperature], [C, temperature]])
-    if not points.all():
-        points[:, 1] = 1 if not points[:, 1].any() else np.nan
-    old, new = np.diff(np.log(points), axis=0)
-    return MOMENTUM * min(float(old @ new / (old @ old)), 1) if old @ new > 0 else 0.0
