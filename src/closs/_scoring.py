@@ -8,11 +8,18 @@ from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.metrics import check_scoring
+from sklearn.metrics import check_scoring, log_loss
 
-from ._types import MatrixLike
+from ._types import Floats, MatrixLike
 
 _PROBABILITIES = {"predict_proba", "predict_log_proba"}
+
+
+def _log_loss(y: Any, P: Floats, *, labels: Any, sample_weight: Any = None) -> float:
+    """scikit-learn's `log_loss`, for input already checked. Its own checks take as long as a warm fit."""
+    own, least = np.searchsorted(labels, y), np.finfo(P.dtype).eps
+    shares = np.where(own == 1, P, 1 - P) if P.ndim == 1 else P[np.arange(len(P)), own]
+    return float(-np.average(np.log(np.clip(shares, least, 1 - least)), weights=sample_weight))
 
 
 class Scorers:
@@ -40,6 +47,8 @@ class Scorers:
         if not self._methods(scorer) - {"predict"} or "labels" not in inspect.signature(scorer._score_func).parameters:
             return scorer
         scorer = copy.copy(scorer)
+        if scorer._score_func is log_loss and not scorer._kwargs and self._methods(scorer) == {"predict_proba"}:
+            scorer._score_func = _log_loss
         scorer._kwargs = {"labels": self.classes, **scorer._kwargs}
         return scorer
 

@@ -118,3 +118,13 @@ def test_a_kernel_search_holds_one_model_at_a_time():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * X.nbytes  # each model's support vectors are half of X
+
+
+@pytest.mark.parametrize("m", [2, 4])
+@pytest.mark.parametrize("T", [1, 1e-3])  # cold probabilities reach the clipping
+def test_the_default_score_is_scikit_learns_log_loss(m, T):
+    (X, y), weights = blobs(120, 4, m, spread=1), np.arange(120) % 3 + 0.5
+    y, train, test = np.array(["pear", "apple", "fig", "date"])[y], np.arange(60), np.arange(60, 120)
+    search = PathSearchCV(LinearMCL(temperature=T), {"C": [10]}, cv=[(train, test)]).fit(X, y, sample_weight=weights)
+    P = LinearMCL(10, temperature=T).fit(X[train], y[train], weights[train]).predict_proba(X[test])
+    assert -search.best_score_ == pytest.approx(log_loss(y[test], P, sample_weight=weights[test]), rel=1e-6)
