@@ -79,8 +79,8 @@ cdef class WorkingSetAscent(Ascent):
     cdef c.WorkingSets sets
 
     def __init__(self, ScoredRows rows not None, double C, double temperature, multipliers, const index_t[::1] chosen,
-                 index_t size, cache, slots, diagonal,
-                 double[:, ::1] scores, double[::1] intercept, double stiffness, seed):
+                 index_t size, cache, slots, diagonal, double[:, ::1] scores, double[::1] intercept, double stiffness,
+                 seed):
         labels, costs = rows.labels.take(chosen), C * rows.weights.take(chosen)
         self.setup(rows, labels, costs, diagonal + stiffness, multipliers, temperature, seed)
         self.arrays += [chosen, cache, slots, scores, intercept]
