@@ -13,5 +13,13 @@ subdir('closs_core')
 install_subdir(
   'src/closs',
   install_dir: py.get_install_dir(),
-  exclude_directories: ['__pycache__', '_cluster/__pycache__', '_kernel/__pycache__'],
+  exclude_directories: [
+    '__pycache__',
+    '_estimators/__pycache__',
+    '_problems/__pycache__',
+    '_problems/cluster/__pycache__',
+    '_problems/kernel/__pycache__',
+    '_solvers/__pycache__',
+    '_system/__pycache__',
+  ],
 )

@@ -12,7 +12,7 @@ losses = ['crammer_singer', 'weston_watkins', 'lee_lin_wahba']
 level_sources = files(
   'design/csr.c',
   'design/sweep.c',
-  'level.c',
+  'losses/list.c',
   'rows/dual_terms.c',
   'rows/evaluate.c',
   'rows/formulas.c',
@@ -22,8 +22,16 @@ level_sources = files(
   'solvers/working_sets.c',
 )
 # Written in terms of `real`, and compiled at each level for float64 and for float32.
-typed_sources = files('design/dense.c', 'design/kernel.c', 'runtime/matmul.c', 'solvers/cholesky.c')
-single_sources = files('design/cache_product.c', 'design/working_set.c')
+typed_sources = files(
+  'design/dense.c',
+  'kernels/values.c',
+  'runtime/matmul.c',
+  'solvers/cholesky.c',
+)
+single_sources = files(
+  'kernels/cache_product.c',
+  'kernels/working_set.c',
+)
 
 loss_list = ''
 foreach loss : losses
@@ -55,7 +63,7 @@ foreach level, flags : levels
 endforeach
 libraries += static_library(
   'common',
-  files('dispatch.c', 'losses/balance.c', 'runtime/blas.c', 'runtime/team.c'),
+  files('losses/balance.c', 'runtime/blas.c', 'runtime/dispatch.c', 'runtime/team.c'),
   c_args: c_args,
   dependencies: openmp,
   gnu_symbol_visibility: 'hidden',

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg.lapack import spotrf
 
 from closs import _core
-from closs._threads import thread_count, thread_team
+from closs._system.threads import thread_count, thread_team
 
 from .harness import print_header, print_row, timed
 

@@ -53,3 +53,7 @@ typedef struct {
 
     RowOps row;
 } DesignOps;
+
+PER_LEVEL(const DesignOps, dense_ops_f64);
+PER_LEVEL(const DesignOps, dense_ops_f32);
+PER_LEVEL(const DesignOps, csr_ops);

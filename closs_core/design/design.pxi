@@ -88,7 +88,7 @@ cdef class Design:
         self.order = "F" if matrix.sparse else "C"
         self.shift = np.zeros(matrix.raw.columns) if shift is None else np.ascontiguousarray(shift, np.float64)
         self.data = tiled(team, matrix.raw.rows, classes, matrix)
-        self.data.ops = level.csr if matrix.sparse else level.dense[0]
+        self.data.ops = &c.csr_ops if matrix.sparse else &c.dense_ops_f64
         self.data.design.matrix = matrix.raw
         self.data.design.matrix.source = <void *>self
         self.data.design.constant = constant
@@ -103,7 +103,7 @@ cdef class Design:
     cdef c.Data data_in(self, bint single):
         cdef c.Data data = self.data
         if single:
-            data.ops = level.dense[1]
+            data.ops = &c.dense_ops_f32
         return data
 
     cdef empty(self):
@@ -117,7 +117,7 @@ cdef class Design:
         cdef const double *start = <double *>address(weights)
         cdef c.Entries kind = ENTRIES[entries]
         with nogil:
-            level.design_product(&self.data, kind, start, scores)
+            c.design_product(&self.data, kind, start, scores)
         self.team.check()
         return out
 
@@ -128,7 +128,7 @@ cdef class Design:
         cdef double *sums = <double *>address(out)
         cdef c.Entries kind = ENTRIES[entries]
         with nogil:
-            level.design_transposed_product(&self.data, kind, given, sums)
+            c.design_transposed_product(&self.data, kind, given, sums)
         self.team.check()
         return out
 

@@ -1,5 +1,4 @@
 #include "design/sweep.h"
-#include "level.h"
 
 typedef struct {
     const Data *data;

@@ -77,3 +77,6 @@ INLINE void write_tile(const Work *w, const double *tile, Table table) {
             for (index_t i = 0; i < w->count; i++) to[i * table.row_step] = tile[i];
     }
 }
+
+PER_LEVEL(void(const Data *, Entries, const double *weights, Table out), design_product);
+PER_LEVEL(void(const Data *, Entries, Table factors, double *sums), design_transposed_product);

@@ -22,7 +22,7 @@ static int log_probabilities(const Tile *tile, double *g, double T, double margi
         vec top = AT(g + i), bottom = top, total = {0}, level = {0}, count = splat(m), floors = {0};
         EACH_CLASS(tile) top = vmax(top, AT(g + at)), bottom = vmin(bottom, AT(g + at));
 #define LOG_E(score) (-log_sigmoid(vclip(((score) + margin) * coldness, -1e300, 1e300)))
-#define FLOOR_SHARE(score) vexp(LOG_ODDS_RANGE *((score)-top) / (top - bottom + T))
+#define FLOOR_SHARE(score) vexp(LOG_ODDS_RANGE *((score) - top) / (top - bottom + T))
         vec highest = LOG_E(bottom), p[tile->classes];
         EACH_CLASS(tile) total += p[j] = vexp(LOG_E(AT(g + at)) - highest), floors += FLOOR_SHARE(AT(g + at));
         for (int j = 0; j < m; j++) p[j] = 1.0 - (m - 1) * p[j] / total;

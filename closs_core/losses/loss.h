@@ -61,3 +61,5 @@ INLINE index_t pair_index(index_t m, index_t j, index_t k) { return j * (2 * m -
 
 int balance_flows(int classes, const double *flows, double *keep);
 int balance_columns(int classes, const double *flows, double *keep);
+
+PER_LEVEL(const Loss *const[], losses); /* ends in null */

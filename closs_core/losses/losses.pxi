@@ -2,8 +2,8 @@
 
 cdef tuple loss_names():
     names = []
-    while level.losses[len(names)]:
-        names.append(level.losses[len(names)].name.decode())
+    while c.losses[len(names)]:
+        names.append(c.losses[len(names)].name.decode())
     return tuple(names)
 
 
@@ -11,7 +11,7 @@ LOSSES = loss_names()
 
 
 cdef const c.Loss *find_loss(name) except NULL:
-    return level.losses[<int>LOSSES.index(name)]
+    return c.losses[<int>LOSSES.index(name)]
 
 
 def is_relative(loss):

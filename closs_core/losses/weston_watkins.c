@@ -31,7 +31,7 @@ static int log_probabilities(const Tile *tile, double *g, double T, double margi
     const double coldness = coldness_of(T);
     double *rates = malloc(m * m * LANES * sizeof(double));
     if (!rates) return -1;
-#define RATE(c, j) AT(rates + ((c)*m + (j)) * LANES)
+#define RATE(c, j) AT(rates + ((c) * m + (j)) * LANES)
     EACH_VECTOR(tile) {
         for (index_t c = 0; c < m; c++) EACH_CLASS(tile) {
                 vec z = ((AT(g + at) - AT(g + c * tile->stride + i)) + margin) * coldness;

@@ -1,6 +1,6 @@
 /* The sums that make up the dual objective, from the multipliers. */
 #include "losses/tile.h"
-#include "level.h"
+#include "rows/rows.h"
 
 typedef struct {
     const Rows *rows;

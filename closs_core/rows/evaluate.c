@@ -1,6 +1,6 @@
 /* The loss and its first derivatives: at given weights, at the current point, and along a line. */
 #include "losses/tile.h"
-#include "level.h"
+#include "rows/rows.h"
 
 typedef struct {
     const Rows *rows;

@@ -1,6 +1,6 @@
 /* A loss on its own, applied to a table of scores with the code that the solvers use. */
 #include "losses/tile.h"
-#include "level.h"
+#include "rows/rows.h"
 
 typedef struct {
     const Rows *rows;

@@ -1,6 +1,6 @@
 /* The Hessian's Gram blocks, one for each pair of classes or for each class, from a sample of its terms. */
 #include "rows/sampling.h"
-#include "level.h"
+#include "rows/rows.h"
 
 typedef struct {
     index_t row, block;

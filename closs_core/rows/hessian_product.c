@@ -1,6 +1,6 @@
 /* Products with the Hessian, over the rows and classes that matter. */
 #include "rows/sampling.h"
-#include "level.h"
+#include "rows/rows.h"
 
 /* A class handled alone costs about this many times what it costs in a tile of all classes. */
 enum { LONE_CLASS_COST = 6 };

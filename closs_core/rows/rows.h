@@ -74,3 +74,20 @@ INLINE void derive_at(const Work *w, const Rows *rows, double T, double tau, dou
         EACH_ENTRY(&tile) AT(omega + at) = AT(violations + at);
     rows->loss->derive(&tile, omega, T, s, NULL);
 }
+
+PER_LEVEL(double(const Data *, const Rows *, const double *weights, double T), rows_measure);
+PER_LEVEL(void(const Data *, const Rows *, Evaluation, Table given, double *gradient, double *totals), rows_evaluate);
+PER_LEVEL(void(const Data *, const Rows *, const double *direction, double distance, double T, double tau,
+               double *totals),
+          rows_line);
+PER_LEVEL(void(const Data *, const Rows *, Sampling, int pairs, int single, void *out), rows_hessian_blocks);
+PER_LEVEL(void(const Data *, Rows *, double *out), rows_hessian_diagonal);
+PER_LEVEL(double(const Data *, const Rows *, Sampling), rows_select);
+PER_LEVEL(void(const Data *, const Rows *, int packed, const double *vector, double *out), rows_hessian_product);
+PER_LEVEL(void(const Data *, const Rows *, Table multipliers, const Evaluation *last, double *flows), rows_flows);
+PER_LEVEL(double(const Data *, const Rows *, Table multipliers, const double *keep, double T, double *gradient),
+          rows_dual_terms);
+PER_LEVEL(void(const Data *, const Rows *, Table scores, const double *intercept, Table multipliers, double T,
+               double *gaps, double *totals),
+          rows_gaps);
+PER_LEVEL(void(const Data *, const Rows *, Formula, Table scores, double T, double *out), rows_formula);

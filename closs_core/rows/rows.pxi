@@ -32,7 +32,7 @@ def loss_formula(Team team, formula, loss, scores, labels, double temperature, d
     out = np.empty({"value": (n,), "hessian": (n, m, m)}.get(formula, (n, m)))
     cdef double *start = <double *>address(out)
     with nogil:
-        level.rows_formula(&data, &rows, kind, given, temperature, start)
+        c.rows_formula(&data, &rows, kind, given, temperature, start)
     team.check()
     return out
 
@@ -77,7 +77,7 @@ cdef class ScoredRows:
         totals = np.empty(4)
         cdef double *sums = <double *>address(totals)
         with nogil:
-            level.rows_gaps(&self.data, &self.raw, given, &intercept[0], omega, temperature, &out[0], sums)
+            c.rows_gaps(&self.data, &self.raw, given, &intercept[0], omega, temperature, &out[0], sums)
         self.team.check()
         return totals
 
@@ -91,7 +91,7 @@ cdef class ScoredRows:
         cdef c.Table omega = self.multiplier_table(multipliers)
         cdef double *sums = <double *>address(out) if self.intercept else NULL
         with nogil:
-            level.rows_flows(&self.data, &self.raw, omega, &self.evaluation if predicted else NULL, sums)
+            c.rows_flows(&self.data, &self.raw, omega, &self.evaluation if predicted else NULL, sums)
         self.team.check()
         return out
 
@@ -103,7 +103,7 @@ cdef class ScoredRows:
         cdef double *sums = <double *>address(gradient)
         cdef double payoff
         with nogil:
-            payoff = level.rows_dual_terms(&self.data, &self.raw, omega, shares, temperature, sums)
+            payoff = c.rows_dual_terms(&self.data, &self.raw, omega, shares, temperature, sums)
         self.team.check()
         return payoff, gradient
 
@@ -175,7 +175,7 @@ cdef class Rows(ScoredRows):
         cdef const double *start = <double *>address(weights)
         cdef double loss
         with nogil:
-            loss = level.rows_measure(&self.data, &self.raw, start, temperature)
+            loss = c.rows_measure(&self.data, &self.raw, start, temperature)
         self.team.check()
         return loss
 
@@ -187,7 +187,7 @@ cdef class Rows(ScoredRows):
         cdef double *sums = <double *>address(gradient)
         cdef double *scalars = <double *>address(totals)
         with nogil:
-            level.rows_evaluate(&self.data, &self.raw, self.evaluation, given, sums, scalars)
+            c.rows_evaluate(&self.data, &self.raw, self.evaluation, given, sums, scalars)
         self.team.check()
         return gradient, totals
 
@@ -198,7 +198,7 @@ cdef class Rows(ScoredRows):
         cdef const double *start = <double *>address(direction)
         cdef double *scalars = <double *>address(totals)
         with nogil:
-            level.rows_line(&self.data, &self.raw, start, distance, temperature, tau, scalars)
+            c.rows_line(&self.data, &self.raw, start, distance, temperature, tau, scalars)
         self.team.check()
         return totals
 
@@ -207,7 +207,7 @@ cdef class Rows(ScoredRows):
         cdef double count
         self.product_data = self.design.data_in(single)
         with nogil:
-            count = level.rows_select(&self.data, &self.raw, c.Sampling(&importance[0], scale, seed))
+            count = c.rows_select(&self.data, &self.raw, c.Sampling(&importance[0], scale, seed))
         self.team.check()
         self.is_packed = False
         if not self.design.matrix.sparse:
@@ -225,7 +225,7 @@ cdef class Rows(ScoredRows):
         cdef const double *start = <double *>address(vector)
         cdef double *sums = <double *>address(out)
         with nogil:
-            level.rows_hessian_product(&self.product_data, &self.raw, self.is_packed, start, sums)
+            c.rows_hessian_product(&self.product_data, &self.raw, self.is_packed, start, sums)
         self.team.check()
         self.is_packed = True
         return out
@@ -235,7 +235,7 @@ cdef class Rows(ScoredRows):
         out = self.design.empty()
         cdef double *sums = <double *>address(out)
         with nogil:
-            level.rows_hessian_diagonal(&self.curvature_design.data, &self.raw, sums)
+            c.rows_hessian_diagonal(&self.curvature_design.data, &self.raw, sums)
         self.team.check()
         return out
 
@@ -248,6 +248,6 @@ cdef class Rows(ScoredRows):
         cdef void *blocks = address(out)
         cdef c.Data data = self.curvature_design.data_in(single)
         with nogil:
-            level.rows_hessian_blocks(&data, &self.raw, c.Sampling(&importance[0], scale, seed), pairs, single, blocks)
+            c.rows_hessian_blocks(&data, &self.raw, c.Sampling(&importance[0], scale, seed), pairs, single, blocks)
         self.team.check()
         return out

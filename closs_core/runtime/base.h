@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/dispatch.h"
+
 typedef int64_t index_t;
 
 #define INLINE static inline __attribute__((always_inline))

@@ -33,9 +33,7 @@ static void outer_strip(Update update, index_t rows, index_t vectors, index_t de
         /* Three rows still hide the latency of a multiply-add; one or two do not. */
         index_t now = rows == 5 || rows == 6 || rows == 9 ? 3 : MIN(rows, TILE_ROWS);
 #define CASE(R, V)                                                                                                     \
-    case R * 4 + V:                                                                                                    \
-        outer_tile(R, V, update, depth, a, a_row, a_depth, b, ldb, c, ldc);                                            \
-        break;
+    case R * 4 + V: outer_tile(R, V, update, depth, a, a_row, a_depth, b, ldb, c, ldc); break;
 #define CASES(R) CASE(R, 1) CASE(R, 2) CASE(R, 3)
         switch (now * 4 + vectors) { CASES(1) CASES(2) CASES(3) CASES(4) }
         rows -= now, a += now * a_row, c += now * ldc;

@@ -1,16 +1,9 @@
 # The SIMD level, the BLAS table, threads, and arrays as C sees them.
 
-cdef const c.Level *choose_level() except NULL:
-    wanted = os.environ.get("CLOSS_SIMD") or SIMD_LEVELS[-1]
-    if wanted not in SIMD_LEVELS:
-        raise ImportError(f"CLOSS_SIMD is {wanted!r}, but this build and processor offer only {SIMD_LEVELS}")
-    return c.available_level(SIMD_LEVELS.index(wanted))
-
-
 cdef tuple level_names():
     names = []
-    while c.available_level(len(names)):
-        names.append(c.available_level(len(names)).name.decode())
+    while c.level_name(len(names)):
+        names.append(c.level_name(len(names)).decode())
     return tuple(names)
 
 
@@ -22,8 +15,10 @@ cdef void *blas_function(name) except NULL:
 
 
 SIMD_LEVELS = level_names()
-cdef const c.Level *level = choose_level()
-SIMD_LEVEL = level.name.decode()
+SIMD_LEVEL = os.environ.get("CLOSS_SIMD") or SIMD_LEVELS[-1]
+if SIMD_LEVEL not in SIMD_LEVELS:
+    raise ImportError(f"CLOSS_SIMD is {SIMD_LEVEL!r}, but this build and processor offer only {SIMD_LEVELS}")
+c.closs_level = SIMD_LEVELS.index(SIMD_LEVEL)
 c.closs_blas[0] = c.Blas(blas_function("dgemm"), blas_function("dsyrk"), blas_function("dtrsv"))
 c.closs_blas[1] = c.Blas(blas_function("sgemm"), blas_function("ssyrk"), blas_function("strsv"))
 c.team_setup()

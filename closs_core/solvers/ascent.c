@@ -1,4 +1,4 @@
-#include "level.h"
+#include "solvers/ascent.h"
 
 typedef struct {
     double *scores, *z, *omega, *amounts, *work;

@@ -42,3 +42,5 @@ typedef struct {
     double work;      /* classes visited in a run; when it ends, its work in full epochs */
     double next_work; /* classes that an epoch over the active rows would visit */
 } Ascent;
+
+PER_LEVEL(double(Ascent *, int thread), ascent_run);

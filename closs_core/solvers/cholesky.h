@@ -21,3 +21,6 @@ typedef struct {
     /* Solves in place with each of `count` factors that follow one another, and as many vectors. */
     void (*solve)(Team *, const void *factors, index_t count, index_t order, index_t stride, void *vectors);
 } CholeskyOps;
+
+PER_LEVEL(const CholeskyOps, cholesky_ops_f64);
+PER_LEVEL(const CholeskyOps, cholesky_ops_f32);

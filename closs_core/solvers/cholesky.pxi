@@ -18,7 +18,7 @@ cdef class Cholesky:
             blocks=address(blocks), ridge=&ridge[0], classes=classes, columns=blocks.shape[1], width=blocks.shape[2],
             pairs=pairs, jitter=jitter,
         )
-        cdef const c.CholeskyOps *ops = level.cholesky[blocks.itemsize == 4]
+        cdef const c.CholeskyOps *ops = &c.cholesky_ops_f32 if blocks.itemsize == 4 else &c.cholesky_ops_f64
         cdef index_t order = (classes - 1) * given.columns, stride = row_stride(order)
         self.factors = reuse(self.factors, (1, order, stride), blocks.dtype) if whole else blocks
         cdef void *out = address(self.factors)
@@ -34,7 +34,7 @@ cdef class Cholesky:
         cdef index_t count, order, stride
         count, order, stride = self.factors.shape
         out = np.array(vectors, self.factors.dtype, order="C")
-        cdef const c.CholeskyOps *ops = level.cholesky[out.itemsize == 4]
+        cdef const c.CholeskyOps *ops = &c.cholesky_ops_f32 if out.itemsize == 4 else &c.cholesky_ops_f64
         cdef void *factors = address(self.factors)
         cdef void *start = address(out)
         cdef Team team = self.team

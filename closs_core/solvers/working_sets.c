@@ -1,6 +1,6 @@
 /* A set's ascent is serial, and adding its change to all the scores mostly waits for memory. So each set is solved
  * while the other threads add the change of the one before, of which it needs only its own columns. */
-#include "level.h"
+#include "solvers/working_sets.h"
 
 extern const RowOps LEVEL(working_set_ops);
 

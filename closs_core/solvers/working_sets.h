@@ -1,6 +1,7 @@
 /* Dual ascent on cached rows of a kernel matrix, a working set at a time. */
 #pragma once
-#include "design/cache.h"
+#include "kernels/cache.h"
+#include "solvers/ascent.h"
 
 typedef struct {
     KernelRows rows;
@@ -15,3 +16,5 @@ typedef struct {
     double *start, *amounts[2];
     index_t *slots;
 } WorkingSets;
+
+PER_LEVEL(void(const Ascent *, const WorkingSets *), ascend_working_sets);

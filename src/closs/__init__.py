@@ -5,12 +5,12 @@ from importlib.metadata import version
 from typing import Any
 
 from . import boosting, losses, plot
-from ._gentleboost import GentleBoostC
-from ._kernel.estimator import KernelMCL
-from ._linear import LinearMCL
-from ._paths import regularization_path, temperature_path
-from ._report import FitReport
-from ._search import PathSearchCV
+from ._estimators.gentleboost import GentleBoostC
+from ._estimators.kernel import KernelMCL
+from ._estimators.linear import LinearMCL
+from ._estimators.paths import regularization_path, temperature_path
+from ._estimators.search import PathSearchCV
+from ._solvers.report import FitReport
 
 __all__ = [
     "FitReport",

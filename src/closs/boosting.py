@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from . import _validation as check
-from ._threads import thread_count
+from ._estimators import parameters as check
+from ._problems.targets import check_class_indices
+from ._system.threads import thread_count
 from ._types import Floats
 
 __all__ = ["lightgbm_objective", "xgboost_objective"]
@@ -40,7 +41,7 @@ class _Objective:
                 f"The C-loss needs a score for each class: set num_class. Got scores of shape {scores.shape}."
             )
         n, m = scores.shape
-        labels, team = check.check_class_indices(data.get_label(), n, m), _core.Team(thread_count(None))
+        labels, team = check_class_indices(data.get_label(), n, m), _core.Team(thread_count(None))
         gradient, diagonal = (
             _core.loss_formula(team, formula, "crammer_singer", scores, labels, self.temperature, self.margin)
             for formula in ("gradient", "hessian_diagonal")

@@ -13,12 +13,12 @@ try:
 except ImportError as error:
     raise ImportError('closs.dask needs Dask. Install the "dask" extra: pip install ".[dask]"') from error
 
-from ._base import BaseMCL
-from ._cluster.link import Link
-from ._cluster.problem import Survey, surviving
-from ._kernel.estimator import KernelMCL
-from ._problem import NonFiniteError
-from ._threads import thread_team
+from ._estimators.base import BaseMCL
+from ._estimators.kernel import KernelMCL
+from ._problems.cluster.link import Link
+from ._problems.cluster.problem import Survey, surviving
+from ._problems.linear import NonFiniteError
+from ._system.threads import thread_team
 
 __all__ = ["fit", "predict", "predict_proba"]
 

@@ -17,9 +17,10 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
 from . import _core
-from . import _validation as check
-from ._expected_loss import minimise_expected_loss
-from ._threads import thread_team
+from ._estimators import parameters as check
+from ._problems.targets import check_class_indices
+from ._solvers.expected_loss import minimise_expected_loss
+from ._system.threads import thread_team
 from ._types import Floats
 
 __all__ = ["gradient", "hessian", "optimal_scores", "probabilities", "value"]
@@ -40,7 +41,7 @@ def _checked(name: str, array: ArrayLike, loss: str, temperature: float, margin:
 
 def _formula(name: str, scores: ArrayLike, y: Any, loss: str, temperature: float, margin: float) -> Floats:
     table = _checked(name, scores, loss, temperature, margin)
-    labels = None if name == "probabilities" else check.check_class_indices(y, *table.shape)
+    labels = None if name == "probabilities" else check_class_indices(y, *table.shape)
     with thread_team(None) as team:
         return _core.loss_formula(team, name, loss, table, labels, temperature, margin)
 

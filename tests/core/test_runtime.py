@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from closs import KernelMCL, LinearMCL, _core, _threads
+from closs import KernelMCL, LinearMCL, _core
+from closs._system import threads
 from support import blobs, run_python
 
 
@@ -38,4 +39,4 @@ def test_the_thread_count_changes_no_bit(model):
 
 def test_omp_num_threads_is_respected(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert (_threads.thread_count(None), _threads.thread_count(3)) == (1, 3)
+    assert (threads.thread_count(None), threads.thread_count(3)) == (1, 3)

@@ -15,7 +15,7 @@ from sklearn.base import clone
 
 import closs.dask
 from closs import KernelMCL, LinearMCL
-from closs._cluster import link, worker
+from closs._problems.cluster import link, worker
 from support import LOSSES, assert_optimal, blobs, run_python
 
 X, y = blobs(400, 5, 3)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import skops.io
 
-from closs import LinearMCL, _saving
+from closs import LinearMCL
+from closs._estimators import saving
 from support import blobs
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -57,13 +58,13 @@ def test_pickles_hold_no_per_row_state():
 
 def test_a_newer_format_is_refused(make, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(_saving, "FORMAT", _saving.FORMAT + 1)
+        patch.setattr(saving, "FORMAT", saving.FORMAT + 1)
         saved = pickle.dumps(make().fit(*blobs()))
     with pytest.raises(ValueError, match="newer closs"):
         pickle.loads(saved)
 
 
-@pytest.mark.parametrize("version", range(1, _saving.FORMAT + 1))
+@pytest.mark.parametrize("version", range(1, saving.FORMAT + 1))
 @pytest.mark.parametrize("name", ["linear", "kernel", "nystrom", "boost", "search"])
 def test_every_released_format_loads(version, name):
     saved = pickle.loads((FIXTURES / f"format{version}" / f"{name}.pickle").read_bytes())

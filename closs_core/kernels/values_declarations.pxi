@@ -1,0 +1,22 @@
+cdef extern from "kernels/values.h" nogil:
+    ctypedef enum KernelKind:
+        LINEAR, RBF, POLY, LAPLACIAN
+    ctypedef struct Kernel:
+        KernelKind kind
+        double gamma, coef0
+        int degree
+        const double *centre
+    ctypedef struct Side:
+        const Matrix *matrix
+        const index_t *rows
+        index_t count
+    enum: COARSE_STEPS
+    ctypedef struct Sink:
+        void *values
+        const index_t *slots
+        const double *coefficients
+        index_t stride, classes
+        int storage, symmetric
+        Table scores
+    void kernel_values_f64 "DISPATCH(kernel_values_f64)"(Team *, const Kernel *, Side, Side, const Sink *)
+    void kernel_values_f32 "DISPATCH(kernel_values_f32)"(Team *, const Kernel *, Side, Side, const Sink *)

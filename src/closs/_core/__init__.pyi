@@ -1,0 +1,8 @@
+# Types of the extension `closs._core`, a file for each of its parts.
+
+from .design import *
+from .kernel_dual import *
+from .kernel_values import *
+from .rows import *
+from .runtime import *
+from .solvers import *

@@ -1,0 +1,31 @@
+from typing import Any
+
+from .._types import Floats, Indices
+from .design import Matrix
+from .runtime import Team
+
+COARSE_STEPS: int
+
+class Kernel:
+    def __init__(self, name: Any, gamma: float, coef0: float, degree: int, centre: Floats) -> None: ...
+    def values(
+        self,
+        team: Team,
+        left: Matrix,
+        left_rows: Indices,
+        right: Matrix,
+        right_rows: Indices,
+        out: Any,
+        slots: Indices | None = None,
+        single: bool = False,
+    ) -> None: ...
+    def add_scores(
+        self,
+        team: Team,
+        left: Matrix,
+        left_rows: Indices,
+        coefficients: Floats,
+        right: Matrix,
+        right_rows: Indices,
+        scores: Floats,
+    ) -> None: ...

@@ -1,0 +1,1 @@
+"""scikit-learn's side: parameters, fitted attributes, prediction, paths, search and saving."""

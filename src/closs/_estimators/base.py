@@ -1,0 +1,225 @@
+"""Fitting, for both MCL estimators. A fit is a path of one point."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from .._core import Team
+from .._problems.linear import NonFiniteError, Settings
+from .._problems.matrices import check_matrix, explain_non_finite
+from .._problems.targets import Targets, check_targets
+from .._solvers.report import FitReport
+from .._solvers.state import State
+from .._solvers.stopping import Monitor, shortfall
+from .._system.progress import fit_display, progress_bar
+from .._system.threads import thread_team
+from .._types import Floats, MatrixLike, Table
+from . import parameters as check
+from .classifier import MarginClassifier
+from .parameters import Rule
+
+Point = tuple[float, float]  # C, temperature
+Keep = Callable[[Any], Any]  # what to keep of a path's model, so that the models need not all be held
+
+
+class Problem(Protocol):
+    """One whose states may be drafts also has `confirm`."""
+
+    def solve(self, C: float, temperature: float, start: State | None, monitor: Monitor) -> State: ...
+
+
+class BaseMCL(MarginClassifier):
+    """Subclasses say how to pose their problem, and how to store and recall its solution."""
+
+    C: float
+    temperature: float
+    margin: float
+    loss: str
+    fit_intercept: bool
+    class_weight: Any
+    solver: str
+    tol: float
+    max_iter: int
+    max_time: float | None
+    warm_start: bool
+    random_state: Any
+    verbose: int
+
+    n_features_in_: int
+    intercept_: Floats
+    n_iter_: int
+    report_: FitReport
+    _multipliers: Floats | None
+
+    _rules: ClassVar[dict[str, Rule]] = {
+        **check.COMMON_RULES,
+        "C": check.POSITIVE,
+        "temperature": check.NON_NEGATIVE,
+        "loss": check.LOSS,
+        "fit_intercept": check.FLAG,
+        "class_weight": check.NONE | check.one_of(["balanced"]) | check.instance("a dict", Mapping),
+        "solver": check.one_of(["auto", "newton-cholesky", "newton-cg", "dual"]),
+        "tol": check.POSITIVE,
+        "max_iter": check.whole(1),
+        "max_time": check.NONE | check.POSITIVE,
+        "warm_start": check.FLAG,
+    }
+
+    def _pose(self, X: Table, targets: Targets, settings: Settings, team: Team) -> Problem:
+        raise NotImplementedError
+
+    def _store(self, problem: Any, coefficients: Floats) -> None:
+        """Sets the fitted attributes but the intercept. `coefficients` has the rows that `coef_` has."""
+        raise NotImplementedError
+
+    def _recall(self, problem: Any) -> Floats | None:
+        """The inverse of `_store`, for a problem that may be another; None if this fit is of no use to it."""
+        raise NotImplementedError
+
+    def fit(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model to a certified optimum.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or DataFrame of shape (n_samples, n_features)
+        y : array of shape (n_samples,)
+        sample_weight : array of shape (n_samples,), optional
+            Non-negative. A weight of 2 is the same as repeating the row.
+        """
+        (fitted,) = self._fit_path(X, y, sample_weight, [(self.C, self.temperature)])
+        return self._adopt(fitted)
+
+    def _check_parameters(self, points: list[Point]) -> None:
+        for C, temperature in points:
+            check.check_parameters(type(self).__name__, {**vars(self), "C": C, "temperature": temperature}, self._rules)
+            if temperature == 0 and self.margin == 0:
+                raise ValueError(
+                    "margin=0 with temperature=0 is solved by all-zero weights; make one of them positive."
+                )
+
+    def _settings(self, active: np.ndarray[Any, Any]) -> Settings:
+        seed = check.draw_seed(self.random_state)
+        return Settings(int(active.sum()), self.loss, float(self.margin), bool(self.fit_intercept), self.solver, seed)
+
+    def _fit_path(
+        self, X: MatrixLike, y: Any, sample_weight: Any, points: list[Point], keep: Keep | None = None
+    ) -> list[Any]:
+        """A fitted twin for each point, each solved from the one before, or what `keep` makes of it."""
+        started, name = time.perf_counter(), type(self).__name__
+        self._check_parameters(points)
+        shared = self._blank()
+        X = check_matrix(shared, X, reset=True)
+        targets = check_targets(X, y, sample_weight, self.class_weight, name)
+        shared.classes_, shared._active = targets.classes, targets.active
+        if not targets.weights.all():  # the core does not read such rows at first
+            explain_non_finite(X, name)
+        with thread_team(self.n_threads) as team:
+            try:
+                problem = shared._pose(X, targets, self._settings(targets.active), team)
+            except NonFiniteError as error:
+                explain_non_finite(X, name)
+                raise ValueError(str(error)) from None
+            return self._walk(shared, problem, points, started, keep)
+
+    def _walk(
+        self, shared: Self, problem: Problem, points: list[Point], started: float, keep: Keep | None = None
+    ) -> list[Any]:
+        kept = {}
+        for index, state, monitor in self._solutions(problem, points, self._warm_state(shared, problem), started):
+            model = shared._twin()
+            model.C, model.temperature = points[index]
+            model._finish(problem, state, monitor)
+            if index == len(points) - 1:  # the solvers reuse the array
+                model._multipliers = state.multipliers
+            kept[index] = keep(model) if keep else model
+        return [kept[index] for index in range(len(points))]
+
+    def _solutions(
+        self, problem: Any, points: list[Point], state: State | None, started: float
+    ) -> Iterator[tuple[int, State, Monitor]]:
+        """Each point's place and solution. Drafts come last, so that they can be certified together."""
+        drafts: dict[int, tuple[State, Monitor]] = {}
+        name, one_bar = type(self).__name__, len(points) > 1 and self.verbose == 1
+        try:
+            with progress_bar(one_bar, name, " fits", len(points)) as bar:
+                for index, (C, temperature) in enumerate(points):
+                    with fit_display(0 if one_bar else self.verbose, name) as display:
+                        monitor = Monitor(self.tol, self.max_iter, self.max_time, started, display)
+                        state = solved = problem.solve(float(C), float(temperature), state, monitor)
+                    bar.set_postfix_str(f"C={C:.3g}, T={temperature:.3g}, gap={monitor.gap():.1e}", refresh=False)
+                    bar.update()
+                    if solved.draft:
+                        monitor.pause()
+                        drafts[index] = replace(solved, multipliers=None), monitor
+                    else:
+                        yield index, solved, monitor
+                    started = time.perf_counter()
+                for index, solved in zip(drafts, problem.confirm([*drafts.values()]) if drafts else [], strict=True):
+                    yield index, solved, drafts[index][1]
+        except FloatingPointError as error:
+            raise ValueError(f"C, the weights or X are too large for float64: {error}.") from None
+
+    def _finish(self, problem: Problem, state: State, monitor: Monitor) -> None:
+        rows = self._public_rows(state.weights)
+        self.intercept_ = rows[:, -1].copy() if self.fit_intercept else np.zeros(len(rows))
+        self._fitted = {
+            "C": state.C,
+            "temperature": state.temperature,
+            "tau": state.tau,
+            "margin": float(self.margin),
+            "loss": self.loss,
+        }
+        self._store(problem, rows[:, : rows.shape[1] - bool(self.fit_intercept)])
+        self.report_ = monitor.report(state.temperature)
+        self.n_iter_ = self.report_.n_iter
+        if self.report_.status != "converged":
+            warnings.warn(shortfall(self.report_, self.tol), ConvergenceWarning, stacklevel=5)
+
+    def _warm_state(self, shared: Self, problem: Problem) -> State | None:
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        for name in ("n_features_in_", "feature_names_in_", "classes_", "_active"):
+            if not np.array_equal(
+                np.asarray(getattr(self, name, ()), object), np.asarray(getattr(shared, name, ()), object)
+            ):
+                return None
+        coefficients = self._recall(problem)
+        if coefficients is None:
+            return None
+        rows = np.column_stack([coefficients, self.intercept_]) if self.fit_intercept else coefficients
+        C, temperature, tau = (self._fitted[name] for name in ("C", "temperature", "tau"))
+        return State(self._class_rows(rows)[self._active], C, temperature, tau, getattr(self, "_multipliers", None))
+
+    def _with_classes(self, classes: np.ndarray[Any, Any]) -> Self:
+        """The same model among more classes, the new ones as if they had had no weight."""
+        if len(classes) == len(self.classes_):
+            return self
+        twin, places = self._twin(), np.searchsorted(classes, self.classes_[self._active])
+        twin.classes_, twin._active = classes, np.isin(np.arange(len(classes)), places)
+        for name in {"coef_", "dual_coef_", "intercept_"} & set(vars(self)):
+            setattr(twin, name, twin._public_rows(self._class_rows(getattr(self, name))[self._active]))
+        return twin
+
+    def _public_rows(self, weights: Floats) -> Floats:
+        """From a row for each active class, to one for each class or, with two classes, their difference."""
+        if len(self.classes_) == 2:
+            return weights[1:] - weights[:1]
+        if self._active.all():
+            return weights
+        rows = np.zeros((len(self.classes_), *weights.shape[1:]))
+        rows[self._active] = weights
+        return rows
+
+    def _class_rows(self, rows: Floats) -> Floats:
+        """From the public rows, to one for each class."""
+        return np.concatenate([-rows, rows]) / 2 if len(self.classes_) == 2 else rows
+
+    def _margins(self, scores: Floats) -> Floats:
+        """Margin vectors, from products with the public rows."""
+        scores += self.intercept_
+        return scores * [-0.5, 0.5] if len(self.classes_) == 2 else scores

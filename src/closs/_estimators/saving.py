@@ -1,0 +1,39 @@
+"""The saved form of an estimator: its attributes as plain values, and the number of the format."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from .._solvers.report import HISTORY_DTYPE, FitReport
+
+FORMAT = 1
+_KEY = "_closs_format"
+_TRANSIENT = ("_multipliers",)  # per-row state, which a warm start can do without
+
+
+class Saveable(BaseEstimator):
+    """Versions its own pickles. It holds plain arrays, so scikit-learn's version is no part of the format."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name not in _TRANSIENT}
+        if "report_" in state:
+            report = state["report_"]
+            history = np.column_stack([report.history[name] for name in report.history.dtype.names])
+            state["report_"] = {field.name: getattr(report, field.name) for field in dataclasses.fields(report)}
+            state["report_"]["history"] = history
+        return {**state, _KEY: FORMAT}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        version = state.pop(_KEY)
+        if version > FORMAT:
+            raise ValueError(
+                f"This {type(self).__name__} was saved in format {version} by a newer closs, and this one reads "
+                f"formats up to {FORMAT}. Upgrade closs to load it."
+            )
+        if "report_" in state:
+            history = np.rec.fromarrays(list(np.array(state["report_"]["history"]).T), dtype=HISTORY_DTYPE)
+            state["report_"] = FitReport(**{**state["report_"], "history": history})
+        self.__dict__.update(state)

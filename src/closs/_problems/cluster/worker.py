@@ -1,0 +1,141 @@
+"""What a worker holds during a fit: some partitions of the rows, and the core's state for them."""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from distributed import get_worker
+
+from ..._core import Matrix, Rows, Team
+from ..._system import memory
+from ..._system.threads import serial_blas, thread_count
+from ..._types import Floats, Indices
+from ..columns import centre, column_squares
+from ..kernel.blocks import entry_moments
+from ..kernel.nystrom import Basis, nystrom_rows, pool_keys
+from ..linear import Settings, local_rows
+from ..matrices import as_matrix, explain_non_finite
+from ..targets import check_labels, check_weights, encode, weigh
+
+SHARES: dict[tuple[str, str], "Share"] = {}  # by fit and worker, since workers may be threads of one process
+
+
+class Partition:
+    """One partition. Its methods run in the order below."""
+
+    def __init__(self, X: Any, y: Any, weights: Any, team: Team) -> None:
+        self.X, self.y, self.team = as_matrix(X), check_labels(y, "closs.dask.fit"), team
+        explain_non_finite(self.X, "closs.dask.fit")
+        self.sample_weights = check_weights(weights, len(self.y))
+
+    def census(self) -> tuple[Any, Any, bool]:
+        classes, codes = encode(self.y)
+        return classes, np.bincount(codes, self.sample_weights), sp.issparse(self.X)
+
+    def weigh(self, classes: Any, factors: Floats) -> tuple[float, float]:
+        self.targets = weigh(classes, np.searchsorted(classes, self.y).astype(np.int32), self.sample_weights, factors)
+        return float(self.targets.weights.sum()), float(self.targets.counts().sum())
+
+    def centre(self) -> Floats | None:
+        return centre(Matrix(self.X), self.targets.weights, self.team) if self.targets.weights.any() else None
+
+    def moments(self) -> tuple[float, float]:
+        return entry_moments(self.X, self.targets.counts(), self.team) if self.targets.weights.any() else (0, 0)
+
+    def smallest_keys(self, offset: int, seed: int, size: int) -> tuple[Floats, Indices]:
+        keys, rows = pool_keys(self.targets.counts(), offset, seed, size)
+        return keys, rows + offset
+
+    def take(self, offset: int, rows: Indices) -> Any:
+        return self.X[rows[(rows >= offset) & (rows < offset + len(self.y))] - offset]
+
+    def linear_rows(self, settings: Settings, shift: Floats) -> Floats:
+        self.rows = local_rows(self.X, self.targets.labels, self.targets.weights, settings, self.team, _usable(shift))
+        return column_squares(self.rows.design, self.rows.weights)
+
+    def kernel_rows(self, settings: Settings, basis: Basis, cap: float) -> None:
+        self.rows = nystrom_rows(self.X, self.targets.labels, self.targets.weights, settings, self.team, basis, cap)
+
+
+class Share:
+    """A worker's partitions of one fit."""
+
+    def __init__(self, threads: int) -> None:
+        self.team = Team(threads)
+        self.partitions: dict[int, Partition] = {}
+
+
+def _share(fit: str) -> Share:
+    return SHARES[fit, get_worker().address]
+
+
+def open_share(fit: str, n_threads: int | None, dask_worker: Any) -> None:
+    SHARES[fit, dask_worker.address] = Share(
+        n_threads or min(dask_worker.state.nthreads, thread_count(None, inherit=False))
+    )
+
+
+def close_share(fit: str, dask_worker: Any) -> None:
+    SHARES.pop((fit, dask_worker.address), None)
+
+
+def load(fit: str, index: int, X: Any, y: Any, weights: Any = None) -> tuple[int, int]:
+    """Adopts a partition, and returns its shape."""
+    for name, other in (("y", y), ("sample_weight", weights)):
+        indexed = hasattr(X, "iloc") and hasattr(other, "iloc")
+        if other is not None and (len(other) != X.shape[0] or (indexed and not X.index.equals(other.index))):
+            raise ValueError(
+                f"The partitions of X and {name} do not line up: partition {index} has {X.shape[0]} rows of X and "
+                f"{len(other)} of {name}{', or their indexes differ' if indexed else ''}. Rechunk them alike."
+            )
+    if X.shape[0]:
+        share = _share(fit)
+        share.partitions[index] = Partition(X, y, weights, share.team)
+    return X.shape
+
+
+def each(fit: str, method: str, offsets: dict[int, int] | None, *arguments: Any) -> dict[int, Any]:
+    """A method's result for each partition. Given `offsets`, its first argument is the partition's first row."""
+    with serial_blas:
+        return {
+            index: getattr(partition, method)(*([offsets[index]] if offsets else []), *arguments)
+            for index, partition in _share(fit).partitions.items()
+        }
+
+
+def open_kernel_rows(fit: str, settings: Settings, basis: Basis, cache_size: float | None) -> dict[int, Any]:
+    """The worker's cap on kernel values is shared among its partitions by their rows."""
+    partitions, limit = _share(fit).partitions.values(), get_worker().memory_manager.memory_limit
+    cap = min(memory.kernel_cap(cache_size), limit / 3 if limit else np.inf)
+    basis = replace(basis, vectors=as_matrix(basis.vectors), mean=_usable(basis.mean))
+    total = sum(len(partition.y) for partition in partitions)
+    with serial_blas:
+        for partition in partitions:
+            partition.kernel_rows(settings, basis, cap * len(partition.y) / total)
+    return {}
+
+
+def describe_rows(fit: str) -> dict[int, Any]:
+    names = ("shape", "order", "count", "total_weight", "row_entries", "allows_single")
+    return {index: {name: getattr(part.rows, name) for name in names} for index, part in _share(fit).partitions.items()}
+
+
+def _usable(value: Any) -> Any:
+    """Arrays come out of a message read-only, and at any address."""
+    return np.require(value, requirements=["A", "W"]) if isinstance(value, np.ndarray) else value
+
+
+def add(*results: Any) -> Any:
+    """The sum of numbers, arrays, or tuples of them."""
+    if isinstance(results[0], tuple):
+        return tuple(add(*parts) for parts in zip(*results, strict=True))
+    return None if results[0] is None else _usable(functools.reduce(np.add, results))
+
+
+def total(fit: str, method: str, *arguments: Any) -> Any:
+    """A method of `Rows`, summed over this worker's partitions."""
+    parts: list[Rows] = [partition.rows for _, partition in sorted(_share(fit).partitions.items())]
+    with serial_blas:
+        return functools.reduce(add, (getattr(rows, method)(*map(_usable, arguments)) for rows in parts))

@@ -1,0 +1,61 @@
+"""Where the kernel ascent begins, given the fits before it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import _core
+from ..._core import ScoredRows
+from ..._solvers.ascent import rescaled
+from ..._solvers.state import State
+from ..._types import Floats, Indices
+
+MOMENTUM = 0.6  # of a path's last move, added to the next start; the whole move would add the two fits' errors too
+
+
+class Start(NamedTuple):
+    multipliers: Floats  # rows x classes
+    intercept: Floats
+    scores: Floats | None = None  # classes x rows, in float64, of the coefficients that the multipliers imply
+
+
+class Starts:
+    """`used` lists which of a state's coefficients belong to `rows`."""
+
+    def __init__(self, rows: ScoredRows, used: Indices) -> None:
+        self.rows, self.used = rows, used
+        self.behind: tuple[State, Start] | None = None
+
+    def coefficients(self, state: State) -> Floats:
+        """Classes x rows."""
+        whole = len(self.used) == state.weights.shape[1] - self.rows.intercept
+        return state.weights[:, : len(self.used)] if whole else state.weights[:, self.used]
+
+    def at(self, state: State) -> Start:
+        """The state's own point, as new arrays."""
+        rows, multipliers = self.rows, state.multipliers
+        if multipliers is None or multipliers.shape != (rows.classes, rows.count):
+            coefficients, own = self.coefficients(state), (rows.labels, np.arange(rows.count))
+            centring = 0 if _core.is_relative(rows.loss) else coefficients[own]
+            multipliers = (centring - coefficients) / (state.C * rows.weights)
+            multipliers[own] = 0
+        intercept = state.weights[:, -1].copy() if rows.intercept else np.zeros(rows.classes)
+        return Start(np.array(multipliers.T, order="C"), intercept)
+
+    def after(self, state: State, C: float, temperature: float) -> Start:
+        """A guess for the next problem. While a path keeps its direction, so do the multipliers."""
+        here, behind = self.at(state), self.behind
+        self.behind = state, here
+        if behind is None or (share := _onward(behind[0], state, C, temperature)) == 0:
+            return Start(rescaled(here.multipliers.T, state.C, C), here.intercept.copy())
+        multipliers, intercept = (now + share * (now - old) for now, old in zip(here[:2], behind[1][:2], strict=True))
+        return Start(multipliers, intercept)
+
+
+def _onward(before: State, last: State, C: float, temperature: float) -> float:
+    """The share of the last move to repeat, by the logarithms of C and T; 0 unless the path goes on the same way."""
+    Cs, temperatures = (before.C, last.C, C), (before.temperature, last.temperature, temperature)
+    if any(temperatures) and not all(temperatures):
+        return 0.0
+    old, new = np.diff(np.log([Cs, [each or 1 for each in temperatures]])).T
+    return MOMENTUM * min(float(old @ new / (old @ old)), 1) if old @ new > 0 else 0.0
