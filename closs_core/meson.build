@@ -2,7 +2,7 @@ cc = meson.get_compiler('c')
 if cc.get_id() == 'msvc'
   error('closs uses the vector extensions of GCC and Clang; on Windows, build with MinGW-w64 or Clang')
 endif
-openmp = dependency('openmp', required: get_option('openmp'))
+threads = dependency('threads')
 libm = cc.find_library('m', required: false)
 
 # Each name is a file in losses/, and a value of the estimators' `loss`.
@@ -63,9 +63,9 @@ foreach level, flags : levels
 endforeach
 libraries += static_library(
   'common',
-  files('losses/balance.c', 'runtime/blas.c', 'runtime/dispatch.c', 'runtime/team.c'),
+  files('losses/balance.c', 'runtime/blas.c', 'runtime/dispatch.c', 'runtime/pool.c', 'runtime/team.c'),
   c_args: c_args,
-  dependencies: openmp,
+  dependencies: threads,
   gnu_symbol_visibility: 'hidden',
 )
 
@@ -74,7 +74,7 @@ py.extension_module(
   '_core.pyx',
   c_args: c_args + ['-O1'],  # glue only, and slow to compile when fully optimised
   link_whole: libraries,
-  dependencies: [openmp, libm],
+  dependencies: [threads, libm],
   subdir: 'closs',
   install: true,
 )

@@ -8,16 +8,21 @@ cdef extern from "runtime/blas.h":
 
 cdef extern from "runtime/team.h" nogil:
     ctypedef int64_t index_t
-    enum: PAD, CACHE_LINE, RUNNING, INTERRUPTED, OUT_OF_MEMORY
+    enum: PAD, CACHE_LINE, RUNNING, INTERRUPTED, OUT_OF_MEMORY, OUT_OF_TIME
 
     ctypedef struct Team:
         int threads, stopped
         int (*poll)(void *) noexcept nogil
         void *context
+        double last_poll, deadline
         void *memory
-    void team_setup()
+    ctypedef void (*Task)(void *, index_t, int) noexcept nogil
+    void pool_setup()
+    void pool_limit_workers(void (*)(int) noexcept nogil)
+    double seconds_now()
+    void team_run(Team *, index_t, Task, void *)
+    int team_stopped(Team *, int)
     void team_stop(Team *, int)
-    int team_default_threads()
     index_t team_parts(double, double)
     int closs_level
     const char *level_name(int)

@@ -21,12 +21,12 @@ if SIMD_LEVEL not in SIMD_LEVELS:
 c.closs_level = SIMD_LEVELS.index(SIMD_LEVEL)
 c.closs_blas[0] = c.Blas(blas_function("dgemm"), blas_function("dsyrk"), blas_function("dtrsv"))
 c.closs_blas[1] = c.Blas(blas_function("sgemm"), blas_function("ssyrk"), blas_function("strsv"))
-c.team_setup()
+c.pool_setup()
 
 
-def default_threads():
-    """OpenMP's own limit on threads: 1 in a forked child, and 0 in a build without OpenMP."""
-    return c.team_default_threads()
+def limit_workers(size_t setter):
+    """Has each worker thread call the C function `void setter(int)`, at this address, with 1 as it starts."""
+    c.pool_limit_workers(<void (*)(int) noexcept nogil>setter)
 
 
 cdef int poll_signals(void *context) noexcept with gil:
@@ -48,14 +48,27 @@ cdef class Team:
         self.raw.threads = max(threads, 1)
         self.raw.poll = poll_signals
         self.raw.context = <void *>self
+        self.raw.last_poll = c.seconds_now()
+        self.raw.deadline = math.inf
 
     def __dealloc__(self):
         free(self.raw.memory)
 
+    @property
+    def threads(self):
+        return self.raw.threads
+
+    def stop_after(self, double seconds):
+        """Makes work on this team raise TimeoutError once `seconds` have passed. Infinity lifts the limit."""
+        self.raw.deadline = c.seconds_now() + seconds
+
     cdef int check(self) except -1:
-        if self.raw.stopped == c.RUNNING:
+        cdef int reason = self.raw.stopped
+        if reason == c.RUNNING:
             return 0
         self.raw.stopped = c.RUNNING
+        if reason == c.OUT_OF_TIME and self.error is None:
+            raise TimeoutError("the time allowed has passed")
         try:
             raise self.error or MemoryError("closs could not allocate its workspace")
         finally:
