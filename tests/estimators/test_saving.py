@@ -73,3 +73,20 @@ def test_every_released_format_loads(version, name):
     assert model.predict(saved["X"]).tolist() == saved["predictions"]
     assert name != "search" or model.score(saved["X"], saved["predictions"]) < 0
     assert name not in ("linear", "kernel", "nystrom") or model.report_.status == "converged"
+
+
+def test_a_parameter_that_a_state_lacks_takes_its_default(make):
+    X, y = blobs()
+    model = make(margin=2.0, verbose=False, random_state=5).fit(X, y)
+    state = model.__getstate__()
+    del state["random_state"], state["n_threads"]
+
+    class Narrower(type(model)):
+        def __init__(self, random_state=7):
+            super().__init__(random_state=random_state)
+
+    for kind, random_state in [(type(model), 0), (Narrower, 7)]:
+        loaded = kind.__new__(kind)
+        loaded.__setstate__(state)
+        assert (loaded.random_state, loaded.n_threads, loaded.margin) == (random_state, None, 2.0)
+        np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))

@@ -1,6 +1,7 @@
 """The saved form of an estimator: its attributes as plain values, and the number of the format."""
 
 import dataclasses
+import inspect
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,12 @@ _TRANSIENT = ("_multipliers",)  # per-row state, which a warm start can do witho
 
 
 class Saveable(BaseEstimator):
-    """Versions its own pickles. It holds plain arrays, so scikit-learn's version is no part of the format."""
+    """Versions its own pickles. It holds plain arrays, so scikit-learn's version is no part of the format.
+
+    A state may be older than some of its class. A parameter that it lacks takes the constructor's default, so a new
+    parameter's default must mean the earlier behaviour. A new fitted attribute needs a default on the class, or a
+    property that derives it.
+    """
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in _TRANSIENT}
@@ -36,4 +42,15 @@ class Saveable(BaseEstimator):
         if "report_" in state:
             history = np.rec.fromarrays(list(np.array(state["report_"]["history"]).T), dtype=HISTORY_DTYPE)
             state["report_"] = FitReport(**{**state["report_"], "history": history})
-        self.__dict__.update(state)
+        self.__dict__.update(_parameter_defaults(type(self)) | state)
+
+
+def _parameter_defaults(estimator_class: type) -> dict[str, Any]:
+    """Those of its bases too, since a user's subclass may leave some parameters to them."""
+    return {
+        name: parameter.default
+        for base in reversed(estimator_class.__mro__)
+        if issubclass(base, Saveable) and "__init__" in vars(base)
+        for name, parameter in inspect.signature(vars(base)["__init__"]).parameters.items()
+        if parameter.default is not parameter.empty and not hasattr(estimator_class, name)
+    }

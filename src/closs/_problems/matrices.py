@@ -1,5 +1,7 @@
 """Checks and conversions of X. Nothing here changes the caller's data."""
 
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,31 +16,86 @@ _FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.floa
 
 def check_matrix(estimator: Any, X: MatrixLike, *, reset: bool) -> Table:
     """Float rows that the core can read. Whether they are finite shows in the core's first pass, at no extra cost."""
-    return _readable(validate_data(estimator, X, reset=reset, **_FORMAT))
+    return _converted(X, lambda data: validate_data(estimator, data, reset=reset, **_FORMAT))
 
 
 def as_matrix(X: MatrixLike) -> Table:
-    return _readable(check_array(X, input_name="X", **_FORMAT))
+    return _converted(X, lambda data: check_array(data, input_name="X", **_FORMAT))
 
 
-def _readable(X: Table) -> Table:
-    if not sp.issparse(X):
-        return X if X.flags.aligned else X.copy()
-    # A new object on the same arrays, since SciPy caches its checks on the object, and repairs in place.
+def _converted(X: MatrixLike, validate: Callable[[MatrixLike], Table]) -> Table:
+    if sp.issparse(X):
+        check_sparse(X)
+        return validate(_canonical_csr(X))
+    X = validate(X)
+    if sp.issparse(X):  # it was a frame of sparse columns
+        return _canonical_csr(X)
+    return X if X.flags.aligned else X.copy()
+
+
+def _canonical_csr(X: Table) -> Table:
+    """A new object, on the same arrays where it can be: SciPy caches its checks on the object, and repairs in place."""
+    X = X.tocsr()
     view = sp.csr_array(X.shape, dtype=X.dtype)
-    index = np.result_type(X.indices, X.indptr, np.int32)
+    index = np.int32 if np.can_cast(np.result_type(X.indices, X.indptr), np.int32) else np.int64
     view.data = np.require(X.data, requirements=["C", "A"])
     view.indices, view.indptr = (np.require(part, index, ["C", "A"]) for part in (X.indices, X.indptr))
-    starts, columns = view.indptr, view.indices[: view.indptr[-1]]
-    whole_rows = len(starts) == X.shape[0] + 1 and starts[0] == 0 and np.diff(starts).min() >= 0
-    if not whole_rows or starts[-1] > min(len(view.data), len(view.indices)):
-        raise ValueError("X is a corrupt sparse matrix: its indptr does not match its rows and entries.")
-    if len(columns) and not 0 <= columns.min() <= columns.max() < X.shape[1]:
-        raise ValueError("X is a corrupt sparse matrix: it has column indices outside its shape.")
     if not view.has_canonical_format:
         view = view.copy()
         view.sum_duplicates()
     return view
+
+
+def check_sparse(X: MatrixLike) -> None:
+    """Refuses a sparse matrix whose arrays contradict its shape, and passes anything that is not sparse.
+
+    SciPy's compiled code trusts those arrays, so call this before converting, slicing or multiplying a caller's X.
+    """
+    if not sp.issparse(X):
+        return
+    if X.ndim != 2:
+        raise ValueError(f"Expected 2D input, but X is a sparse array of shape {X.shape}. Reshape it.")
+    if X.format in ("csr", "csc", "bsr"):
+        _check_compressed(X)
+    elif X.format == "coo":
+        _require(X.data.shape == X.row.shape == X.col.shape == (X.data.size,), "its indices do not match its entries")
+        _check_indices(X.row, X.shape[0], "row")
+        _check_indices(X.col, X.shape[1], "column")
+    elif X.format == "lil":
+        same_lengths = list(map(len, X.rows)) == list(map(len, X.data))
+        _require(same_lengths and len(X.rows) == X.shape[0], "its indices do not match its rows and entries")
+        _check_indices(np.fromiter(itertools.chain.from_iterable(X.rows), np.int64), X.shape[1], "column")
+    elif X.format == "dia":
+        _require(X.data.ndim == 2 and X.offsets.shape == X.data.shape[:1], "its offsets do not match its diagonals")
+
+
+def _check_compressed(X: Table) -> None:
+    _require(X.data.ndim == (3 if X.format == "bsr" else 1) and X.indices.ndim == 1, "its arrays have the wrong shape")
+    lines, width = X.shape[::-1] if X.format == "csc" else X.shape
+    if X.format == "bsr":
+        _require(0 not in X.blocksize and not np.remainder(X.shape, X.blocksize).any(), "its blocks do not tile it")
+        lines, width = np.floor_divide(X.shape, X.blocksize)
+    starts = X.indptr
+    _require(
+        starts.dtype.kind in "iu"
+        and starts.shape == (lines + 1,)
+        and starts[0] == 0
+        and starts[-1] <= min(len(X.data), len(X.indices))
+        and (starts[:-1] <= starts[1:]).all(),
+        "its indptr does not match its shape and entries",
+    )
+    _check_indices(X.indices[: starts[-1]], width, "row" if X.format == "csc" else "column")
+
+
+def _check_indices(indices: np.ndarray[Any, Any], limit: int, axis: str) -> None:
+    _require(indices.dtype.kind in "iu", f"its {axis} indices are not integers")
+    inside = len(indices) == 0 or (indices.min() >= 0 and indices.max() < limit)
+    _require(inside, f"it has {axis} indices outside its shape")
+
+
+def _require(holds: bool, fault: str) -> None:
+    if not holds:
+        raise ValueError(f"X is a corrupt sparse matrix: {fault}.")
 
 
 def explain_non_finite(X: Table, owner: str) -> None:
