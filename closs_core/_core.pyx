@@ -1,11 +1,12 @@
 # cython: language_level=3, boundscheck=False, annotation_typing=False, infer_types=False
 """The compiled core of closs. Each layer uses only those included before it."""
 
+cimport cython
 cimport native as c
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
-from libc.math cimport fabs
+from libc.math cimport INFINITY, fabs, fma, sqrt
 from libc.stdint cimport int32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memset
@@ -20,13 +21,16 @@ import numpy as np
 from scipy.linalg import cython_blas
 
 include "runtime/runtime.pxi"
+include "runtime/coefficients.pxi"
+include "penalties/penalty.pxi"
+include "penalties/ridge.pxi"
 include "losses/losses.pxi"
 include "design/design.pxi"
 include "rows/rows.pxi"
 include "kernels/values.pxi"
 include "solvers/cholesky.pxi"
 include "solvers/preconditioners.pxi"
-include "solvers/equations.pxi"
+include "solvers/conjugate_gradients.pxi"
 include "solvers/line_search.pxi"
 include "solvers/duality.pxi"
 include "solvers/newton.pxi"

@@ -18,6 +18,7 @@ level_sources = files(
   'rows/formulas.c',
   'rows/hessian_blocks.c',
   'rows/hessian_product.c',
+  'runtime/coefficients.c',
   'solvers/ascent.c',
   'solvers/working_sets.c',
 )

@@ -3,6 +3,7 @@
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 include "runtime/declarations.pxi"
+include "runtime/coefficients_declarations.pxi"
 include "losses/declarations.pxi"
 include "design/declarations.pxi"
 include "rows/declarations.pxi"

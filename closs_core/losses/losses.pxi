@@ -22,6 +22,8 @@ def is_relative(loss):
 def balance(loss, const double[:, ::1] flows):
     """The share to keep of the multipliers that rows of class c put on class j, given their sums flows[c, j]."""
     cdef const c.Loss *found = find_loss(loss)
+    if flows.shape[0] != flows.shape[1]:
+        raise ValueError("flows must be square")
     keep = np.empty((flows.shape[0], flows.shape[0]))
     cdef double *out = <double *>address(keep)
     cdef int failed

@@ -1,5 +1,5 @@
 cdef extern from "rows/rows.h" nogil:
-    enum: TRACES
+    enum: NEAR_MARGIN, TRACES
     ctypedef struct Rows:
         const Loss *loss
         double margin, ordinary_leverage
@@ -11,15 +11,15 @@ cdef extern from "rows/rows.h" nogil:
         double *slopes
         double *offsets
         double *curvature
-        float *boost
+        float *reweighting
         index_t *sampled
         int32_t *sampled_labels
         index_t *many
         index_t *few
         char *packed
     ctypedef struct Evaluation:
-        double distance, temperature, tau, old_temperature, old_tau, floor, headroom, lag, negligible
-        int recentre
+        double step_size, temperature, tau, old_temperature, old_tau, floor, extra_margin, memory, negligible
+        int update_multipliers
     ctypedef struct Sampling:
         const double *importance
         double scale
@@ -27,6 +27,9 @@ cdef extern from "rows/rows.h" nogil:
     ctypedef enum Formula:
         VALUE, GRADIENT, HESSIAN, HESSIAN_DIAGONAL, PROBABILITIES, LOG_PROBABILITIES
     double rows_measure "DISPATCH(rows_measure)"(const Data *, const Rows *, const double *, double)
+    double rows_rounding "DISPATCH(rows_rounding)"(
+        const Data *, const Rows *, const double *, const double *, void *, double
+    )
     void rows_evaluate "DISPATCH(rows_evaluate)"(const Data *, const Rows *, Evaluation, Table, double *, double *)
     void rows_line "DISPATCH(rows_line)"(const Data *, const Rows *, const double *, double, double, double, double *)
     void rows_hessian_blocks "DISPATCH(rows_hessian_blocks)"(const Data *, const Rows *, Sampling, int, int, void *)

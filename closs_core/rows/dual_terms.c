@@ -20,7 +20,7 @@ static void predict(Work *w, const Rows *rows, Evaluation e, double *omega) {
     curvature_product(rows->loss, &tile, held(w, rows->curvature, w->first), d);
     EACH_VECTOR(&tile) {
         vec labels = load_ints(tile.labels + i), wrong = {0};
-        vec factor = load_floats(rows->boost + w->first + i) / e.temperature;
+        vec factor = load_floats(rows->reweighting + w->first + i) / e.temperature;
         EACH_CLASS(&tile) wrong += unless(OWN(labels), AT(omega + at));
         EACH_CLASS(&tile) AT(omega + at) = only(wrong > e.negligible, AT(omega + at)) + factor * AT(d + at);
     }

@@ -26,14 +26,49 @@ double LEVEL(rows_measure)(const Data *data, const Rows *rows, const double *wei
 
 typedef struct {
     const Rows *rows;
+    double T;
+    const void *squared; /* the squared coefficients, in the design's inner form */
+} Rounding;
+
+/* A score is a sum of products x_k b_k, and rounding moves it by about epsilon times the root of the sum of their
+ * squares (Higham and Mary 2019). A violation is allowed this many times that for each of its two scores. */
+#define ROUNDING_UNITS (4 * 0x1p-52)
+
+static void visit_rounding(Work *w, void *context) {
+    const Rounding *c = context;
+    const Tile tile = tile_of(w, c->rows);
+    const void *coefficients = w->weights;
+    double *z = w->tiles[0], *errors = w->tiles[1], *losses = w->columns[0], *raised = w->columns[1];
+    tile_scores(w, VALUES, z);
+    w->weights = c->squared, tile_scores(w, SQUARES, errors), w->weights = coefficients;
+    to_violations(c->rows->loss, &tile, z, c->rows->margin);
+    c->rows->loss->value(&tile, z, c->T, losses);
+    for (index_t i = 0; i < w->count; i++)
+        for (index_t j = 0, own = tile.labels[i]; j < tile.classes; j++)
+            if (j != own)
+                z[j * w->stride + i] += ROUNDING_UNITS * sqrt(errors[j * w->stride + i] + errors[own * w->stride + i]);
+    c->rows->loss->value(&tile, z, c->T, raised);
+    for (index_t i = 0; i < w->count; i++) w->totals[0] += c->rows->weights[w->first + i] * (raised[i] - losses[i]);
+}
+
+double LEVEL(rows_rounding)(const Data *data, const Rows *rows, const double *coefficients, const double *squared,
+                            void *buffer, double T) {
+    double rise = 0;
+    Rounding context = {rows, T, data->ops->import_weights(&data->design, squared, buffer)};
+    sweep(data, (Pass){visit_rounding, &context, coefficients, NULL, &rise, 1});
+    return rise;
+}
+
+typedef struct {
+    const Rows *rows;
     Evaluation e;
     Table given;
 } Point;
 
-static void recentre(Work *w, const Point *p) {
+static void update_multipliers(Work *w, const Point *p) {
     const Rows *rows = p->rows;
     const Tile tile = tile_of(w, rows);
-    const double tau = p->e.tau, headroom = p->e.headroom;
+    const double tau = p->e.tau, extra_margin = p->e.extra_margin;
     double *z = w->tiles[0], *offsets = held(w, rows->offsets, w->first);
     if (p->e.floor >= 1) {
         EACH_ENTRY(&tile) AT(offsets + at) = splat(0);
@@ -48,12 +83,12 @@ static void recentre(Work *w, const Point *p) {
     rows->loss->invert(&tile, z, p->e.floor);
     EACH_VECTOR(&tile) {
         vec labels = load_ints(tile.labels + i);
-        EACH_CLASS(&tile) AT(offsets + at) = tau * AT(z + at) + unless(OWN(labels), splat(headroom));
+        EACH_CLASS(&tile) AT(offsets + at) = tau * AT(z + at) + unless(OWN(labels), splat(extra_margin));
     }
 }
 
-/* A row counts as fully undecided once the trace of its curvature reaches the inverse of this. */
-#define UNDECIDED_SCALE 100.0
+/* A row counts as fully near the margin once the trace of its curvature reaches the inverse of this. */
+#define NEAR_MARGIN_SCALE 100.0
 
 static void visit_evaluate(Work *w, void *context) {
     const Rows *rows = ((const Point *)context)->rows;
@@ -63,13 +98,13 @@ static void visit_evaluate(Work *w, void *context) {
     double *violations = held(w, rows->violations, w->first), *curvature = held(w, rows->curvature, w->first);
     double *omega = w->tiles[0], *s = w->tiles[1], *factors = w->columns[0], *sizes = w->columns[1];
 
-    if (e.distance != 0) EACH_ENTRY(&tile) AT(violations + at) += e.distance * AT(slopes + at);
-    if (e.recentre && e.tau > 0) recentre(w, context);
-    derive_at(w, rows, e.temperature, e.tau, omega, e.lag > 0 ? s : curvature);
-    if (e.lag > 0) EACH_ENTRY(&tile) AT(curvature + at) = AT(s + at) + e.lag * (AT(curvature + at) - AT(s + at));
+    if (e.step_size != 0) EACH_ENTRY(&tile) AT(violations + at) += e.step_size * AT(slopes + at);
+    if (e.update_multipliers && e.tau > 0) update_multipliers(w, context);
+    derive_at(w, rows, e.temperature, e.tau, omega, e.memory > 0 ? s : curvature);
+    if (e.memory > 0) EACH_ENTRY(&tile) AT(curvature + at) = AT(s + at) + e.memory * (AT(curvature + at) - AT(s + at));
     curvature_diagonal(rows->loss, &tile, curvature, s);
 
-    vec mass = {0}, squared_mass = {0}, undecided = {0}, payoff = {0};
+    vec mass = {0}, squared_mass = {0}, near_margin = {0}, payoff = {0};
     EACH_VECTOR(&tile) {
         vec labels = load_ints(tile.labels + i), wrong = {0}, trace = {0}, gain = {0}, weight = AT(weights + i);
         EACH_CLASS(&tile) {
@@ -77,12 +112,12 @@ static void visit_evaluate(Work *w, void *context) {
             gain += AT(omega + at) * AT(violations + at);
         }
         mass += weight * wrong, squared_mass += weight * wrong * wrong, payoff += weight * gain;
-        undecided += weight * vmin(UNDECIDED_SCALE * trace, splat(1));
+        near_margin += weight * vmin(NEAR_MARGIN_SCALE * trace, splat(1));
         AT(factors + i) = only(wrong > e.negligible, weight);
         AT(sizes + i) = weight * vmin(load_floats(rows->leverage + w->first + i), splat(rows->ordinary_leverage));
     }
     w->totals[MASS] += sum_lanes(mass), w->totals[SQUARED_MASS] += sum_lanes(squared_mass);
-    w->totals[UNDECIDED] += sum_lanes(undecided), w->totals[PAYOFF] += sum_lanes(payoff);
+    w->totals[NEAR_MARGIN] += sum_lanes(near_margin), w->totals[PAYOFF] += sum_lanes(payoff);
     for (int j = 0; j < tile.classes; j++) w->totals[TRACES + j] += dot(s + j * w->stride, sizes, w->padded);
 
     to_gradient(rows->loss, &tile, omega, factors, NULL);
@@ -97,7 +132,7 @@ void LEVEL(rows_evaluate)(const Data *data, const Rows *rows, Evaluation e, Tabl
 
 typedef struct {
     const Rows *rows;
-    double distance, T, tau;
+    double step_size, T, tau;
 } Line;
 
 static void visit_line(Work *w, void *context) {
@@ -111,7 +146,7 @@ static void visit_line(Work *w, void *context) {
         tile_scores(w, VALUES, d);
         to_violations(rows->loss, &tile, d, 0);
     }
-    EACH_ENTRY(&tile) AT(z + at) = AT(violations + at) + line.distance * AT(d + at);
+    EACH_ENTRY(&tile) AT(z + at) = AT(violations + at) + line.step_size * AT(d + at);
     if (line.tau > 0) {
         rows->loss->value(&tile, z, line.T, values);
         EACH_ENTRY(&tile) AT(z + at) += AT(offsets + at);
@@ -129,7 +164,7 @@ static void visit_line(Work *w, void *context) {
     w->totals[1] += sum_lanes(first), w->totals[2] += sum_lanes(second) / (line.T + line.tau);
 }
 
-void LEVEL(rows_line)(const Data *data, const Rows *rows, const double *direction, double distance, double T,
+void LEVEL(rows_line)(const Data *data, const Rows *rows, const double *direction, double step_size, double T,
                       double tau, double *totals) {
-    sweep(data, (Pass){visit_line, &(Line){rows, distance, T, tau}, direction, NULL, totals, 3});
+    sweep(data, (Pass){visit_line, &(Line){rows, step_size, T, tau}, direction, NULL, totals, 3});
 }

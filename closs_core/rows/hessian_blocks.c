@@ -168,7 +168,7 @@ static void visit_diagonal(Work *w, void *context) {
     double *s = w->tiles[0], *factors = w->columns[0];
     curvature_diagonal(rows->loss, &tile, held(w, rows->curvature, w->first), s);
     EACH_VECTOR(&tile) {
-        AT(factors + i) = AT(rows->weights + w->first + i) * load_floats(rows->boost + w->first + i);
+        AT(factors + i) = AT(rows->weights + w->first + i) * load_floats(rows->reweighting + w->first + i);
         EACH_CLASS(&tile) AT(s + at) *= AT(factors + i);
     }
     tile_accumulate(w, SQUARES, s, factors);

@@ -7,24 +7,24 @@ enum { LONE_CLASS_COST = 6 };
 
 /* A class is dropped from a row when its terms' chance is below this over the number of classes. All of a row's dropped
  * terms are then a hundredth of one that is certain to be kept. */
-#define DEAD_CLASS 1e-2
+#define INACTIVE_CLASS 1e-2
 
 typedef struct {
     const Rows *rows;
     Sampling sampling;
 } Selection;
 
-/* Lists a row's live classes, its own first, as (class, weight) down its column of `slopes`, if they are few. */
+/* Lists a row's active classes, its own first, as (class, weight) down its column of `slopes`, if they are few. */
 static int list_few(Work *w, const Selection *c, index_t i, double factor) {
     const Rows *rows = c->rows;
     const index_t m = w->data->design.classes, most = m / LONE_CLASS_COST, row = w->first + i, own = rows->labels[row];
     if (most < 2) return 0;
     const double *s = held(w, rows->curvature, row), *diagonal = w->tiles[1] + i;
-    const double least = DEAD_CLASS * MIN(1, w->columns[0][i]) / (m * rows->weights[row] * rows->leverage[row]);
-    index_t live[most + 1], count = 1;
-    live[0] = own;
+    const double least = INACTIVE_CLASS * MIN(1, w->columns[0][i]) / (m * rows->weights[row] * rows->leverage[row]);
+    index_t active[most + 1], count = 1;
+    active[0] = own;
     for (index_t j = 0; j < m && count <= most; j++) {
-        live[count] = j;
+        active[count] = j;
         count += j != own && diagonal[j * w->stride] * c->sampling.importance[j] > least;
     }
     if (count > most) return 0;
@@ -32,7 +32,7 @@ static int list_few(Work *w, const Selection *c, index_t i, double factor) {
     rows->sampled[at] = row, rows->sampled_labels[at] = count;
     double *list = held(w, rows->slopes, at);
     for (index_t t = 0; t < count; t++)
-        list[2 * t * w->stride] = live[t], list[(2 * t + 1) * w->stride] = factor * s[live[t] * w->stride];
+        list[2 * t * w->stride] = active[t], list[(2 * t + 1) * w->stride] = factor * s[active[t] * w->stride];
     return 1;
 }
 
@@ -45,9 +45,9 @@ static void visit_select(Work *w, void *context) {
     index_t count = 0, kept = 0;
     weigh_rows(w, rows, &c->sampling, w->tiles[1], chances);
     for (index_t i = 0, row = w->first; i < w->count; i++, row++) {
-        rows->boost[row] = (float)draw(&gap, chances[i]);
-        if (rows->boost[row] == 0) continue;
-        const double factor = rows->boost[row] * rows->weights[row] * c->sampling.scale;
+        rows->reweighting[row] = (float)draw(&gap, chances[i]);
+        if (rows->reweighting[row] == 0) continue;
+        const double factor = rows->reweighting[row] * rows->weights[row] * c->sampling.scale;
         kept++;
         if (list_few(w, c, i, factor)) continue;
         rows->sampled[start + count] = row, rows->sampled_labels[start + count] = rows->labels[row];
@@ -96,15 +96,15 @@ static void multiply_few(Work *w, const Rows *rows, index_t at) {
     const int count = rows->sampled_labels[at];
     const RowOps *ops = &w->data->ops->row;
     double *d = w->tiles[0], *s = w->tiles[1], values[count];
-    int32_t live[count];
+    int32_t active[count];
     const double *list = held(w, rows->slopes, at);
     for (index_t t = 0; t < count; t++)
-        live[t] = (int32_t)list[2 * t * w->stride], AT(s + t * LANES) = splat(list[(2 * t + 1) * w->stride]);
-    ops->scores(&w->data->design, w->scratch, w->weights, rows->sampled[at], live, count, values);
+        active[t] = (int32_t)list[2 * t * w->stride], AT(s + t * LANES) = splat(list[(2 * t + 1) * w->stride]);
+    ops->scores(&w->data->design, w->scratch, w->weights, rows->sampled[at], active, count, values);
     for (int t = 0; t < count; t++) AT(d + t * LANES) = splat(values[t]);
     curvature_product(rows->loss, &(Tile){count, LANES, LANES, own_first}, s, d);
     for (int t = 0; t < count; t++) values[t] = d[t * LANES];
-    ops->update(&w->data->design, w->scratch, w->sums, rows->sampled[at], live, count, values);
+    ops->update(&w->data->design, w->scratch, w->sums, rows->sampled[at], active, count, values);
 }
 
 /* Here a tile stands for a range of positions in the sample, not of rows. */

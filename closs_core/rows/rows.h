@@ -17,34 +17,34 @@ typedef struct {
     double *violations; /* at the current weights */
     double *slopes;     /* their change along the search direction; before that, the curvature of the sampled rows */
     double *offsets;    /* the method of multipliers' shift of the violations */
-    double *curvature;  /* lagged weights */
+    double *curvature;  /* weights, averaged over steps */
 
-    /* The sample that Hessian products run over. Within each part, rows with many live classes are listed from its
+    /* The sample that Hessian products run over. Within each part, rows with many active classes are listed from its
      * start and rows with few from its end. */
-    float *boost; /* 1 / the chance that a row had of being sampled, or 0 if it was not */
+    float *reweighting; /* 1 / the chance that a row had of being sampled, or 0 if it was not */
     index_t *sampled;
-    int32_t *sampled_labels; /* or, for a row with few live classes, their number */
+    int32_t *sampled_labels; /* or, for a row with few active classes, their number */
     index_t *many, *few;     /* counts, by part */
     char *packed;            /* the first chunks of each part's sample, kept between products */
     index_t packed_chunks;
 } Rows;
 
 typedef struct {
-    double distance;    /* how far to move along the last direction first */
+    double step_size;   /* how far to move along the last direction first */
     double temperature; /* T + tau */
     double tau;
-    int recentre;           /* move the offsets to the multipliers... */
+    int update_multipliers; /* move the offsets to the multipliers... */
     double old_temperature; /* ...that hold at this temperature, or if it is 0 to those given */
     double old_tau;
-    double floor;      /* for Loss.invert; 1 clears the offsets */
-    double headroom;   /* added to the margin */
-    double lag;        /* share of the old curvature to keep */
-    double negligible; /* rows whose multipliers sum to less are left out */
+    double floor;        /* for Loss.invert; 1 clears the offsets */
+    double extra_margin; /* added to the margin */
+    double memory;       /* share of the old curvature to keep */
+    double negligible;   /* rows whose multipliers sum to less are left out */
 } Evaluation;
 
 /* The totals of an evaluation, each summed with the rows' weights. Each class's share of the Hessian's trace follows.
  */
-enum { MASS, SQUARED_MASS, UNDECIDED, PAYOFF, TRACES };
+enum { MASS, SQUARED_MASS, NEAR_MARGIN, PAYOFF, TRACES };
 
 /* How to sample curvature: a term is kept with chance min(1, weight * leverage * importance of its classes). */
 typedef struct {
@@ -76,8 +76,11 @@ INLINE void derive_at(const Work *w, const Rows *rows, double T, double tau, dou
 }
 
 PER_LEVEL(double(const Data *, const Rows *, const double *weights, double T), rows_measure);
+/* `buffer` takes the design's model_bytes. */
+PER_LEVEL(double(const Data *, const Rows *, const double *coefficients, const double *squared, void *buffer, double T),
+          rows_rounding);
 PER_LEVEL(void(const Data *, const Rows *, Evaluation, Table given, double *gradient, double *totals), rows_evaluate);
-PER_LEVEL(void(const Data *, const Rows *, const double *direction, double distance, double T, double tau,
+PER_LEVEL(void(const Data *, const Rows *, const double *direction, double step_size, double T, double tau,
                double *totals),
           rows_line);
 PER_LEVEL(void(const Data *, const Rows *, Sampling, int pairs, int single, void *out), rows_hessian_blocks);

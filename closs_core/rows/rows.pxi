@@ -20,6 +20,19 @@ cdef pad(values, index_t length, dtype):
     return out
 
 
+cdef padded_labels(labels, int classes):
+    out = pad(labels, padded(len(labels)), np.int32)
+    if out.view(np.uint32).max(initial=0) >= classes:
+        raise ValueError(f"labels must be from 0 to {classes - 1}")
+    return out
+
+
+cdef const double *sized(const double[::1] values, index_t length) except? NULL:
+    if values is None or values.shape[0] != length:
+        raise ValueError(f"expected a vector of {length} numbers")
+    return &values[0]
+
+
 def loss_formula(Team team, formula, loss, scores, labels, double temperature, double margin):
     """One of FORMULAS for each row of `scores`. Probabilities need no labels; the Hessian's diagonal comes times T."""
     n, m = scores.shape
@@ -27,7 +40,9 @@ def loss_formula(Team team, formula, loss, scores, labels, double temperature, d
     cdef c.Rows rows
     cdef c.Formula kind = FORMULAS[formula]
     cdef c.Table given = table(scores.T, m, n)
-    labels = pad(() if labels is None else labels, padded(n), np.int32)
+    if labels is not None and len(labels) != n:
+        raise ValueError(f"{len(labels)} labels for {n} rows")
+    labels = np.zeros(padded(n), np.int32) if labels is None else padded_labels(labels, m)
     rows.loss, rows.margin, rows.labels = find_loss(loss), margin, <int32_t *>address(labels)
     out = np.empty({"value": (n,), "hessian": (n, m, m)}.get(formula, (n, m)))
     cdef double *start = <double *>address(out)
@@ -44,7 +59,7 @@ cdef class ScoredRows:
     cdef c.Rows raw
     cdef c.Evaluation evaluation  # the last
     cdef readonly Team team
-    cdef readonly object loss, labels, weights
+    cdef readonly object loss, labels, weights, class_weights
     cdef readonly index_t count
     cdef readonly int classes
     cdef readonly bint intercept
@@ -52,16 +67,19 @@ cdef class ScoredRows:
     cdef list arrays
 
     def __init__(self, Team team not None, labels, weights, int classes, loss, double margin, bint intercept):
+        if len(labels) != len(weights):
+            raise ValueError(f"{len(labels)} labels for {len(weights)} weights")
         self.team, self.loss, self.margin, self.intercept = team, loss, margin, intercept
         self.count, self.classes = len(labels), classes
         self.data = tiled(team, self.count, classes)
         self.arrays = []
         self.raw.loss = find_loss(loss)
         self.raw.margin = margin
-        self.labels = pad(labels, padded(self.count), np.int32)[:self.count]
+        self.labels = padded_labels(labels, classes)[:self.count]
         self.weights = pad(weights, padded(self.count), np.float64)[:self.count]
         self.raw.labels = <int32_t *>address(self.labels)
         self.raw.weights = <double *>address(self.weights)
+        self.class_weights = np.bincount(self.labels, self.weights, classes)
         self.total_weight = self.weights.sum()
 
     cdef void *hold(self, array) except? NULL:
@@ -74,6 +92,8 @@ cdef class ScoredRows:
         Returns the weighted sums of the loss, of margin x multipliers, of T x entropy, and of violations x multipliers.
         """
         cdef c.Table given = table(scores, self.classes, self.count), omega = self.multiplier_table(multipliers)
+        sized(intercept, self.classes)
+        sized(out, self.count)
         totals = np.empty(4)
         cdef double *sums = <double *>address(totals)
         with nogil:
@@ -99,7 +119,10 @@ cdef class ScoredRows:
         """Thins the multipliers by `keep`. Returns their payoff, and their gradient if the rows have a design."""
         gradient = self.empty_gradient()
         cdef c.Table omega = self.multiplier_table(multipliers)
-        cdef const double *shares = <double *>address(keep)
+        cdef const double *shares = NULL
+        if keep is not None:
+            keep = np.ravel(keep)
+            shares = sized(keep, self.classes * self.classes)
         cdef double *sums = <double *>address(gradient)
         cdef double payoff
         with nogil:
@@ -115,11 +138,7 @@ cdef class ScoredRows:
 
 
 cdef class Rows(ScoredRows):
-    """Rows with a design, and the per-row state of a Newton fit.
-
-    Every method returns a sum over rows, so the results for several sets of rows add up to the result for all. Where a
-    method takes multipliers, None means the rows' own.
-    """
+    """Rows with a design, and the per-row state of a Newton fit. `RowSums` in closs/_rows.py describes the methods."""
 
     cdef readonly Design design
     cdef public Design curvature_design  # for the Hessian's blocks and diagonal; a subclass may have another
@@ -142,7 +161,6 @@ cdef class Rows(ScoredRows):
         self.allows_single = not design.matrix.sparse and design.matrix.raw.compute == NULL
 
     def prepare(self, units):
-        """Allocates the Newton state. `units` weighs each column's square in a row's leverage, if given."""
         step, m = self.count + -self.count % self.data.tile_rows, self.classes
         leverage = np.ones(self.count)
         if units is not None:
@@ -156,7 +174,7 @@ cdef class Rows(ScoredRows):
         self.raw.slopes = <double *>self.hold(state[1])
         self.raw.offsets = <double *>self.hold(state[3])
         self.raw.curvature = <double *>self.hold(state[2])
-        self.raw.boost = <float *>self.hold(np.zeros(step, np.float32))
+        self.raw.reweighting = <float *>self.hold(np.zeros(step, np.float32))
         self.raw.sampled = <index_t *>self.hold(np.empty(step, np.int64))
         self.raw.sampled_labels = <int32_t *>self.hold(np.zeros(step, np.int32))
         self.raw.many = <index_t *>self.hold(np.zeros(self.data.parts, np.int64))
@@ -169,18 +187,28 @@ cdef class Rows(ScoredRows):
     cdef empty_gradient(self):
         return self.design.empty()
 
-    def measure(self, weights, double temperature):
-        """Moves to `weights`, and returns the summed loss there."""
-        weights = self.design.conform(weights)
-        cdef const double *start = <double *>address(weights)
+    def measure(self, coefficients, double temperature):
+        coefficients = self.design.conform(coefficients)
+        cdef const double *start = <double *>address(coefficients)
         cdef double loss
         with nogil:
             loss = c.rows_measure(&self.data, &self.raw, start, temperature)
         self.team.check()
         return loss
 
+    def rounding(self, coefficients, double temperature):
+        coefficients = self.design.conform(coefficients)
+        squared, buffer = coefficients ** 2, aligned_empty((self.data.ops.model_bytes(&self.data.design),), np.uint8)
+        cdef const double *start = <double *>address(coefficients)
+        cdef const double *squares = <double *>address(squared)
+        cdef void *space = address(buffer)
+        cdef double rise
+        with nogil:
+            rise = c.rows_rounding(&self.data, &self.raw, start, squares, space, temperature)
+        self.team.check()
+        return rise
+
     def evaluate(self, settings):
-        """The gradient, and the totals of rows.h, under the fields of an Evaluation."""
         self.evaluation = settings
         cdef c.Table given = self.multiplier_table(None)
         gradient, totals = self.design.empty(), np.empty(c.TRACES + self.classes)
@@ -191,23 +219,22 @@ cdef class Rows(ScoredRows):
         self.team.check()
         return gradient, totals
 
-    def line(self, direction, double distance, double temperature, double tau):
-        """The loss, and two derivatives of the smoothed loss, `distance` along `direction` (None: the last one)."""
+    def line(self, direction, double step_size, double temperature, double tau):
         direction = None if direction is None else self.design.conform(direction)
         totals = np.empty(3)
         cdef const double *start = <double *>address(direction)
         cdef double *scalars = <double *>address(totals)
         with nogil:
-            c.rows_line(&self.data, &self.raw, start, distance, temperature, tau, scalars)
+            c.rows_line(&self.data, &self.raw, start, step_size, temperature, tau, scalars)
         self.team.check()
         return totals
 
     def select(self, const double[::1] importance, double scale, uint64_t seed, bint single):
-        """Samples rows for `hessian_product`, and returns about how many."""
         cdef double count
+        cdef c.Sampling sampling = c.Sampling(sized(importance, self.classes), scale, seed)
         self.product_data = self.design.data_in(single)
         with nogil:
-            count = c.rows_select(&self.data, &self.raw, c.Sampling(&importance[0], scale, seed))
+            count = c.rows_select(&self.data, &self.raw, sampling)
         self.team.check()
         self.is_packed = False
         if not self.design.matrix.sparse:
@@ -220,7 +247,6 @@ cdef class Rows(ScoredRows):
         return count
 
     def hessian_product(self, vector):
-        """The product of the sampled rows' Hessian with `vector`."""
         vector, out = self.design.conform(vector), self.design.empty()
         cdef const double *start = <double *>address(vector)
         cdef double *sums = <double *>address(out)
@@ -231,7 +257,6 @@ cdef class Rows(ScoredRows):
         return out
 
     def hessian_diagonal(self):
-        """The diagonal of the sampled rows' Hessian, before scaling."""
         out = self.design.empty()
         cdef double *sums = <double *>address(out)
         with nogil:
@@ -241,13 +266,13 @@ cdef class Rows(ScoredRows):
 
     def hessian_blocks(self, const double[::1] importance, double scale, uint64_t seed, bint single, bint pairs,
                        spare=None):
-        """Upper triangles of sampled Gram blocks, by pair of classes or by class. It may reuse the array `spare`."""
+        cdef c.Sampling sampling = c.Sampling(sized(importance, self.classes), scale, seed)
         m, columns = self.shape
         shape = (m * (m - 1) // 2 if pairs else m, columns, padded(columns))
         out = reuse(spare, shape, np.float32 if single else np.float64)
         cdef void *blocks = address(out)
         cdef c.Data data = self.curvature_design.data_in(single)
         with nogil:
-            c.rows_hessian_blocks(&data, &self.raw, c.Sampling(&importance[0], scale, seed), pairs, single, blocks)
+            c.rows_hessian_blocks(&data, &self.raw, sampling, pairs, single, blocks)
         self.team.check()
         return out

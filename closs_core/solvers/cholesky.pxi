@@ -14,6 +14,9 @@ cdef class Cholesky:
 
         Unless `whole`, each block is factored on its own, in place.
         """
+        shape = (classes * (classes - 1) // 2 if pairs else classes, ridge.shape[0], padded(ridge.shape[0]))
+        if blocks.shape != shape or blocks.dtype not in (np.float32, np.float64) or not blocks.flags.carray:
+            raise ValueError(f"expected contiguous float blocks of shape {shape}, got {blocks.shape}")
         cdef c.Blocks given = c.Blocks(
             blocks=address(blocks), ridge=&ridge[0], classes=classes, columns=blocks.shape[1], width=blocks.shape[2],
             pairs=pairs, jitter=jitter,
@@ -34,6 +37,8 @@ cdef class Cholesky:
         cdef index_t count, order, stride
         count, order, stride = self.factors.shape
         out = np.array(vectors, self.factors.dtype, order="C")
+        if out.size != count * order:
+            raise ValueError(f"expected {count} vectors of length {order}, got shape {out.shape}")
         cdef const c.CholeskyOps *ops = &c.cholesky_ops_f32 if out.itemsize == 4 else &c.cholesky_ops_f64
         cdef void *factors = address(self.factors)
         cdef void *start = address(out)

@@ -1,29 +1,39 @@
 # A line search on cached scores: only its first trial reads the data.
 
-SLOPE_SHARE = 0.2  # accept a point where the slope has fallen to this share of its start
-MOST_TRIALS = 40
+cdef double SLOPE_SHARE = 0.2  # of the slope at 0: the strong Wolfe curvature condition (Nocedal and Wright 2006, 3.1)
+cdef int MOST_TRIALS = 40  # enough to shrink a step by 1e-19
+cdef double MOST_GROWTH = 4  # of the step size in one trial, until the minimiser is bracketed
+cdef double SAFEGUARD = 0.05  # a trial must lie this share of the bracket away from its ends
+cdef double NARROW_BRACKET = 1e-3  # relative width at which the slope is taken to jump there
 
 
-def line_search(rows, direction, C, temperature, tau, slope, bend, decrement):
-    """Newton's method on the slope, inside a bracket. `slope` and `bend` are the penalty's two derivatives at 0.
+cdef (double, double) line_search(
+    rows, Penalty penalty, Vector point, Vector direction, double C, double temperature, double tau, double decrement
+) except *:
+    """Minimises the smoothed objective along `direction`, by a safeguarded Newton iteration on its slope.
 
-    Returns the distance, and the summed loss there at the target temperature.
+    The slope at 0 is -decrement. Returns the step size, and the summed loss there at the target temperature.
     """
-    low, high, distance = 0.0, math.inf, 1.0
-    for _ in range(MOST_TRIALS):
-        loss, first, second = rows.line(direction, distance, temperature, tau).tolist()
-        direction = None
-        first = slope + distance * bend + C * first
-        if abs(first) <= SLOPE_SHARE * decrement:
-            return distance, loss
-        low, high = (distance, high) if first < 0 else (low, distance)
-        if high - low < 1e-3 * high:
-            break
-        guess = distance - first / max(bend + C * second, 1e-300)
-        if high == math.inf:
-            distance = min(guess, 4 * distance)
-        elif low + 0.05 * (high - low) < guess < high - 0.05 * (high - low):
-            distance = guess
+    cdef double low = 0, high = INFINITY, step_size = 1, loss, slope, curvature, guess
+    cdef (double, double) from_penalty
+    cdef int trial
+    for trial in range(MOST_TRIALS):
+        loss, slope, curvature = rows.line(None if trial else direction.array, step_size, temperature, tau).tolist()
+        from_penalty = penalty.line_derivatives(point, direction, step_size)
+        slope, curvature = from_penalty[0] + C * slope, from_penalty[1] + C * curvature
+        if fabs(slope) <= SLOPE_SHARE * decrement:
+            return step_size, loss
+        if slope < 0:
+            low = step_size
         else:
-            distance = (low + high) / 2 if low > 0 else high / 3
-    return low, float(rows.line(None, low, temperature, tau)[0])
+            high = step_size
+        if high - low < NARROW_BRACKET * high:
+            break
+        guess = step_size - slope / max(curvature, 1e-300)
+        if high == INFINITY:
+            step_size = min(guess, MOST_GROWTH * step_size)
+        elif low + SAFEGUARD * (high - low) < guess < high - SAFEGUARD * (high - low):
+            step_size = guess
+        else:
+            step_size = (low + high) / 2 if low > 0 else high / 3
+    return low, rows.line(None, low, temperature, tau)[0]

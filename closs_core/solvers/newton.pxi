@@ -1,94 +1,125 @@
-# Newton steps on the loss at temperature T + tau, with offsets that make its minimiser tend to the one at T.
+# One Newton step on the smoothed objective. closs/_solvers/continuation.py gives the method and drives it.
 
-# `undecided` is the weight of the rows with curvature.
-Step = namedtuple("Step", "objective decrement distance undecided")
+# `decrement` is -g'd for the gradient g and the direction d. `near_margin` is the weight of the rows with curvature.
+Step = namedtuple("Step", "objective decrement step_size near_margin")
 
-UNDECIDED_PER_MASS = 5  # so that a hard margin, whose multipliers are all tiny, is centred as tightly as a soft one
-LAG = 0.3  # share of the last curvature kept while cooling, so that rows which flip in and out keep some
-MULTIPLIER_FLOOR = 0.02  # offsets treat smaller multipliers, relative to a typical one, as this
-INTERCEPT_DAMPING = 1e-3  # the unpenalised intercept's ridge, in the units of the data
+# `near_margin` is capped at this many times the sum of the multipliers, so that a hard margin, whose multipliers are
+# all tiny, is solved as tightly as a soft one.
+cdef double NEAR_MARGIN_PER_MASS = 5
+cdef double CURVATURE_MEMORY = 0.3  # share of the last step's curvature kept, for rows that cross the margin to and fro
+cdef double LONG_STEP = 3  # a longer step shows that the curvature was overstated, so none of it is kept
+cdef double MULTIPLIER_FLOOR = 0.02  # of a typical multiplier: the offsets treat smaller ones as this large
+cdef double LARGEST_SKIPPED = 1e-4  # the gradient never leaves out a row whose multipliers sum to more
+cdef double INTERCEPT_DAMPING = 1e-3  # the unpenalised intercept's ridge in the Newton matrix, in the units of the data
 
 
-class Newton:
-    """The point, and what one step leaves to the next. `squares` is the rows' weighted sum of |x|^2."""
+cdef class Newton:
+    """Steps on F(B) = R(B) + C sum_i w_i loss(z_i(B) + offsets_i), with the loss at temperature T + tau.
 
-    def __init__(self, rows, squares, solver, memory, seed):
-        self.rows, self.squares, self.seed = rows, squares, seed
-        self.equations = Equations(rows, solver, memory)
-        self.tau, self.typical_multiplier = 0.0, None
-        self.penalised = np.ones(rows.shape[1])
-        if rows.intercept:
-            self.penalised[-1] = 0
+    B is classes x columns, and z_i are row i's violations (losses/loss.h). The rows hold the violations and offsets.
+    A step is `linearise`, then a solution of the equations that `gradient` and `curvature` give, then `advance`.
+    `squares` is the rows' weighted sum of |x|^2.
+    """
 
-    def start(self, weights, C, temperature, hinted=False):
-        """Moves to `weights`, and returns the objective. If `hinted`, the first offsets will come from the multipliers
-        that the rows hold."""
-        self.C, self.temperature = C, temperature
-        self.tau = self.smoothed = 0.0
-        self.typical_multiplier = (self.typical_multiplier or 1.0) if hinted else None
-        return self.move_to(weights)
+    cdef readonly object rows
+    cdef readonly Penalty penalty
+    cdef readonly double squares, tau
+    cdef Vector point, slope  # B, and the gradient of F there
+    cdef double C, temperature
+    cdef double smoothing  # T + tau at the last linearisation; 0 before the first
+    cdef double loss  # summed at `point`, at temperature T
+    cdef double pending_step  # along the last direction, which the rows' violations have yet to take
+    cdef double typical_multiplier  # 0 if the rows hold no multipliers
+    cdef double near_margin
+    cdef object totals
+    cdef uint64_t seed
 
-    def move_to(self, weights):
-        """Returns the objective, from fresh scores."""
-        self.weights, self.distance = weights, 0.0
-        self.loss = self.rows.measure(weights, self.temperature)
-        return penalty(weights, self.rows.intercept) + self.C * self.loss
+    def __init__(self, rows, Penalty penalty not None, double squares, uint64_t seed):
+        self.rows, self.penalty, self.squares, self.seed = rows, penalty, squares, seed
 
-    def evaluate(self, tau, recentre, lagged, negligible, headroom):
-        """Takes the gradient at T + tau, less the rows that could change the objective by `negligible` in all.
+    @property
+    def coefficients(self):
+        """B. No later step changes the array."""
+        return self.point.array
 
-        Returns the slack: the gap that would remain if the point were centred and its multipliers stayed as they are.
+    @property
+    def gradient(self):
+        return self.slope.array
+
+    def start(self, coefficients, double C, double temperature, *, bint has_multipliers=False):
+        """Begins a problem, and returns its objective. If `has_multipliers`, the rows' own give the first offsets."""
+        self.C, self.temperature, self.tau, self.smoothing = C, temperature, 0, 0
+        self.typical_multiplier = (self.typical_multiplier or 1) if has_multipliers else 0
+        return self.move_to(coefficients)
+
+    def move_to(self, coefficients):
+        """Computes the violations afresh at `coefficients`, and returns the objective."""
+        self.point, self.pending_step = self.penalty.checked(coefficients, self.rows.order), 0
+        self.loss = self.rows.measure(self.point.array, self.temperature)
+        return self.penalty.value_at(self.point) + self.C * self.loss
+
+    def linearise(self, double tau, double negligible, double extra_margin, *, bint update_multipliers, bint averaged):
+        """Computes the gradient and curvature at T + tau.
+
+        Rows that could change the objective by `negligible` in all are left out of the gradient. A multiplier update
+        aims `extra_margin` above the margin. If `averaged`, the curvature keeps a share of the last step's.
+
+        Returns the complementarity gap: the duality gap that would remain at the minimiser of F, if the multipliers
+        stayed as they are. It is 0 at tau = 0.
         """
-        rows, C, smoothed = self.rows, self.C, self.temperature + tau
-        continuing = lagged and self.smoothed > 0 and tau > 0.01 * self.temperature and self.distance <= 3
-        self.gradient, self.totals = rows.evaluate({
-            "distance": self.distance,
-            "temperature": smoothed,
-            "tau": tau,
-            "recentre": recentre or not self.smoothed,
-            "old_temperature": self.smoothed,
-            "old_tau": self.tau,
-            "floor": MULTIPLIER_FLOOR * self.typical_multiplier if self.typical_multiplier else 1,
-            "headroom": headroom,
-            "lag": LAG if continuing else 0,
-            "negligible": min(negligible / (C * rows.total_weight * smoothed), 1e-4),
-        })
-        mass, squared_mass, self.undecided, payoff = self.totals[:4].tolist()
-        self.tau, self.smoothed, self.seed = tau, smoothed, self.seed + 2
+        rows = self.rows
+        cdef double smoothing = self.temperature + tau, mass, squared_mass, payoff
+        averaged = averaged and self.smoothing > 0 and tau > 0.01 * self.temperature and self.pending_step <= LONG_STEP
+        gradient, self.totals = rows.evaluate(c.Evaluation(
+            step_size=self.pending_step,
+            temperature=smoothing,
+            tau=tau,
+            update_multipliers=update_multipliers or self.smoothing == 0,
+            old_temperature=self.smoothing,
+            old_tau=self.tau,
+            floor=MULTIPLIER_FLOOR * self.typical_multiplier if self.typical_multiplier else 1,
+            extra_margin=extra_margin,
+            memory=CURVATURE_MEMORY if averaged else 0,
+            negligible=min(negligible / max(self.C * rows.total_weight * smoothing, 1e-300), LARGEST_SKIPPED),
+        ))
+        self.slope = self.point.like(gradient)
+        self.slope.scale(self.C)
+        self.penalty.add_gradient(self.point, self.slope)
+        self.slope.centre()
+
+        mass, squared_mass, self.near_margin, payoff = self.totals[:c.TRACES].tolist()
+        self.tau, self.smoothing, self.pending_step, self.seed = tau, smoothing, 0, self.seed + 2
         self.typical_multiplier = min(max(squared_mass / mass, 1e-100), 1) if mass > 0 else 1e-100
-        self.undecided = min(self.undecided, UNDECIDED_PER_MASS * mass)
-        self.distance = 0.0
-        return C * (self.loss - payoff) if tau > 0 else 0.0
+        self.near_margin = min(self.near_margin, NEAR_MARGIN_PER_MASS * mass)
+        return self.C * (self.loss - payoff) if tau > 0 else 0.0
 
-    def step(self, accuracy, deadline, effort):
-        """Solves the Newton equations at the point last evaluated, with samples `effort` times the usual size, and
-        searches along the solution."""
-        rows, C, tau, gradient = self.rows, self.C, self.tau, self.gradient
-        shrinkage = self.weights * self.penalised
-        gradient *= C
-        gradient += shrinkage
-        curvature = self.curvature(self.totals[4:], effort)
-        stiffness = curvature.scale * (self.squares + rows.total_weight)
-        direction = self.equations.solve(centred(gradient), curvature, stiffness, accuracy, deadline)
-        decrement = -inner(gradient, direction)
-
-        slope, bend = inner(shrinkage, direction), 2 * penalty(direction, rows.intercept)
-        self.distance, self.loss = line_search(rows, direction, C, self.temperature, tau, slope, bend, decrement)
-        self.weights = self.weights + self.distance * direction
-        objective = penalty(self.weights, rows.intercept) + C * self.loss
-        return Step(objective, decrement, self.distance, self.undecided)
-
-    def curvature(self, traces, effort):
-        rows, scale = self.rows, self.C / self.smoothed
-        ridge = self.penalised.copy()
-        if rows.intercept:
-            mean_square = 1 + self.squares / rows.total_weight
-            ridge[-1] = INTERCEPT_DAMPING * min(1 / mean_square, scale * rows.total_weight / rows.count)
+    def curvature(self, double effort):
+        """The Newton matrix at the last linearisation, with samples `effort` times the usual size."""
+        cdef double scale = self.C / self.smoothing, total_weight = self.rows.total_weight
+        ridge, traces = np.empty(self.point.raw.columns), self.totals[c.TRACES:]
+        self.penalty.hessian_diagonal(self.point, ridge)
+        if self.rows.intercept:
+            mean_square = 1 + self.squares / total_weight
+            ridge[-1] = INTERCEPT_DAMPING * min(1 / mean_square, scale * total_weight / self.rows.count)
         # Each class gets an equal share of any sample, so that rare ones keep their curvature.
         importance = 1 / (len(traces) * (traces + (1e-12 * traces.max() + 1e-100)))
-        sparsity = effort / max(self.totals[2] / rows.total_weight, 1e-6)
-        return Curvature(scale, ridge, importance, sparsity, self.seed)
+        # When few rows are near the margin, sample more densely, or the sampled Hessian is singular along directions
+        # that only rows of low curvature span.
+        oversampling = effort / max(self.totals[c.NEAR_MARGIN] / total_weight, 1e-6)
+        return Curvature(scale, ridge, importance, oversampling, self.seed)
+
+    def advance(self, direction):
+        """Moves along `direction` as far as the line search says. The step's objective is at temperature T."""
+        cdef Vector along = self.point.like(direction)
+        cdef double decrement = -self.slope.dot(along)
+        self.pending_step, self.loss = line_search(
+            self.rows, self.penalty, self.point, along, self.C, self.temperature, self.tau, decrement
+        )
+        self.point = self.point.copy()
+        self.point.add(self.pending_step, along)
+        objective = self.penalty.value_at(self.point) + self.C * self.loss
+        return Step(objective, decrement, self.pending_step, self.near_margin)
 
     def bound(self):
-        """The bound from the multipliers that the last step predicts, which the rows then hold."""
-        return dual_bound(self.rows, None, self.C, self.temperature, predicted=True)[0]
+        """The lower bound from the multipliers that the last step predicts, which the rows then hold."""
+        return dual_bound(self.rows, self.penalty, None, self.C, self.temperature, predicted=True)[0]

@@ -17,7 +17,7 @@ from ._estimators.base import BaseMCL
 from ._estimators.kernel import KernelMCL
 from ._problems.cluster.link import Link
 from ._problems.cluster.problem import Survey, surviving
-from ._problems.linear import NonFiniteError
+from ._problems.problem import NonFiniteError
 from ._system.threads import thread_team
 
 __all__ = ["fit", "predict", "predict_proba"]

@@ -46,7 +46,18 @@ def test_newton_sums(loss, storage, single, n, p, m, size):
     assert rows.measure(W, T) == pytest.approx(w @ loss_values(A @ W.T, y, loss, T))
 
     settings = dict.fromkeys(
-        ["distance", "tau", "recentre", "old_temperature", "old_tau", "floor", "headroom", "lag", "negligible"], 0
+        [
+            "step_size",
+            "tau",
+            "update_multipliers",
+            "old_temperature",
+            "old_tau",
+            "floor",
+            "extra_margin",
+            "memory",
+            "negligible",
+        ],
+        0,
     )
     gradient, _ = rows.evaluate({**settings, "temperature": T})
     G, H = (f(A @ W.T, y, loss=loss, temperature=T) for f in (losses.gradient, losses.hessian))
@@ -61,12 +72,8 @@ def test_newton_sums(loss, storage, single, n, p, m, size):
         np.testing.assert_allclose(rows.hessian_product(V), multiply(V), atol=atol)
     np.testing.assert_allclose(rows.hessian_diagonal() / T, np.einsum("i,ijj->ji", w, H) @ A**2, atol=1e-8)
 
-    class Exact(_core.Whole):
-        def terms(self):
-            return 1
-
-    whole, ridge = Exact(rows), np.ones(p + 1)
-    assert whole.build(_core.Curvature(1 / T, ridge, everything, 1, 0), single)
+    whole, ridge = _core.FullHessian(rows), np.ones(p + 1)
+    assert whole.build(_core.Curvature(1 / T, ridge, everything, 1, 0), 1, single=single)
     np.testing.assert_allclose(whole.solve(_core.centred(multiply(V)) + V), V, atol=atol)
 
     value, first, second = rows.line(V, 0, T, 0)

@@ -3,6 +3,7 @@
 from .design import *
 from .kernel_dual import *
 from .kernel_values import *
+from .penalties import *
 from .rows import *
 from .runtime import *
 from .solvers import *

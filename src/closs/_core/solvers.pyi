@@ -1,47 +1,80 @@
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from .._rows import RowSums
 from .._types import Floats
+from .penalties import Penalty
 from .rows import Rows, ScoredRows
 
-def centred(weights: Floats) -> Floats: ...
-
-class Whole:
-    def __init__(self, rows: Rows) -> None: ...
-    def bytes_needed(self) -> float: ...
-
-class Equations:
-    @property
-    def solver(self) -> str: ...
+def centred(coefficients: Floats) -> Floats: ...
+def shift_intercepts(coefficients: Floats, shift: Floats) -> None: ...
 
 class Bound(NamedTuple):
     value: float
     penalty: float
 
-def penalty(weights: Floats, intercept: bool) -> float: ...
 def feasible_terms(
-    rows: ScoredRows, multipliers: Floats | None, temperature: float, predicted: bool = False
-) -> tuple[float, Any]: ...
+    rows: ScoredRows | RowSums, multipliers: Floats | None, temperature: float, *, predicted: bool = False
+) -> tuple[float, Floats | None]: ...
 def dual_bound(
-    rows: Rows, multipliers: Floats | None, C: float, temperature: float, predicted: bool = False
+    rows: RowSums,
+    penalty: Penalty,
+    multipliers: Floats | None,
+    C: float,
+    temperature: float,
+    *,
+    predicted: bool = False,
 ) -> tuple[Bound, Floats]: ...
+
+class Curvature(NamedTuple):
+    scale: float
+    ridge: Floats
+    importance: Floats
+    oversampling: float
+    seed: int
+
+class Preconditioner:
+    def __init__(self, rows: RowSums) -> None: ...
+    def build(self, curvature: Curvature, terms: float, *, single: bool) -> bool: ...
+    def solve(self, residual: Floats) -> Floats: ...
+
+class Diagonal(Preconditioner): ...
+class ClassBlocks(Preconditioner): ...
+class FullHessian(ClassBlocks): ...
+
+class Tolerance(NamedTuple):
+    forcing: float
+    least_forcing: float
+    superlinear_scale: float
+    final_decrement: float
+    final_residual: float
+    deadline: float
+
+class ConjugateGradients:
+    def __init__(self, rows: RowSums, gradient: Floats, ridge: Floats, tolerance: Tolerance) -> None: ...
+    def run(self, preconditioner: Preconditioner, most_iterations: float, caution: float) -> tuple[int, bool]: ...
+    def direction(self) -> Floats: ...
 
 class Step(NamedTuple):
     objective: float
     decrement: float
-    distance: float
-    undecided: float
+    step_size: float
+    near_margin: float
 
 class Newton:
-    rows: Rows
-    equations: Equations
-    weights: Floats
+    rows: RowSums
+    penalty: Penalty
+    squares: float
     tau: float
-    def __init__(self, rows: Rows, squares: float, solver: str, memory: float, seed: int) -> None: ...
-    def start(self, weights: Floats, C: float, temperature: float, hinted: bool = False) -> float: ...
-    def move_to(self, weights: Floats) -> float: ...
-    def evaluate(self, tau: float, recentre: bool, lagged: bool, negligible: float, headroom: float) -> float: ...
-    def step(self, accuracy: Callable[[float], tuple[float, float]], deadline: float, effort: float) -> Step: ...
+    coefficients: Floats
+    gradient: Floats
+    def __init__(self, rows: RowSums, penalty: Penalty, squares: float, seed: int) -> None: ...
+    def start(self, coefficients: Floats, C: float, temperature: float, *, has_multipliers: bool = False) -> float: ...
+    def move_to(self, coefficients: Floats) -> float: ...
+    def linearise(
+        self, tau: float, negligible: float, extra_margin: float, *, update_multipliers: bool, averaged: bool
+    ) -> float: ...
+    def curvature(self, effort: float) -> Curvature: ...
+    def advance(self, direction: Floats) -> Step: ...
     def bound(self) -> Bound: ...
 
 class Ascent:

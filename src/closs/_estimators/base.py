@@ -1,36 +1,31 @@
 """Fitting, for both MCL estimators. A fit is a path of one point."""
 
+import math
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._core import Team
-from .._problems.linear import NonFiniteError, Settings
 from .._problems.matrices import check_matrix, explain_non_finite
+from .._problems.problem import NonFiniteError, Problem, Settings, weight_unit
 from .._problems.targets import Targets, check_targets
 from .._solvers.report import FitReport
-from .._solvers.state import State
-from .._solvers.stopping import Monitor, shortfall
-from .._system.progress import fit_display, progress_bar
+from .._solvers.result import Point
+from .._solvers.stopping import StoppingRule, fit_report, shortfall
+from .._system.progress import Display, fit_display, progress_bar
 from .._system.threads import thread_team
 from .._types import Floats, MatrixLike, Table
 from . import parameters as check
 from .classifier import MarginClassifier
 from .parameters import Rule
 
-Point = tuple[float, float]  # C, temperature
+Pair = tuple[float, float]  # C, temperature
 Keep = Callable[[Any], Any]  # what to keep of a path's model, so that the models need not all be held
-
-
-class Problem(Protocol):
-    """One whose states may be drafts also has `confirm`."""
-
-    def solve(self, C: float, temperature: float, start: State | None, monitor: Monitor) -> State: ...
 
 
 class BaseMCL(MarginClassifier):
@@ -94,7 +89,7 @@ class BaseMCL(MarginClassifier):
         (fitted,) = self._fit_path(X, y, sample_weight, [(self.C, self.temperature)])
         return self._adopt(fitted)
 
-    def _check_parameters(self, points: list[Point]) -> None:
+    def _check_parameters(self, points: list[Pair]) -> None:
         for C, temperature in points:
             check.check_parameters(type(self).__name__, {**vars(self), "C": C, "temperature": temperature}, self._rules)
             if temperature == 0 and self.margin == 0:
@@ -102,12 +97,14 @@ class BaseMCL(MarginClassifier):
                     "margin=0 with temperature=0 is solved by all-zero weights; make one of them positive."
                 )
 
-    def _settings(self, active: np.ndarray[Any, Any]) -> Settings:
+    def _settings(self, active: np.ndarray[Any, Any], weight_unit: float = 1.0) -> Settings:
         seed = check.draw_seed(self.random_state)
-        return Settings(int(active.sum()), self.loss, float(self.margin), bool(self.fit_intercept), self.solver, seed)
+        return Settings(
+            int(active.sum()), self.loss, float(self.margin), bool(self.fit_intercept), self.solver, seed, weight_unit
+        )
 
     def _fit_path(
-        self, X: MatrixLike, y: Any, sample_weight: Any, points: list[Point], keep: Keep | None = None
+        self, X: MatrixLike, y: Any, sample_weight: Any, points: list[Pair], keep: Keep | None = None
     ) -> list[Any]:
         """A fitted twin for each point, each solved from the one before, or what `keep` makes of it."""
         started, name = time.perf_counter(), type(self).__name__
@@ -118,69 +115,64 @@ class BaseMCL(MarginClassifier):
         shared.classes_, shared._active = targets.classes, targets.active
         if not targets.weights.all():  # the core does not read such rows at first
             explain_non_finite(X, name)
+        unit = weight_unit(targets.weights.max())
+        if unit != 1:
+            targets = replace(targets, weights=targets.weights / unit)
         with thread_team(self.n_threads) as team:
             try:
-                problem = shared._pose(X, targets, self._settings(targets.active), team)
+                problem = shared._pose(X, targets, self._settings(targets.active, unit), team)
             except NonFiniteError as error:
                 explain_non_finite(X, name)
                 raise ValueError(str(error)) from None
             return self._walk(shared, problem, points, started, keep)
 
     def _walk(
-        self, shared: Self, problem: Problem, points: list[Point], started: float, keep: Keep | None = None
+        self, shared: Self, problem: Problem, points: list[Pair], started: float, keep: Keep | None = None
     ) -> list[Any]:
-        kept = {}
-        for index, state, monitor in self._solutions(problem, points, self._warm_state(shared, problem), started):
-            model = shared._twin()
-            model.C, model.temperature = points[index]
-            model._finish(problem, state, monitor)
-            if index == len(points) - 1:  # the solvers reuse the array
-                model._multipliers = state.multipliers
-            kept[index] = keep(model) if keep else model
-        return [kept[index] for index in range(len(points))]
-
-    def _solutions(
-        self, problem: Any, points: list[Point], state: State | None, started: float
-    ) -> Iterator[tuple[int, State, Monitor]]:
-        """Each point's place and solution. Drafts come last, so that they can be certified together."""
-        drafts: dict[int, tuple[State, Monitor]] = {}
+        """Solves at each (C, temperature) in turn, each from the last, and makes a twin of `shared` from each."""
+        kept, start = [], self._warm_start(shared, problem)
         name, one_bar = type(self).__name__, len(points) > 1 and self.verbose == 1
+        with progress_bar(one_bar, name, " fits", len(points)) as bar:
+            for index, (C, temperature) in enumerate(points):
+                model = shared._twin()
+                model.C, model.temperature = C, temperature
+                with fit_display(0 if one_bar else self.verbose, name) as display:
+                    start = model._solve(problem, start, self._stopping_rule(started, display))
+                if model.report_.status != "converged":
+                    warnings.warn(shortfall(model.report_, self.tol), ConvergenceWarning, stacklevel=4)
+                if index == len(points) - 1:  # the solvers reuse the array
+                    model._multipliers = start.multipliers
+                kept.append(keep(model) if keep else model)
+                bar.set_postfix_str(f"C={C:.3g}, T={temperature:.3g}, gap={model.report_.gap:.1e}", refresh=False)
+                bar.update()
+                started = time.perf_counter()
+        return kept
+
+    def _stopping_rule(self, started: float, display: Display | None = None) -> StoppingRule:
+        deadline = math.inf if self.max_time is None else started + self.max_time
+        return StoppingRule(self.tol, self.max_iter, started, deadline, display)
+
+    def _solve(self, problem: Problem, start: Point | None, rule: StoppingRule) -> Point:
+        """Solves at this estimator's C and temperature, and sets the fitted attributes. Returns the next start."""
         try:
-            with progress_bar(one_bar, name, " fits", len(points)) as bar:
-                for index, (C, temperature) in enumerate(points):
-                    with fit_display(0 if one_bar else self.verbose, name) as display:
-                        monitor = Monitor(self.tol, self.max_iter, self.max_time, started, display)
-                        state = solved = problem.solve(float(C), float(temperature), state, monitor)
-                    bar.set_postfix_str(f"C={C:.3g}, T={temperature:.3g}, gap={monitor.gap():.1e}", refresh=False)
-                    bar.update()
-                    if solved.draft:
-                        monitor.pause()
-                        drafts[index] = replace(solved, multipliers=None), monitor
-                    else:
-                        yield index, solved, monitor
-                    started = time.perf_counter()
-                for index, solved in zip(drafts, problem.confirm([*drafts.values()]) if drafts else [], strict=True):
-                    yield index, solved, drafts[index][1]
+            result = problem.solve(float(self.C) * problem.settings.weight_unit, float(self.temperature), start, rule)
         except FloatingPointError as error:
             raise ValueError(f"C, the weights or X are too large for float64: {error}.") from None
-
-    def _finish(self, problem: Problem, state: State, monitor: Monitor) -> None:
-        rows = self._public_rows(state.weights)
+        rows = self._public_rows(result.point.coefficients)
         self.intercept_ = rows[:, -1].copy() if self.fit_intercept else np.zeros(len(rows))
         self._fitted = {
-            "C": state.C,
-            "temperature": state.temperature,
-            "tau": state.tau,
+            "C": float(self.C),
+            "temperature": float(self.temperature),
+            "tau": result.point.tau,
             "margin": float(self.margin),
             "loss": self.loss,
         }
         self._store(problem, rows[:, : rows.shape[1] - bool(self.fit_intercept)])
-        self.report_ = monitor.report(state.temperature)
+        self.report_ = fit_report(result, rule)
         self.n_iter_ = self.report_.n_iter
-        if self.report_.status != "converged":
-            warnings.warn(shortfall(self.report_, self.tol), ConvergenceWarning, stacklevel=5)
+        return result.point
 
-    def _warm_state(self, shared: Self, problem: Problem) -> State | None:
+    def _warm_start(self, shared: Self, problem: Problem) -> Point | None:
         if not (self.warm_start and self.__sklearn_is_fitted__()):
             return None
         for name in ("n_features_in_", "feature_names_in_", "classes_", "_active"):
@@ -193,7 +185,8 @@ class BaseMCL(MarginClassifier):
             return None
         rows = np.column_stack([coefficients, self.intercept_]) if self.fit_intercept else coefficients
         C, temperature, tau = (self._fitted[name] for name in ("C", "temperature", "tau"))
-        return State(self._class_rows(rows)[self._active], C, temperature, tau, getattr(self, "_multipliers", None))
+        C, multipliers = C * problem.settings.weight_unit, getattr(self, "_multipliers", None)
+        return Point(self._class_rows(rows)[self._active], C, temperature, tau, multipliers)
 
     def _with_classes(self, classes: np.ndarray[Any, Any]) -> Self:
         """The same model among more classes, the new ones as if they had had no weight."""
@@ -205,14 +198,14 @@ class BaseMCL(MarginClassifier):
             setattr(twin, name, twin._public_rows(self._class_rows(getattr(self, name))[self._active]))
         return twin
 
-    def _public_rows(self, weights: Floats) -> Floats:
+    def _public_rows(self, coefficients: Floats) -> Floats:
         """From a row for each active class, to one for each class or, with two classes, their difference."""
         if len(self.classes_) == 2:
-            return weights[1:] - weights[:1]
+            return coefficients[1:] - coefficients[:1]
         if self._active.all():
-            return weights
-        rows = np.zeros((len(self.classes_), *weights.shape[1:]))
-        rows[self._active] = weights
+            return coefficients
+        rows = np.zeros((len(self.classes_), *coefficients.shape[1:]))
+        rows[self._active] = coefficients
         return rows
 
     def _class_rows(self, rows: Floats) -> Floats:

@@ -9,13 +9,14 @@ from .._core import Design, Matrix, Team
 from .._problems.kernel.blocks import NAMES, KernelSpec, entry_moments, resolve_gamma
 from .._problems.kernel.exact import ExactProblem
 from .._problems.kernel.nystrom import LandmarkProblem, choose_basis, nystrom_rows, pool_keys, pool_size
-from .._problems.linear import LinearProblem, Settings
+from .._problems.linear import LinearProblem
 from .._problems.matrices import as_matrix, explain_non_finite
+from .._problems.problem import Settings
 from .._problems.targets import Targets
 from .._system import memory
 from .._types import Floats, Indices, Table
 from . import parameters as check
-from .base import BaseMCL, Point
+from .base import BaseMCL, Pair
 from .parameters import Rule
 
 
@@ -132,7 +133,7 @@ class KernelMCL(BaseMCL):
         tags.input_tags.sparse = not tags.input_tags.pairwise
         return tags
 
-    def _check_parameters(self, points: list[Point]) -> None:
+    def _check_parameters(self, points: list[Pair]) -> None:
         if isinstance(self.kernel, str) and self.kernel == "sigmoid":
             raise ValueError("kernel='sigmoid' is indefinite, so the problem has no optimum to certify. Try 'rbf'.")
         super()._check_parameters(points)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from .._core import Design, Matrix, Team
-from .._problems.linear import LinearProblem, Settings
+from .._problems.linear import LinearProblem
+from .._problems.problem import Settings
 from .._problems.targets import Targets
 from .._types import Floats, Table
 from .base import BaseMCL

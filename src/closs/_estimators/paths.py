@@ -4,21 +4,21 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from .._types import MatrixLike
-from .base import BaseMCL, Keep, Point
+from .base import BaseMCL, Keep, Pair
 
 Estimator = TypeVar("Estimator", bound=BaseMCL)
 
 
-def cheapest_order(points: list[Point]) -> list[Point]:
+def cheapest_order(points: list[Pair]) -> list[Pair]:
     """The distinct points from the easiest, warm with small C, in rows of rising C that snake through temperature."""
-    ordered: list[Point] = []
+    ordered: list[Pair] = []
     for row, C in enumerate(sorted({C for C, _ in points})):
         ordered += sorted({point for point in points if point[0] == C}, reverse=row % 2 == 0)
     return ordered
 
 
 def fit_points(
-    estimator: BaseMCL, X: MatrixLike, y: Any, sample_weight: Any, points: list[Point], keep: Keep | None = None
+    estimator: BaseMCL, X: MatrixLike, y: Any, sample_weight: Any, points: list[Pair], keep: Keep | None = None
 ) -> list[Any]:
     """A fitted copy of the estimator for each (C, temperature), or what `keep` makes of it, in the order given."""
     if not isinstance(estimator, BaseMCL):

@@ -22,7 +22,7 @@ from .._system.progress import progress_bar
 from .._system.threads import thread_count
 from .._types import Indices, MatrixLike
 from . import parameters as check
-from .base import BaseMCL, Point
+from .base import BaseMCL, Pair
 from .paths import fit_points
 from .saving import Saveable
 from .scoring import Scorers, results_table
@@ -41,7 +41,7 @@ class _Walk:
     fixed: dict[str, Any]
     template: Any
     candidates: list[int] = field(default_factory=list)
-    points: list[Point] = field(default_factory=list)
+    points: list[Pair] = field(default_factory=list)
 
 
 def _final(estimator: Any) -> tuple[BaseMCL, str]:

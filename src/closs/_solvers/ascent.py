@@ -1,116 +1,116 @@
-"""The loop of dual block ascent on a linear problem."""
+"""The driver of every dual ascent, and the hand-over from it to Newton's method."""
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .. import _core
-from .._core import Bound, Rows, ScoredRows
+from .._core import ScoredRows
 from .._types import Floats
-from .state import State
-from .stopping import Monitor
+from .result import Certificate, Point, Result
+from .stopping import Progress, StoppingRule
 
-PATIENCE = 300  # passes
-# The intercept moves as a feature of this share of the rows' mean |x|^2 would, and is then re-centred on its new value
-# (an augmented Lagrangian). A larger share slows the ascent, and a smaller one the intercept.
-INTERCEPT_SHARE = 0.1
+PATIENCE = 300  # passes without progress
 RESCALE = 0.4  # as C rises, multipliers fall by about this power of it
 SETTLED = 0.1  # the intercept's last move is then a twentieth of a typical score
-REDUCTION = 0.03  # of the gain, by the epochs over live rows and classes that follow each full one
-EFFORT = 0.5  # but they stop after this many full epochs' work
-RELAXATION = 1.3  # at T = 0; tuned on tf-idf text
+USEFUL_GAP = 0.1  # a point with a larger gap is no better a start for Newton than zero
 
 
-class CheckSchedule:
-    """A certificate costs about an epoch, so it waits until the ascent's own gain says that it may pass."""
-
-    def __init__(self, monitor: Monitor) -> None:
-        self.monitor, self.gain, self.work = monitor, math.inf, monitor.work
-
-    def due(self, gain: float) -> bool:
-        if self.gain == math.inf:
-            self.gain = gain * math.sqrt(self.monitor.tol) * 0.1
-        monitor = self.monitor
-        return gain <= self.gain or monitor.work > 2 * self.work + 10 or monitor.limit() is not None
-
-    def checked(self, gain: float, bound: Bound) -> None:
-        monitor = self.monitor
-        self.gain = gain * min(0.7, monitor.allowed(bound.penalty) / (monitor.gap() * monitor.objective + 1e-300))
-        self.work = monitor.work
+class Round(NamedTuple):
+    passes: float  # the work done, in passes over all rows
+    estimate: Certificate | None  # of the objective and the bound, if the round made one; it proves nothing
 
 
-def negligible_multiplier(rows: ScoredRows, C: float, temperature: float, allowed: float) -> float:
+class DualAscent(Protocol):
+    """Block coordinate ascent on the dual of one problem, from a start of its own."""
+
+    def advance(self, most_passes: float) -> Round:
+        """Does a round of work, short enough for the driver to keep to its limits."""
+
+    def may_be_converged(self) -> bool:
+        """Whether `certify` is worth its cost now."""
+
+    def certify(self) -> tuple[Point, Certificate]:
+        """A model, and its certificate as the user would get it."""
+
+    def is_intercept_settled(self) -> bool:
+        """See `intercept_settled`."""
+
+
+def ascend(ascent: DualAscent, temperature: float, rule: StoppingRule, newton_passes: float = math.inf) -> Result:
+    """Runs an ascent to the end, or gives up as "stalled" once Newton, which costs `newton_passes`, would be sooner."""
+    progress = Progress(rule, PATIENCE)
+    best: tuple[Point, Certificate] | None = None
+    while True:
+        giving_up = progress.iterations >= newton_passes
+        stop = giving_up or progress.limit() is not None
+        if stop or ascent.may_be_converged():
+            point, certificate = ascent.certify()
+            best = (point, certificate) if best is None else _better(best, (point, certificate))
+            progress.record(0, temperature, certificate.objective)
+            progress.note_gap(best[1])
+            settled = ascent.is_intercept_settled()
+            if stop or (settled and rule.is_converged(best[1])):
+                result = progress.result(*best, "dual")
+                return replace(result, status="stalled") if giving_up and not settled else result
+        passes, estimate = ascent.advance(rule.max_iter - progress.iterations)
+        progress.record(passes, temperature, estimate.objective if estimate else math.inf)
+        if estimate:
+            progress.note_gap(estimate)
+            progress.show(estimate.gap)
+
+
+def ascend_then_newton(
+    dual: Callable[[StoppingRule, float], Result],
+    newton: Callable[[Point | None, StoppingRule], Result],
+    newton_passes: float,
+    start: Point | None,
+    margin: float,
+    rule: StoppingRule,
+) -> Result:
+    """Dual ascent, and Newton's method from its result if it gives up.
+
+    `newton_passes` is what Newton costs in passes of the ascent: 0 for Newton alone, infinite for the ascent alone.
+    """
+    if newton_passes == 0:
+        return newton(start, rule)
+    if newton_passes == math.inf:
+        return dual(rule, newton_passes)
+    first = dual(rule, min(newton_passes, rule.max_iter / 2))
+    if first.status != "stalled":
+        return first
+    if first.certificate.gap < USEFUL_GAP:
+        start = replace(first.point, tau=margin * math.sqrt(first.certificate.gap))
+    second = newton(start, rule.after(first))
+    second = replace(second, history=first.history + second.history)
+    if second.status == "converged":
+        return second
+    point, certificate = _better((first.point, first.certificate), (second.point, second.certificate))
+    status = "converged" if rule.is_converged(certificate) else second.status
+    return replace(second, point=point, certificate=certificate, status=status)
+
+
+def _better(old: tuple[Point, Certificate], new: tuple[Point, Certificate]) -> tuple[Point, Certificate]:
+    """The model with the lower objective, under the higher bound, and with the newer multipliers."""
+    point, certificate = min(new, old, key=lambda pair: pair[1].objective + pair[1].rounding)
+    return replace(point, multipliers=new[0].multipliers), certificate._replace(bound=max(old[1].bound, new[1].bound))
+
+
+def negligible_multiplier(rows: ScoredRows, C: float, temperature: float, allowed_gap: float) -> float:
     """Multipliers so small that zeroing all of them costs a hundredth of the gap allowed."""
     if temperature == 0:
         return 0.0
-    return min(0.01 * allowed / (C * temperature * rows.total_weight * rows.classes), 1e-6)
+    return min(0.01 * allowed_gap / max(C * temperature * rows.total_weight * rows.classes, 1e-300), 1e-6)
 
 
 def intercept_settled(last_move: Floats, objective: float, penalty: float, unit: float) -> bool:
     """At small C the gap cannot see an error in the intercept that outweighs the features' scores, and would decide
     every prediction. `unit` is margin plus temperature, of which those scores are about 2 penalty / objective."""
-    return bool(np.ptp(last_move) <= unit * max(SETTLED * penalty / objective, 1e-9))
+    return bool(np.ptp(last_move) * objective <= unit * max(SETTLED * penalty, 1e-9 * objective))
 
 
 def rescaled(multipliers: Floats, old_C: float, C: float) -> Floats:
-    """Rows x classes multipliers to start from at a new C."""
+    """Rows x classes multipliers to start from at a new C, from classes x rows ones."""
     return np.multiply(multipliers.T, min(1, old_C / C) ** RESCALE, order="C")
-
-
-def ascend(
-    rows: Rows,
-    norms: Floats,
-    C: float,
-    temperature: float,
-    start: State,
-    seed: int,
-    monitor: Monitor,
-    give_up: Callable[[float], bool],
-) -> State:
-    """`give_up(passes)` may end the ascent early, for another solver to take over."""
-    monitor.begin("dual", PATIENCE)
-    mean_norm = float(norms @ rows.weights) / rows.total_weight
-    constant = math.sqrt(INTERCEPT_SHARE * mean_norm + rows.classes / (C * rows.total_weight)) * rows.intercept
-    multipliers = np.zeros((rows.count, rows.classes))
-    implied = None
-    if start.multipliers is not None:
-        hint = rescaled(start.multipliers, start.C, C)
-        bound, weights = _core.dual_bound(rows, hint.T, C, temperature)
-        if bound.value > 0:
-            multipliers, implied = hint, weights
-            monitor.certify(bound)
-    ascent = _core.LinearAscent(rows, C, temperature, multipliers, norms, constant, seed)
-    if implied is not None:
-        ascent.weights[...] = implied
-        if rows.intercept:
-            ascent.weights[:, -1] = start.weights[:, -1] / constant
-
-    def offer(weights: Floats) -> None:
-        monitor.offer(_core.penalty(weights, rows.intercept) + C * rows.measure(weights, temperature), weights)
-
-    offer(start.weights)
-    schedule, began = CheckSchedule(monitor), monitor.work
-    finished = monitor.passes(monitor.bound)
-    while not finished:
-        allowed = monitor.allowed(monitor.bound.penalty, monitor.bound.value)
-        headroom = monitor.headroom(allowed if allowed else monitor.tol * monitor.objective) if temperature == 0 else 0
-        effort = min(EFFORT, monitor.max_iter - monitor.work - 1)
-        negligible = negligible_multiplier(rows, C, temperature, allowed)
-        ascent.run(REDUCTION, effort, negligible, RELAXATION, headroom)
-        monitor.count(ascent.work, temperature)
-        finished = give_up(monitor.work - began)
-        if finished or schedule.due(ascent.gain):
-            weights = ascent.weights.copy(order="K")
-            if rows.intercept:
-                weights[:, -1] *= constant
-            offer(weights if _core.is_relative(rows.loss) else _core.centred(weights))
-            point = multipliers.copy() if rows.intercept else multipliers  # balancing would disturb the ascent
-            bound = _core.dual_bound(rows, point.T, C, temperature)[0]
-            monitor.certify(bound)
-            schedule.checked(ascent.gain, bound)
-            move, unit = constant**2 * ascent.imbalance, rows.margin + temperature
-            done = monitor.passes(bound) and intercept_settled(move, monitor.objective, bound.penalty, unit)
-            finished = finished or done or monitor.limit() is not None
-        monitor.show()
-    return State(monitor.model, C, temperature, 0.0, multipliers.T)

@@ -1,118 +1,153 @@
-"""The one Newton loop: it cools from the margin down to the target temperature, and decides when to certify.
+"""Newton's method with continuation in the temperature, for every T >= 0.
 
-The constants were tuned one at a time on the dense benchmark sets, and checked on a grid of hard small problems.
+A stage minimises, over coefficients B (classes x columns),
+
+    R(B) + C sum_i w_i loss(z_i(B) + tau log omega_i)    with the loss at temperature T + tau,
+
+where z_i are row i's violations and omega_i its multipliers from the stage before. This is the exponential method of
+multipliers (Kort and Bertsekas 1972; Tseng and Bertsekas 1993): its minimisers tend to the one at T long before tau is
+tiny. The first stage has T + tau equal to the margin, and each later one halves tau.
+
+The constants were tuned one at a time on dense sets, and checked on a grid of hard small problems.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from .. import _core
-from .._core import Newton
-from .state import State
-from .stopping import Monitor
+from .._core import Bound, Newton, Step, Tolerance
+from .._types import Floats
+from .equations import Equations
+from .result import NO_BOUND, Certificate, Point, Result
+from .stopping import Progress, StoppingRule, extra_margin
 
 PATIENCE = 100  # steps without progress; the slowest fits that still converge, at huge C |x|^2, need about half
-CENTRED = 1e-2  # cool once the decrement is this small, per undecided row, in units of C (T + tau)
-FIRST_CENTRED = 0.1  # the first multipliers only have to be roughly right
-COOLING = 0.5  # faster cooling saves steps on easy problems, and loses more on hard ones
+STAGE_TOLERANCE = 1e-2  # the decrement that ends a stage, for each row near the margin, in units of C (T + tau)
+FIRST_STAGE_TOLERANCE = 0.1  # the first multipliers only have to be roughly right
+TAU_REDUCTION = 0.5  # a smaller factor saves steps on easy problems, and loses more on hard ones
 LAST_TAU = 0.2  # of T: below this, plain Newton steps at T finish sooner than more multiplier updates
-NEGLIGIBLE = 1e-2  # share of the allowed gap that skipped rows may cost
-LONGEST_UNCERTIFIED = 20  # steps, so that a stall is noticed
-SLACK_SHARE = 0.8  # of the allowed gap: cold enough to certify
-RESIDUAL_SHARE = 0.6  # of the allowed gap, for the squared residual of a step that may certify
+NEGLIGIBLE = 1e-2  # share of the allowed gap that rows left out of the gradient may cost
+LONGEST_UNBOUNDED = 20  # steps without a lower bound, so that a stall is noticed
+COMPLEMENTARITY_SHARE = 0.8  # of the allowed gap: once under it, tau is small enough
+RESIDUAL_SHARE = 0.6  # of the allowed gap, for the squared residual of a step that may end the fit
 FORCING, LEAST_FORCING = 0.01, 0.002  # shares of the squared residual that conjugate gradients may leave
-NEAR, NEAR_COOLING = 10, 0.5  # decrements, in allowed gaps, from which a certificate tends to pass
-STUBBORN_STEPS, MOST_EFFORT = 10, 64  # past this many steps at one temperature, each doubles the samples and accuracy
-REHEAT = 0.1  # of the margin: per e-fold change of C, and at most for a start of unknown quality
+FINAL_DECREMENT, FINAL_SMOOTHED_DECREMENT = (
+    10,
+    0.5,
+)  # in allowed gaps, at tau = 0 and above: the bound then tends to pass
+SLOW_STAGE, MOST_EFFORT = 10, 64  # past this many steps in one stage, each doubles the samples and the accuracy
+RESTART_TEMPERATURE = 0.1  # of the margin: for each e-fold change of C, and at most for a start of unknown quality
+TIGHTENING, LEAST_TIGHTENING = 0.2, 1e-3  # of the solver's own gap, each time that the returned model misses `tol`
+
+# Given coefficients and a bound of the problem that Newton sees, the certificate of the model that the user would get.
+Certify = Callable[[Floats, Bound], Certificate]
 
 
 @dataclass
-class _Accuracy:
-    """How well to solve the Newton equations: roughly, unless the step's multipliers may certify the fit."""
+class _Stage:
+    """The steps between two multiplier updates."""
 
+    C: float
+    temperature: float
     tau: float
-    slack: float
-    allowed: float
-    objective: float
-    effort: float
+    tolerance: float = STAGE_TOLERANCE
+    steps: int = 0
 
-    def may_certify(self, decrement: float) -> bool:
-        near = NEAR if self.tau == 0 else NEAR_COOLING
-        return self.slack < SLACK_SHARE * self.allowed and decrement < near * self.allowed
+    def __post_init__(self) -> None:
+        if self.tau <= LAST_TAU * self.temperature:
+            self.tau = 0.0
 
-    def __call__(self, decrement: float) -> tuple[float, float]:
-        forcing = FORCING
-        if self.tau == 0:  # tightening it gives superlinear convergence
-            forcing = min(FORCING, max(math.sqrt(abs(decrement) / self.objective), LEAST_FORCING))
-        return forcing / self.effort, RESIDUAL_SHARE * self.allowed if self.may_certify(decrement) else math.inf
+    @property
+    def effort(self) -> float:
+        return min(2.0 ** min(max(self.steps - SLOW_STAGE, 0), 30), MOST_EFFORT)
+
+    def step_tolerance(self, complementarity: float, allowed: float, objective: float, deadline: float) -> Tolerance:
+        """The Newton equations are solved roughly, unless the step may end the fit."""
+        final = FINAL_SMOOTHED_DECREMENT if self.tau > 0 else FINAL_DECREMENT
+        return Tolerance(
+            forcing=FORCING / self.effort,
+            least_forcing=LEAST_FORCING / self.effort,
+            superlinear_scale=objective * self.effort**2 if self.tau == 0 else 0,
+            final_decrement=final * allowed if complementarity < COMPLEMENTARITY_SHARE * allowed else -math.inf,
+            final_residual=RESIDUAL_SHARE * allowed,
+            deadline=deadline,
+        )
+
+    def is_over(self, step: Step, complementarity: float, allowed: float) -> bool:
+        enough = self.tolerance * self.C * (self.temperature + self.tau) * step.near_margin
+        solved = max(step.step_size, 1) * step.decrement < enough
+        # Once tau is small enough, another stage would only disturb the point, unless this one gets nowhere.
+        needed = complementarity >= COMPLEMENTARITY_SHARE * allowed or self.steps > SLOW_STAGE
+        return self.tau > 0 and solved and needed
+
+    def next(self, margin: float) -> "_Stage":
+        return _Stage(self.C, self.temperature, max(self.tau * TAU_REDUCTION, 1e-15 * margin))
 
 
-def cool(newton: Newton, C: float, temperature: float, start: State, warm: bool, monitor: Monitor) -> State:
+def continuation(
+    newton: Newton, equations: Equations, certify: Certify, C: float, T: float, start: Point | None, rule: StoppingRule
+) -> Result:
+    """Solves the problem at (C, T). If `start` has multipliers, the rows must hold them."""
+    rows, progress = newton.rows, Progress(rule, PATIENCE)
+    stage, objective, bound = _first_stage(newton, C, T, start)
+    best, best_bound = newton.coefficients, bound
+    tightening, since_bound, may_be_final, stop = 1.0, 0, False, False
+    while True:
+        # Only the latest bound may end the fit, so that the rows keep the multipliers that proved it.
+        if stop or (since_bound == 0 and _is_within(rule, Certificate(objective, bound), tightening)):
+            certificate, tightening = certify(best, best_bound), tightening * TIGHTENING
+            if stop or rule.is_converged(certificate) or tightening < LEAST_TIGHTENING:
+                return progress.result(Point(best, C, T, stage.tau, rows.multipliers), certificate, equations.solver)
+            objective = newton.move_to(best)  # cached violations gather rounding
+
+        allowed = rule.allowed_gap(objective, newton.penalty.value(newton.coefficients))
+        aim, allowed = extra_margin(allowed, objective) * rows.margin, allowed * tightening
+        complementarity = newton.linearise(
+            stage.tau, NEGLIGIBLE * allowed, aim, update_multipliers=stage.steps == 0, averaged=not may_be_final
+        )
+        tolerance = stage.step_tolerance(complementarity, allowed, objective, rule.deadline)
+        step = newton.advance(equations.solve(newton, tolerance, stage.effort))
+        stage.steps, since_bound = stage.steps + 1, since_bound + 1
+        progress.record(1, T + stage.tau, step.objective)
+        if step.objective < objective:
+            best, objective = newton.coefficients, step.objective
+
+        may_be_final = step.decrement < tolerance.final_decrement
+        if may_be_final or progress.limit() or since_bound >= LONGEST_UNBOUNDED:
+            bound, since_bound = newton.bound(), 0
+            best_bound = max(best_bound, bound)
+            progress.note_gap(Certificate(objective, best_bound))
+            stop = progress.limit() is not None
+        if rule.display:  # this bound is for display alone, so that `verbose` changes no result
+            progress.show(Certificate(objective, max(best_bound, newton.bound())).gap)
+        if stage.is_over(step, complementarity, allowed):
+            stage = stage.next(rows.margin)
+
+
+def _is_within(rule: StoppingRule, own: Certificate, share: float) -> bool:
+    return own.gap * own.objective <= share * rule.allowed_gap(own.objective, own.bound.penalty)
+
+
+def _first_stage(newton: Newton, C: float, T: float, start: Point | None) -> tuple[_Stage, float, Bound]:
+    """Moves to `start`, or to zero if that is better. Returns the stage, the objective and a lower bound."""
     rows = newton.rows
-    monitor.begin(newton.equations.solver, PATIENCE)
-    tau = _begin(newton, C, temperature, start, monitor) if warm else None
-    if tau is None:
-        monitor.offer(newton.start(np.zeros_like(start.weights), C, temperature), newton.weights)
-    centred = FIRST_CENTRED if tau is None else CENTRED
-    tau = _drop_small(rows.margin - temperature if tau is None else tau, temperature)
-    recentre = lagged = True
-    uncertified = stage_steps = 0
-    finished = monitor.passes(monitor.bound)
-    while not finished:
-        allowed = monitor.allowed(_core.penalty(newton.weights, rows.intercept))
-        slack = newton.evaluate(tau, recentre, lagged, NEGLIGIBLE * allowed, monitor.headroom(allowed) * rows.margin)
-        effort = min(2.0 ** min(max(stage_steps - STUBBORN_STEPS, 0), 30), MOST_EFFORT)
-        accuracy = _Accuracy(tau, slack, allowed, monitor.objective, effort)
-        step = newton.step(accuracy, monitor.deadline, effort)
-        monitor.count(1, temperature + tau)
-        monitor.offer(step.objective, newton.weights)
-        uncertified, stage_steps = uncertified + 1, stage_steps + 1
-        lagged = not accuracy.may_certify(step.decrement)
-        if not lagged or monitor.limit() or uncertified >= LONGEST_UNCERTIFIED:
-            finished, uncertified = _certify(newton, monitor), 0
-            monitor.show()
-        elif monitor.display:
-            monitor.show(monitor.gap(newton.bound()))
-        # When cold enough to certify, cooling again would only disturb the point, unless centring has not helped.
-        recentre = max(step.distance, 1) * step.decrement < centred * C * (temperature + tau) * step.undecided
-        recentre = recentre and tau > 0 and (slack >= SLACK_SHARE * allowed or stage_steps > STUBBORN_STEPS)
-        if recentre and not finished:
-            centred, stage_steps = CENTRED, 0
-            tau = _drop_small(max(tau * COOLING, 1e-15 * rows.margin), temperature)
-    monitor.solver = newton.equations.solver
-    return State(monitor.model, C, temperature, tau)
-
-
-def _certify(newton: Newton, monitor: Monitor) -> bool:
-    """Whether to stop. Only this step's bound may stop it, so that the rows keep the multipliers that proved it."""
-    bound = monitor.certify(newton.bound())
-    if not (monitor.passes(bound) or monitor.limit()):
-        return False
-    # Cached scores gather rounding; the certificate is for the weights themselves.
-    monitor.offer(newton.move_to(monitor.model), monitor.model, replace=True)
-    return monitor.passes(bound) or monitor.limit() is not None
-
-
-def _drop_small(tau: float, temperature: float) -> float:
-    return tau if tau > LAST_TAU * temperature else 0.0
-
-
-def _begin(newton: Newton, C: float, temperature: float, start: State, monitor: Monitor) -> float | None:
-    """Moves to a warm start, and returns the tau to resume from; None if zero weights would be a better start."""
-    rows, hinted = newton.rows, start.multipliers is not None
-    m = rows.shape[0]
-    at_zero = _core.loss_formula(rows.team, "value", rows.loss, np.zeros((1, m)), None, temperature, rows.margin)[0]
-    objective = newton.start(start.weights, C, temperature, hinted)
-    if not objective <= C * rows.total_weight * at_zero * (1 + 1e-12):
-        return None
-    monitor.offer(objective, start.weights)
-    if hinted and (C, temperature) == (start.C, start.temperature):
-        monitor.certify(_core.dual_bound(rows, None, C, temperature)[0])
-    # Reheat by about as much as the violations must move.
-    if (C, temperature) == (start.C, start.temperature):
-        smoothed = max(temperature + start.tau, rows.margin * min(REHEAT, monitor.gap()))
-    else:
-        smoothed = max(COOLING * (start.temperature + start.tau), rows.margin * REHEAT * abs(math.log(C / start.C)))
-    return min(smoothed, rows.margin) - temperature
+    if start is not None:
+        has_multipliers = start.multipliers is not None
+        objective = newton.start(start.coefficients, C, T, has_multipliers=has_multipliers)
+        at_zero = _core.loss_formula(rows.team, "value", rows.loss, np.zeros((1, rows.shape[0])), None, T, rows.margin)
+        if objective <= C * rows.total_weight * at_zero[0] * (1 + 1e-12):
+            # Restart at about the temperature by which the violations must move.
+            bound, smoothing = NO_BOUND, start.temperature + start.tau
+            if (start.C, start.temperature) == (C, T):
+                if has_multipliers:
+                    bound = max(bound, _core.dual_bound(rows, newton.penalty, None, C, T)[0])
+                smoothing = max(smoothing, rows.margin * min(RESTART_TEMPERATURE, Certificate(objective, bound).gap))
+            else:
+                change = abs(math.log(C / start.C))
+                smoothing = max(TAU_REDUCTION * smoothing, rows.margin * RESTART_TEMPERATURE * change)
+            return _Stage(C, T, min(smoothing, rows.margin) - T), objective, bound
+    objective = newton.start(np.zeros(rows.shape, order=rows.order), C, T)
+    return _Stage(C, T, rows.margin - T, FIRST_STAGE_TOLERANCE), objective, NO_BOUND

@@ -1,155 +1,139 @@
-"""The one termination rule, and the best model and bound that it judges."""
+"""The one stopping rule, and a solver's own record of its progress against it."""
 
 import math
 import time
-from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._core import Bound
+from .._core import ScoredRows, feasible_terms
+from .._rows import RowSums
 from .._system.progress import Display
 from .report import HISTORY_DTYPE, FitReport, Status
+from .result import SUM_ROUNDING, Certificate, Iteration, Point, Result
 
-ROUNDING = 2e-14  # added to every gap: the objective and its bound are sums in float64
-EXACT = 1e-10  # a relative gap that needs no second test
-# At small C, a model with intercepts alone is within any `tol`. It lies at least `Bound.penalty` above the bound, so
-# the gap must also be under this share of that.
-SHARE_OF_GAIN = 0.01
-HEADROOM = 0.1  # of the relative gap allowed
+# At small C, a model with intercepts alone is within any `tol`. So the gap must also be under this share of what the
+# features gain over such a model, unless the relative gap is under EXACT.
+SHARE_OF_GAIN, EXACT = 0.01, 1e-10
+EXTRA_MARGIN = 0.1  # of the relative gap allowed
 STALL_PROGRESS = 0.97  # a gap must fall below this share of its last mark to count as progress
 
 
-class Monitor:
-    """Follows one fit, which may pass through several solvers."""
+@dataclass(frozen=True)
+class StoppingRule:
+    tol: float
+    max_iter: float
+    started: float  # when the fit began, by time.perf_counter
+    deadline: float = math.inf  # on the same clock
+    display: Display | None = None
+    share_of_gain: float = SHARE_OF_GAIN
+    intercept_only: float = 0.0  # at most the objective of the best model without features
+    earlier_iterations: int = 0  # of the solvers before this one, for the display
 
-    def __init__(
-        self, tol: float, max_iter: int, max_time: float | None, started: float, display: Display | None = None
-    ) -> None:
-        self.tol, self.max_iter, self.started, self.display = tol, max_iter, started, display
-        self.deadline = math.inf if max_time is None else started + max_time
-        self.objective = math.inf
-        self.model: Any = None
-        self.bound = Bound(0.0, 0.0)  # no loss is negative
-        self.work = 0.0
-        self.discount: Callable[[Bound], Bound] | None = None  # for a solver that sees only part of the problem
-        self.history: list[list[float]] = []
-        self.begin("", 0)
+    def allowed_gap(self, objective: float, penalty: float) -> float:
+        """The absolute gap at which to stop, for a model with about this objective and penalty."""
+        gain = max(penalty, self.intercept_only - objective)  # by duality, the features gain at least the penalty
+        return min(self.tol * objective, max(self.share_of_gain * gain, EXACT * objective))
 
-    def begin(self, solver: str, patience: float) -> None:
-        """Hands over to a solver, stalled once `patience` iterations, and twice those before, gain nothing."""
-        self.solver, self.patience = solver, patience
-        self.marked_gap, self.marked_work = math.inf, self.work
+    def for_problem(self, rows: RowSums | ScoredRows, C: float, temperature: float) -> "StoppingRule":
+        """The rule with `intercept_only` set, from the dual point that gives every row the classes' shares."""
+        m, totals = len(rows.class_weights), rows.class_weights
+        classes = ScoredRows(rows.team, np.arange(m), totals, m, rows.loss, rows.margin, True)
+        multipliers = np.repeat(totals[:, None] / rows.total_weight, m, axis=1)
+        return replace(self, intercept_only=C * feasible_terms(classes, multipliers, temperature)[0])
 
-    def offer(self, objective: float, model: Any, *, replace: bool = False) -> None:
-        if not math.isfinite(objective):
+    def is_converged(self, certificate: Certificate) -> bool:
+        objective = certificate.objective
+        return certificate.gap * objective <= self.allowed_gap(objective, certificate.bound.penalty)
+
+    def after(self, result: Result) -> "StoppingRule":
+        """The rule for a solver that goes on from `result`."""
+        done = len(result.history)
+        return replace(self, max_iter=self.max_iter - done, earlier_iterations=self.earlier_iterations + done)
+
+
+def extra_margin(allowed_gap: float, objective: float) -> float:
+    """A share by which a solver may aim above the margin. That costs at most twice this share of the objective,
+    whereas at large C the least shortfall costs a great deal."""
+    return EXTRA_MARGIN * min(allowed_gap / (objective or 1), 0.01)
+
+
+class Progress:
+    """One run of one solver. It has stalled once `patience` iterations, and twice those before, gain nothing."""
+
+    def __init__(self, rule: StoppingRule, patience: float) -> None:
+        self.rule, self.patience = rule, patience
+        self.iterations = 0.0
+        self.history: list[Iteration] = []
+        self.marked_gap, self.marked_iterations = math.inf, 0.0
+
+    def record(self, iterations: float, temperature: float, objective: float) -> None:
+        """Adds iterations, which may be a fraction. `objective` may be an estimate, or infinite if there is none."""
+        if math.isnan(objective):
             raise FloatingPointError("the objective overflows")
-        if objective < self.objective or replace:
-            self.objective, self.model = objective, model
-            if self.history:
-                self.history[-1][2] = objective
-
-    def forget(self) -> None:
-        """Drops the best model, for a solver whose models take another form. The bound still holds."""
-        self.objective, self.model = math.inf, None
-
-    def retract(self) -> None:
-        """Drops the best model and the bound, which were only estimates."""
-        self.forget()
-        self.bound = Bound(0.0, 0.0)
-
-    def pause(self) -> None:
-        """Stops the clock, and ends the display."""
-        self.paused, self.display = time.perf_counter(), None
-
-    def resume(self, charge: float = 0) -> None:
-        """Leaves the time since `pause` out of the fit's, but for `charge` seconds."""
-        idle = time.perf_counter() - self.paused - charge
-        self.started, self.deadline = self.started + idle, self.deadline + idle
-
-    def trial(self, max_iter: int) -> "Monitor":
-        """A monitor for a side attempt at the same problem."""
-        trial = Monitor(self.tol, max_iter, None, self.started)
-        trial.deadline, trial.bound = self.deadline, self.bound
-        return trial
-
-    def certify(self, bound: Bound) -> Bound:
-        """Returns the bound as it holds for the whole problem."""
-        bound = self.discount(bound) if self.discount else bound
-        if bound.value > self.bound.value:
-            self.bound = bound
-        self.note_gap(self.objective - self.bound.value)
-        return bound
-
-    def note_gap(self, gap: float) -> None:
-        gap = max(gap, ROUNDING * self.bound.value, 0)
-        if gap < STALL_PROGRESS * self.marked_gap:
-            self.marked_gap, self.marked_work = gap, self.work
-
-    def count(self, work: float, temperature: float, estimate: float = math.inf) -> None:
-        """`estimate` is an objective good enough for the history, of a model not yet offered."""
-        self.work = min(self.work + work, self.max_iter)
-        objective = min(self.objective, estimate, self.history[-1][2] if self.history else math.inf)
-        while len(self.history) < self.work:
-            self.history.append([time.perf_counter() - self.started, temperature, objective])
+        self.iterations = min(self.iterations + iterations, self.rule.max_iter)
+        best = min(objective, self.history[-1].objective) if self.history else objective
+        row = Iteration(time.perf_counter() - self.rule.started, temperature, best)
+        self.history += [row] * (math.ceil(self.iterations) - len(self.history))
         if self.history:
-            self.history[-1] = [time.perf_counter() - self.started, temperature, objective]
+            self.history[-1] = row
 
-    def show(self, estimate: float = 1.0) -> None:
-        """`estimate` is a relative gap that is only for display, so that `verbose` changes no result."""
-        if self.display and self.history:
-            seconds, temperature, objective = self.history[-1]
-            self.display(len(self.history), seconds, temperature, objective, min(self.gap(), estimate))
+    def note_gap(self, certificate: Certificate) -> None:
+        """Counts a fall of the absolute gap as progress. An estimate will do."""
+        gap = max(certificate.objective - certificate.bound.value, SUM_ROUNDING * certificate.bound.value, 0)
+        if gap < STALL_PROGRESS * self.marked_gap:
+            self.marked_gap, self.marked_iterations = gap, self.iterations
 
-    def gap(self, bound: Bound | None = None) -> float:
-        if self.objective == 0:
-            return 0.0
-        return max(1 - (bound or self.bound).value / self.objective, 0) + ROUNDING
-
-    def allowed(self, penalty: float, objective: float | None = None) -> float:
-        """The absolute gap at which to stop, if the weights' penalty is about this."""
-        objective = self.objective if objective is None else objective
-        return min(self.tol * objective, max(SHARE_OF_GAIN * penalty, EXACT * objective))
-
-    def headroom(self, allowed: float, objective: float | None = None) -> float:
-        """A share by which to aim above the margin. It costs at most twice that share of the objective, whereas at
-        large C the least shortfall costs a great deal."""
-        return HEADROOM * min(allowed / (objective or self.objective or 1), 0.01)
-
-    def passes(self, bound: Bound) -> bool:
-        return self.gap(bound) * self.objective <= self.allowed(bound.penalty)
+    def show(self, gap: float) -> None:
+        if self.rule.display and self.history:
+            self.rule.display(self.rule.earlier_iterations + len(self.history), *self.history[-1], gap)
 
     def limit(self) -> Status | None:
         """Why to stop short of the tolerance, if it is time to."""
-        if self.work >= self.max_iter:
+        if self.iterations >= self.rule.max_iter:
             return "max_iter"
-        if time.perf_counter() >= self.deadline:
+        if time.perf_counter() >= self.rule.deadline:
             return "max_time"
-        return "stalled" if self.work - self.marked_work > max(self.patience, 2 * self.marked_work) else None
+        idle = self.iterations - self.marked_iterations
+        return "stalled" if idle > max(self.patience, 2 * self.marked_iterations) else None
 
-    def report(self, temperature: float) -> FitReport:
-        status = "converged" if self.passes(self.bound) else self.limit() or "stalled"
-        self.count(0 if self.history else 1, temperature)
-        history = np.zeros(len(self.history), HISTORY_DTYPE).view(np.recarray)
-        columns = history.view(np.ndarray).view(np.float64).reshape(-1, 4)
-        columns[:, :3] = self.history
-        columns[:, 2] = np.maximum(columns[:, 2], self.objective)
-        columns[-1, 2] = self.objective
-        columns[:, 3] = np.maximum(1 - self.bound.value / np.maximum(columns[:, 2], 1e-300), 0) + ROUNDING
-        seconds = time.perf_counter() - self.started
-        return FitReport(status, float(self.objective), float(self.gap()), self.solver, len(history), seconds, history)
+    def result(self, point: Point, certificate: Certificate, solver: str) -> Result:
+        if not math.isfinite(certificate.objective):
+            raise FloatingPointError("the objective overflows")
+        status: Status = "converged" if self.rule.is_converged(certificate) else self.limit() or "stalled"
+        self.show(certificate.gap)
+        return Result(point, certificate, status, solver, tuple(self.history))
+
+
+def fit_report(result: Result, rule: StoppingRule) -> FitReport:
+    seconds, (objective, bound, _) = time.perf_counter() - rule.started, result.certificate
+    rows = result.history or [(seconds, result.point.temperature, objective)]
+    columns = np.empty((len(rows), 4))
+    columns[:, :3] = rows
+    objectives = np.minimum.accumulate(np.maximum(columns[:, 2], objective))
+    columns[:, 2], columns[-1, 2] = objectives, objective
+    gap = float(result.certificate.gap)
+    columns[:, 3] = np.maximum(1 - bound.value / np.maximum(columns[:, 2], 1e-300), gap)
+    history = columns.view(HISTORY_DTYPE)[:, 0].view(np.recarray)
+    return FitReport(result.status, float(objective), gap, result.solver, len(history), seconds, history)
 
 
 def shortfall(report: FitReport, tol: float) -> str:
     """The text of the warning for a fit that did not converge."""
-    advice = {
-        "max_iter": "Raise max_iter, or loosen tol.",
-        "max_time": "Raise max_time, or loosen tol.",
-        "stalled": "Loosen tol, lower C or scale the features; rounding limits the gap that can be certified.",
-    }[report.status]
-    if report.solver == "dual" and report.status != "max_time":
-        advice += " The Newton solvers need far fewer iterations on ill-conditioned problems."
-    return (
+    text = (
         f"The fit stopped with status {report.status!r} after {report.n_iter} iterations, at a relative duality gap of "
-        f"{report.gap:.2e} (tol={tol:g}). {advice}"
+        f"{report.gap:.2e} (tol={tol:g}). "
     )
+    if report.gap <= tol:
+        text += (
+            f"That meets tol, but a gap must also be under {SHARE_OF_GAIN:.0%} of what the features gain over "
+            "a model with intercepts alone. A looser tol will not help. "
+        )
+    loosen = "" if report.gap <= tol else ", or loosen tol"
+    if report.status == "stalled":
+        text += f"Rounding limits the gap that can be certified: scale the features, or lower C{loosen}."
+    else:
+        text += f"Raise {report.status}{loosen}."
+    if report.solver == "dual" and report.status != "max_time":
+        text += " The Newton solvers need far fewer iterations on ill-conditioned problems."
+    return text

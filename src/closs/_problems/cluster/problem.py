@@ -10,21 +10,23 @@ import scipy.sparse as sp
 from ..._core import Team
 from ..._estimators.base import BaseMCL
 from ..._estimators.kernel import KernelMCL
-from ..._solvers.state import State
-from ..._solvers.stopping import Monitor
+from ..._solvers.continuation import Certify
+from ..._solvers.result import Point, Result
+from ..._solvers.stopping import StoppingRule
 from ..._types import Floats, Indices
 from ..kernel.nystrom import LandmarkProblem, choose_basis, pool_size
-from ..linear import LinearProblem, Settings
+from ..linear import LinearProblem
 from ..matrices import as_matrix
+from ..problem import Settings
 from ..targets import class_factors, encode
 from . import worker
 from .link import Link, WorkerLostError
 
 MOST_LOSSES = 5  # of workers in one stage of a fit; more suggests that the fit itself is killing them
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 
-def surviving(attempt: Callable[[bool], Result]) -> Result:
+def surviving(attempt: Callable[[bool], Value]) -> Value:
     """Calls `attempt(False)`, and `attempt(True)` after each loss of a worker."""
     for losses in range(MOST_LOSSES):
         try:
@@ -46,6 +48,7 @@ class ClusterRows:
         self.shape, self.order = parts[0]["shape"], parts[0]["order"]
         self.count = sum(part["count"] for part in parts)
         self.total_weight = sum(part["total_weight"] for part in parts)
+        self.class_weights = np.sum([part["class_weights"] for part in parts], axis=0)
         self.row_entries = sum(part["row_entries"] * part["count"] for part in parts) / self.count
         self.allows_single = all(part["allows_single"] for part in parts)
 
@@ -61,15 +64,15 @@ class ClusterProblem(LinearProblem):
 
     reopen: Callable[[], object]
 
-    def _cool(self, C: float, temperature: float, start: State, warm: bool, monitor: Monitor) -> State:
-        def attempt(again: bool) -> State:
-            state = start
+    def _continue(self, certify: Certify, C: float, T: float, start: Point | None, rule: StoppingRule) -> Result:
+        def attempt(again: bool) -> Result:
+            nonlocal start
             if again:
                 self.reopen()
-                if self.newton is not None and monitor.model is not None:
-                    state = State(monitor.model, C, temperature, self.newton.tau)
+                if self.newton is not None:
+                    start = Point(self.newton[0].coefficients, C, T, self.newton[0].tau)
                 self.newton = None
-            return LinearProblem._cool(self, C, temperature, state, warm or state is not start, monitor)
+            return LinearProblem._continue(self, certify, C, T, start, rule)
 
         return surviving(attempt)
 

@@ -15,8 +15,9 @@ from ..._types import Floats, Indices
 from ..columns import centre, column_squares
 from ..kernel.blocks import entry_moments
 from ..kernel.nystrom import Basis, nystrom_rows, pool_keys
-from ..linear import Settings, local_rows
+from ..linear import local_rows
 from ..matrices import as_matrix, explain_non_finite
+from ..problem import Settings
 from ..targets import check_labels, check_weights, encode, weigh
 
 SHARES: dict[tuple[str, str], "Share"] = {}  # by fit and worker, since workers may be threads of one process
@@ -118,7 +119,7 @@ def open_kernel_rows(fit: str, settings: Settings, basis: Basis, cache_size: flo
 
 
 def describe_rows(fit: str) -> dict[int, Any]:
-    names = ("shape", "order", "count", "total_weight", "row_entries", "allows_single")
+    names = ("shape", "order", "count", "total_weight", "class_weights", "row_entries", "allows_single")
     return {index: {name: getattr(part.rows, name) for name in names} for index, part in _share(fit).partitions.items()}
 
 

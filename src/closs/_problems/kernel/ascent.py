@@ -1,12 +1,14 @@
 """The loop of dual block ascent on the exact kernel problem."""
 
 import math
+import time
 
 import numpy as np
 
 from ... import _core
-from ..._solvers.ascent import PATIENCE, intercept_settled, negligible_multiplier
-from ..._solvers.stopping import Monitor
+from ..._solvers.ascent import Round, intercept_settled, negligible_multiplier
+from ..._solvers.result import Certificate, Point
+from ..._solvers.stopping import StoppingRule, extra_margin
 from ..._types import Indices
 from .dual import KernelDual, Standing
 from .selection import choose, in_sets, smallest
@@ -29,48 +31,54 @@ CERTIFY_AT = 0.92  # of the gap allowed; leaves room for that
 
 
 class KernelAscent:
-    def __init__(self, dual: KernelDual, seed: int) -> None:
-        self.dual, self.rng = dual, np.random.default_rng(seed)
-        self.settled = False  # whether the last run ended with its intercept still
-
-    def run(
-        self, C: float, temperature: float, start: Start | None, monitor: Monitor, passes: float, draft: bool
+    def __init__(
+        self, dual: KernelDual, seed: int, C: float, T: float, start: Start | None, rule: StoppingRule
     ) -> None:
-        """From `start`, or from zero. It offers only certified models, but a `draft` may end on cached scores."""
-        dual, rows = self.dual, self.dual.rows
-        monitor.begin("dual", PATIENCE)
-        dropped = start is not None and start.scores is not None  # such a model is only to be certified
-        if not dropped:
-            # Errors in K add up in a score as the root of the sum of its class's squared coefficients does.
-            size = 0.5 * C * math.sqrt(float(rows.weights @ rows.weights) / rows.classes)
-            dual.cache.prepare(SCORE_ERROR * temperature * math.sqrt(monitor.tol) / size)
-        standing, last = dual.begin(C, temperature, start), monitor.work + passes
-        stiffness, unit = self._stiffness(), max(temperature, rows.margin)
-        spare = DROP_SHARE * math.sqrt(temperature / unit)  # cold scores are touchier
-        while True:
-            allowed = monitor.allowed(standing.penalty, standing.objective)
-            monitor.note_gap(standing.slack)
-            if not dropped and standing.slack < DROP_AT * allowed and (monitor.work or standing.slack > allowed):
-                small = smallest(np.where(dual.sizes > 0, dual.sizes * unit, C * dual.gaps), spare * allowed)
-                dual.multipliers[small] = 0
-                dual.apply(small)
-                standing, dropped = dual.standing(), True
-            self.settled = intercept_settled(
-                stiffness * dual.imbalance, standing.objective, standing.penalty, rows.margin + temperature
-            )
-            ending = monitor.limit() is not None or monitor.work >= last
-            if ending or (self.settled and self._may_pass(standing, allowed * (CERTIFY_AT if monitor.work else 1))):
-                self._offer(monitor, exact=ending or not draft)
-                if ending or monitor.passes(monitor.bound):
-                    return monitor.show()
-                if draft:
-                    monitor.retract()
-            if temperature >= HOT * rows.margin and monitor.deadline == math.inf:  # it could not stop halfway
-                dual.cache.expect_all()
-            work = self._round(choose(dual.gaps, dual.sizes, spare * allowed / C, self.rng), standing, allowed, monitor)
-            standing = dual.standing()
-            monitor.count(work, temperature, standing.objective)
-            monitor.show(standing.slack / standing.objective)
+        self.dual, self.rng, self.rule, rows = dual, np.random.default_rng(seed), rule, dual.rows
+        # Errors in K add up in a score as the root of the sum of its class's squared coefficients does.
+        size = 0.5 * C * math.sqrt(float(rows.weights @ rows.weights) / rows.classes)
+        dual.cache.prepare(SCORE_ERROR * T * math.sqrt(rule.tol) / size)
+        self.standing, self.dropped, self.moved = dual.begin(C, T, start), False, False
+
+    def advance(self, most_passes: float) -> Round:
+        dual, rows, allowed = self.dual, self.dual.rows, self._allowed()
+        unit = max(dual.temperature, rows.margin)
+        spare = DROP_SHARE * math.sqrt(dual.temperature / unit) * allowed
+        if dual.temperature >= HOT * rows.margin and self.rule.deadline == math.inf:  # it could not stop halfway
+            dual.cache.expect_all()
+        work = self._round(choose(dual.gaps, dual.sizes, spare / dual.C, self.rng), self.standing, allowed)
+        self.standing, self.moved = dual.standing(), True
+        if not self.dropped and self.standing.slack < DROP_AT * self._allowed():
+            small = smallest(np.where(dual.sizes > 0, dual.sizes * unit, dual.C * dual.gaps), spare)
+            dual.multipliers[small] = 0
+            dual.apply(small)
+            self.standing, self.dropped = dual.standing(), True
+        objective, penalty, slack = self.standing
+        return Round(work, Certificate(objective, _core.Bound(objective - slack, penalty)))
+
+    def may_be_converged(self) -> bool:
+        standing, allowed = self.standing, self._allowed() * (CERTIFY_AT if self.moved else 1)
+        return (
+            self.is_intercept_settled()
+            and standing.slack < allowed
+            and standing.objective - self.dual.bound(standing).value < allowed
+        )
+
+    def certify(self) -> tuple[Point, Certificate]:
+        dual = self.dual
+        dual.rescore()
+        self.standing = dual.standing()
+        point = Point(dual.weights(), dual.C, dual.temperature, 0.0, dual.multipliers.T)
+        return point, Certificate(self.standing.objective, dual.bound(self.standing))
+
+    def is_intercept_settled(self) -> bool:
+        dual, (objective, penalty, _) = self.dual, self.standing
+        return intercept_settled(
+            self._stiffness() * dual.imbalance, objective, penalty, dual.rows.margin + dual.temperature
+        )
+
+    def _allowed(self) -> float:
+        return self.rule.allowed_gap(self.standing.objective, self.standing.penalty)
 
     def _stiffness(self) -> float:
         """The intercept moves as a constant of this size in the kernel would move it, under an augmented Lagrangian."""
@@ -78,23 +86,13 @@ class KernelAscent:
         yielding = (rows.margin + dual.temperature / (INTERCEPT_ROWS + 4 / rows.count)) / dual.C
         return (INTERCEPT_SHARE * float(dual.diagonal @ rows.weights) + yielding) / rows.total_weight * rows.intercept
 
-    def _may_pass(self, standing: Standing, allowed: float) -> bool:
-        return standing.slack < allowed and standing.objective - self.dual.bound(standing).value < allowed
-
-    def _offer(self, monitor: Monitor, exact: bool) -> None:
-        if exact:
-            self.dual.rescore()
-        standing = self.dual.standing()
-        monitor.offer(standing.objective, self.dual.weights())
-        monitor.certify(self.dual.bound(standing))
-
-    def _round(self, chosen: Indices, standing: Standing, allowed: float, monitor: Monitor) -> float:
+    def _round(self, chosen: Indices, standing: Standing, allowed: float) -> float:
         """Solves for these rows, a working set at a time. Returns the work done, in passes."""
         dual, rows, cache = self.dual, self.dual.rows, self.dual.cache
         C, temperature, stiffness = dual.C, dual.temperature, self._stiffness()
         most, effort = (COLD_SET, COLD_EFFORT) if temperature < COLD * rows.margin else (WARM_SET, WARM_EFFORT)
         negligible = negligible_multiplier(rows, C, temperature, allowed)
-        headroom = monitor.headroom(allowed, standing.objective) if temperature == 0 else 0
+        headroom = extra_margin(allowed, standing.objective) if temperature == 0 else 0
         size, chosen = in_sets(chosen, min(most, cache.capacity))
         done = 0
         for group, slots in cache.serve(chosen, min(GROUP_ROWS, cache.capacity) // size * size):
@@ -106,7 +104,7 @@ class KernelAscent:
             dual.multipliers[group] = multipliers
             dual.update(group)
             done += len(group)
-            if monitor.limit():
+            if time.perf_counter() > self.rule.deadline:
                 break
         dual.intercept = _core.centred(dual.intercept + stiffness * dual.imbalance)
         return max(done / rows.count, 0.05)  # a round also reads every row's scores

@@ -1,19 +1,19 @@
 """The exact kernel problem: dual ascent, or Newton on a factor of the kernel matrix where that is faster."""
 
 import math
-import time
 import warnings
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from ..._core import Bound, ScoredRows
-from ..._solvers.state import State
-from ..._solvers.stopping import Monitor
+from ..._solvers.ascent import ascend, ascend_then_newton
+from ..._solvers.result import Certificate, Point, Result
+from ..._solvers.stopping import StoppingRule
 from ..._system import memory
 from ..._types import Floats, Indices
-from ..linear import LinearProblem, Settings
+from ..linear import LinearProblem
+from ..problem import Settings
 from .ascent import KernelAscent
 from .blocks import KernelBlocks
 from .cache import RowCache
@@ -21,7 +21,6 @@ from .checks import checked_diagonal
 from .dual import KernelDual
 from .factor import Landmarks, pivoted_cholesky
 from .nystrom import LandmarkProblem
-from .scores import exact_scores
 from .starts import Start, Starts
 
 SLOW_WORK = 1.5e11  # multiply-adds to recompute the uncached rows once: a few seconds, and a fit does it many times
@@ -43,7 +42,7 @@ class ExactProblem:
             blocks.team, labels[self.used], weights[self.used], m, settings.loss, settings.margin, settings.intercept
         )
         self.diagonal = checked_diagonal(blocks, self.used, settings.seed)
-        self.ascent: KernelAscent | None = None
+        self.dual: KernelDual | None = None
         self.newton: LandmarkProblem | None = None
         self.starts = Starts(self.rows, self.used)
         self.rank = self._rank_bound()
@@ -84,90 +83,66 @@ class ExactProblem:
         least = -math.log10(tol) * (FULL_RANK_PASSES if r == n else LOW_RANK_PASSES)
         return passes if passes > least else 0
 
-    def solve(self, C: float, temperature: float, start: State | None, monitor: Monitor) -> State:
-        """It may return a draft, which `confirm` must see."""
-        return self._solve(C, temperature, start, monitor, draft=True)
+    def solve(self, C: float, temperature: float, start: Point | None, rule: StoppingRule) -> Result:
+        rule, passes = rule.for_problem(self.rows, C, temperature), self._dual_passes(rule.tol)
 
-    def confirm(self, drafts: list[tuple[State, Monitor]]) -> Iterator[State]:
-        """Certifies each draft, whose monitor is paused, and goes on with any that falls short."""
-        started = time.perf_counter()
-        every = exact_scores(self.blocks, self.used, [self.starts.coefficients(state).T for state, _ in drafts])
-        for (state, monitor), scores in zip(drafts, every, strict=True):
-            monitor.resume(time.perf_counter() - started)
-            monitor.retract()
-            C, temperature = state.C, state.temperature
-            state = self._ascend(C, temperature, self.starts.at(state)._replace(scores=scores), monitor, 0, False)
-            yield state if monitor.passes(monitor.bound) else self._solve(C, temperature, state, monitor, draft=False)
-            started = time.perf_counter()
-
-    def _solve(self, C: float, temperature: float, start: State | None, monitor: Monitor, draft: bool) -> State:
-        passes = self._dual_passes(monitor.tol)
-        if passes > 0:
-            final = passes == math.inf
-            passes = passes if final else min(passes, monitor.max_iter / 2)
+        def dual(rule: StoppingRule, passes: float) -> Result:
             guess = None if start is None else self.starts.after(start, C, temperature)
-            state = self._ascend(C, temperature, guess, monitor, passes, draft)
-            assert self.ascent is not None
-            if (
-                final
-                or (monitor.passes(monitor.bound) and self.ascent.settled)
-                or monitor.limit() in ("max_iter", "max_time")
-            ):
-                return state
-            trusted = monitor.gap() < 0.1 and self.ascent.settled
-            start = replace(state, tau=self.settings.margin * math.sqrt(monitor.gap())) if trusted else None
-        state = self._cool(C, temperature, start, monitor)
-        return self._sparsified(state, monitor) if monitor.passes(monitor.bound) else state
+            return self._ascend(C, temperature, guess, rule, passes)
 
-    def _ascend(
-        self, C: float, temperature: float, start: Start | None, monitor: Monitor, passes: float, draft: bool
-    ) -> State:
-        if self.ascent is None:
-            dual = KernelDual(self.rows, RowCache(self.blocks, self.used, self.cap), self.diagonal)
-            self.ascent = KernelAscent(dual, self.settings.seed)
-        self.ascent.run(C, temperature, start, monitor, passes, draft)
-        weights = np.zeros((self.settings.classes, self.count + self.settings.intercept))
-        weights[:, self.used] = monitor.model[:, :-1]
-        weights[:, self.count :] = monitor.model[:, -1:]
-        return State(weights, C, temperature, 0.0, self.ascent.dual.multipliers.T, not self.ascent.dual.exact)
+        def newton(start: Point | None, rule: StoppingRule) -> Result:
+            result = self._continue(C, temperature, start, rule)
+            return self._sparsified(result, rule) if result.status == "converged" else result
 
-    def _cool(self, C: float, temperature: float, start: State | None, monitor: Monitor) -> State:
+        return ascend_then_newton(dual, newton, passes, start, self.settings.margin, rule)
+
+    def _ascend(self, C: float, temperature: float, start: Start | None, rule: StoppingRule, passes: float) -> Result:
+        self.dual = self.dual or KernelDual(self.rows, RowCache(self.blocks, self.used, self.cap), self.diagonal)
+        ascent = KernelAscent(self.dual, self.settings.seed, C, temperature, start, rule)
+        result = ascend(ascent, temperature, rule, passes)
+        coefficients = np.zeros((self.settings.classes, self.count + self.settings.intercept))
+        coefficients[:, self.used] = result.point.coefficients[:, :-1]
+        coefficients[:, self.count :] = result.point.coefficients[:, -1:]
+        return replace(result, point=replace(result.point, coefficients=coefficients))
+
+    def _continue(self, C: float, temperature: float, start: Point | None, rule: StoppingRule) -> Result:
         rows = self.rows
         if self.newton is None:
             factor = pivoted_cholesky(self.blocks, self.used, self.diagonal, self.rank, self.settings.seed)
             settings = self.settings if self.settings.solver != "auto" else replace(self.settings, solver="newton")
             linear = LinearProblem.of(factor.columns, rows.labels, rows.weights, settings, rows.team)
-            self.newton, self.residual = (
-                LandmarkProblem(linear, self.blocks, Landmarks(self.used, factor)),
-                factor.residual,
-            )
-        monitor.forget()
-        monitor.discount = lambda bound: self._discounted(bound, C)
-        state = self.newton.solve(C, temperature, start, monitor)
-        monitor.discount = None
-        return state
+            self.newton = LandmarkProblem(linear, self.blocks, Landmarks(self.used, factor))
+            self.residual = factor.residual
+        linear = self.newton.linear
+
+        def certify(model: Floats, bound: Bound) -> Certificate:
+            return linear.certificate(model, C, temperature, self._discounted(bound, C), rule)
+
+        return self.newton.solve(C, temperature, start, rule, certify)
 
     def _discounted(self, bound: Bound, C: float) -> Bound:
         """A bound for the factor's problem, less the most that the rest of the kernel could add to the penalty."""
         assert self.newton is not None
-        masses = self.rows.weights * self._masses(self.newton.linear.rows.multipliers)
+        multipliers = self.newton.linear.rows.multipliers
+        assert multipliers is not None
+        masses = self.rows.weights * self._masses(multipliers)
         return Bound(bound.value - (C * float(np.sqrt(self.residual) @ masses)) ** 2, bound.penalty)
 
     def _masses(self, multipliers: Floats) -> Floats:
         """Each row's sum of multipliers over its wrong classes."""
         return multipliers.sum(axis=0) - multipliers[self.rows.labels, np.arange(self.rows.count)]
 
-    def _sparsified(self, state: State, monitor: Monitor) -> State:
+    def _sparsified(self, result: Result, rule: StoppingRule) -> Result:
         """Newton's model uses every pivot row. That of its multipliers may use far fewer, if it can be certified."""
-        assert state.multipliers is not None
-        masses = self._masses(state.multipliers)
-        pivots = np.count_nonzero(state.weights[:, : self.count].any(axis=0))
-        if np.count_nonzero(masses > 0.01 * monitor.tol * masses.mean()) >= pivots:
-            return state
-        trial = monitor.trial(SPARSIFY_PASSES)
-        sparse = self._ascend(state.C, state.temperature, self.starts.at(state), trial, math.inf, False)
-        if not trial.passes(trial.bound):
-            return state
-        monitor.offer(trial.objective, None, replace=True)
-        monitor.certify(trial.bound)
-        return replace(sparse, tau=state.tau)
+        point = result.point
+        assert point.multipliers is not None
+        masses = self._masses(point.multipliers)
+        pivots = np.count_nonzero(point.coefficients[:, : self.count].any(axis=0))
+        if np.count_nonzero(masses > 0.01 * rule.tol * masses.mean()) >= pivots:
+            return result
+        trial = replace(rule, max_iter=SPARSIFY_PASSES, display=None)
+        sparse = self._ascend(point.C, point.temperature, self.starts.at(point), trial, math.inf)
+        certificate = sparse.certificate._replace(bound=max(sparse.certificate.bound, result.certificate.bound))
+        if not rule.is_converged(certificate):
+            return result
+        return replace(result, point=replace(sparse.point, tau=point.tau), certificate=certificate)

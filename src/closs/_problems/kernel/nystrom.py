@@ -1,17 +1,19 @@
 """The kernel problem restricted to landmarks, which is a linear problem in their features."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._core import Design, Matrix, Rows, Team
-from ..._solvers.state import State
-from ..._solvers.stopping import Monitor
+from ..._solvers.continuation import Certify
+from ..._solvers.result import Point, Result
+from ..._solvers.stopping import StoppingRule
 from ..._system import memory
 from ..._types import Floats, Indices, Table
-from ..linear import LinearProblem, Settings, local_rows
+from ..linear import LinearProblem, local_rows
+from ..problem import Settings
 from .blocks import KernelBlocks, KernelSpec
 from .checks import checked_diagonal
 from .factor import Landmarks, pivoted_cholesky
@@ -124,11 +126,14 @@ class StreamedRows(Rows):
     def measure(self, weights: Floats, temperature: float) -> float:
         return super().measure(self._mapped(weights, self.landmarks.coefficients), temperature)
 
-    def line(self, direction: Floats | None, distance: float, temperature: float, tau: float) -> Floats:
-        direction = None if direction is None else self._mapped(direction, self.landmarks.coefficients)
-        return super().line(direction, distance, temperature, tau)
+    def rounding(self, weights: Floats, temperature: float) -> float:
+        return super().rounding(self._mapped(weights, self.landmarks.coefficients), temperature)
 
-    def evaluate(self, settings: dict[str, Any]) -> tuple[Floats, Floats]:
+    def line(self, direction: Floats | None, step_size: float, temperature: float, tau: float) -> Floats:
+        direction = None if direction is None else self._mapped(direction, self.landmarks.coefficients)
+        return super().line(direction, step_size, temperature, tau)
+
+    def evaluate(self, settings: Mapping[str, object]) -> tuple[Floats, Floats]:
         gradient, totals = super().evaluate(settings)
         return self._mapped(gradient, self.landmarks.whiten), totals
 
@@ -163,17 +168,22 @@ class LandmarkProblem:
 
     def __init__(self, linear: LinearProblem, blocks: KernelBlocks, landmarks: Landmarks) -> None:
         self.linear, self.blocks, self.landmarks = linear, blocks, landmarks
+        self.settings = linear.settings
         self.count: int = blocks.left.shape[0]
 
-    def solve(self, C: float, temperature: float, start: State | None, monitor: Monitor) -> State:
-        state = self.linear.solve(
-            C, temperature, start and replace(start, weights=self._projected(start.weights)), monitor
-        )
+    def solve(
+        self, C: float, temperature: float, start: Point | None, rule: StoppingRule, certify: Certify | None = None
+    ) -> Result:
+        start = start and replace(start, coefficients=self._projected(start.coefficients))
+        result = self.linear.solve(C, temperature, start, rule, certify)
+        return replace(result, point=self._expanded(result.point))
+
+    def _expanded(self, state: Point) -> Point:
         size = len(self.landmarks.rows)
-        weights = np.zeros((len(state.weights), self.count + state.weights.shape[1] - size))
-        weights[:, self.landmarks.rows] = self.landmarks.coefficients(state.weights[:, :size])
-        weights[:, self.count :] = state.weights[:, size:]
-        return replace(state, weights=weights)
+        weights = np.zeros((len(state.coefficients), self.count + state.coefficients.shape[1] - size))
+        weights[:, self.landmarks.rows] = self.landmarks.coefficients(state.coefficients[:, :size])
+        weights[:, self.count :] = state.coefficients[:, size:]
+        return replace(state, coefficients=weights)
 
     def _projected(self, weights: Floats) -> Floats:
         """The nearest model that the landmarks span."""

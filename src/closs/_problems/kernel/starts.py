@@ -7,7 +7,7 @@ import numpy as np
 from ... import _core
 from ..._core import ScoredRows
 from ..._solvers.ascent import rescaled
-from ..._solvers.state import State
+from ..._solvers.result import Point
 from ..._types import Floats, Indices
 
 MOMENTUM = 0.6  # of a path's last move, added to the next start; the whole move would add the two fits' errors too
@@ -24,14 +24,14 @@ class Starts:
 
     def __init__(self, rows: ScoredRows, used: Indices) -> None:
         self.rows, self.used = rows, used
-        self.behind: tuple[State, Start] | None = None
+        self.behind: tuple[Point, Start] | None = None
 
-    def coefficients(self, state: State) -> Floats:
+    def coefficients(self, state: Point) -> Floats:
         """Classes x rows."""
-        whole = len(self.used) == state.weights.shape[1] - self.rows.intercept
-        return state.weights[:, : len(self.used)] if whole else state.weights[:, self.used]
+        whole = len(self.used) == state.coefficients.shape[1] - self.rows.intercept
+        return state.coefficients[:, : len(self.used)] if whole else state.coefficients[:, self.used]
 
-    def at(self, state: State) -> Start:
+    def at(self, state: Point) -> Start:
         """The state's own point, as new arrays."""
         rows, multipliers = self.rows, state.multipliers
         if multipliers is None or multipliers.shape != (rows.classes, rows.count):
@@ -39,10 +39,10 @@ class Starts:
             centring = 0 if _core.is_relative(rows.loss) else coefficients[own]
             multipliers = (centring - coefficients) / (state.C * rows.weights)
             multipliers[own] = 0
-        intercept = state.weights[:, -1].copy() if rows.intercept else np.zeros(rows.classes)
+        intercept = state.coefficients[:, -1].copy() if rows.intercept else np.zeros(rows.classes)
         return Start(np.array(multipliers.T, order="C"), intercept)
 
-    def after(self, state: State, C: float, temperature: float) -> Start:
+    def after(self, state: Point, C: float, temperature: float) -> Start:
         """A guess for the next problem. While a path keeps its direction, so do the multipliers."""
         here, behind = self.at(state), self.behind
         self.behind = state, here
@@ -52,7 +52,7 @@ class Starts:
         return Start(multipliers, intercept)
 
 
-def _onward(before: State, last: State, C: float, temperature: float) -> float:
+def _onward(before: Point, last: Point, C: float, temperature: float) -> float:
     """The share of the last move to repeat, by the logarithms of C and T; 0 unless the path goes on the same way."""
     Cs, temperatures = (before.C, last.C, C), (before.temperature, last.temperature, temperature)
     if any(temperatures) and not all(temperatures):

@@ -1,0 +1,81 @@
+"""What Newton's method needs of the data."""
+
+from typing import Literal, Protocol, TypedDict
+
+from ._core import Team
+from ._types import Floats
+
+
+class Evaluation(TypedDict):
+    """The settings of one gradient pass. closs_core/rows/rows.h describes the fields."""
+
+    step_size: float
+    temperature: float
+    tau: float
+    update_multipliers: int
+    old_temperature: float
+    old_tau: float
+    floor: float
+    extra_margin: float
+    memory: float
+    negligible: float
+
+
+class RowSums(Protocol):
+    """Labelled, weighted rows under a loss: in memory, computed on demand, or on a cluster.
+
+    Every method returns a weighted sum over the rows, without the factor C, so the results for parts of the rows add
+    up to the result for all. Coefficients, gradients and directions have `shape`, classes x columns, with the intercept
+    in the last column. Multipliers are classes x rows; None stands for those that the rows hold.
+    """
+
+    team: Team
+    loss: str
+    margin: float
+    intercept: bool
+    count: int
+    total_weight: float
+    class_weights: Floats  # each class's total
+    shape: tuple[int, int]
+    order: Literal["C", "F"]  # the memory order in which coefficients are read fastest
+    row_entries: float  # stored in an average row
+    allows_single: bool  # whether curvature can be computed in float32
+
+    @property
+    def multipliers(self) -> Floats | None:
+        """Those that the rows hold, if this process can reach them."""
+
+    def prepare(self, units: Floats | None) -> None:
+        """Allocates the per-row state. `units` weighs each column's square in a row's leverage, for sampling."""
+
+    def measure(self, coefficients: Floats, temperature: float) -> float:
+        """Moves to `coefficients`, and returns the loss there."""
+
+    def rounding(self, coefficients: Floats, temperature: float) -> float:
+        """How much more than `measure` the loss could be, given the rounding of the scores."""
+
+    def evaluate(self, settings: Evaluation) -> tuple[Floats, Floats]:
+        """The gradient, and the totals that rows.h lists."""
+
+    def line(self, direction: Floats | None, step_size: float, temperature: float, tau: float) -> Floats:
+        """The loss, and two derivatives of the smoothed loss, at a step along `direction` (None: the last one)."""
+
+    def select(self, importance: Floats, scale: float, seed: int, single: bool) -> float:
+        """Samples the rows for `hessian_product`, and returns about how many."""
+
+    def hessian_product(self, vector: Floats) -> Floats:
+        """The sampled Hessian, times `scale`, times `vector`."""
+
+    def hessian_diagonal(self) -> Floats:
+        """The sampled Hessian's diagonal, without `scale`."""
+
+    def hessian_blocks(
+        self, importance: Floats, scale: float, seed: int, single: bool, pairs: bool, spare: Floats | None
+    ) -> Floats:
+        """Upper triangles of sampled Gram blocks, by pair of classes or by class. It may reuse the array `spare`."""
+
+    def flows(self, multipliers: Floats | None, predicted: bool) -> Floats:
+        """Projects the multipliers onto their domain, and returns their sums by own and other class."""
+
+    def dual_terms(self, multipliers: Floats | None, keep: Floats | None, temperature: float) -> tuple[float, Floats]:
+        """Scales the multipliers by `keep`. Returns their margin and entropy terms in the dual, and their gradient."""

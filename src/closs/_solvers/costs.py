@@ -1,0 +1,83 @@
+"""Estimates of what each method costs, for choosing between them.
+
+The unit is one float32 multiply-add in a large matrix product. The rates were measured with AVX2 on two cores. Only
+their ratios matter, and a factor of two in any of them changes a fit's time by little. No choice depends on the clock,
+so that a fit is reproducible.
+"""
+
+import math
+
+from .._core import is_relative, padded
+from .._rows import RowSums
+
+CALL = 2e6  # a call into the core, with its Python
+SINGLE_ENTRY, DOUBLE_ENTRY, SPARSE_ENTRY = (
+    2.5,
+    5,
+    16,
+)  # for each class, in a product with a row and one with its transpose
+CLASS_TERM = 30  # the arithmetic on one row and class between those products
+SAMPLING = 40  # for each row and class
+VECTOR_UPDATES = 100  # for each unknown, in an iteration of conjugate gradients
+DIAGONAL_SOLVE = 40  # for each unknown
+GRAM_TERM, GRAM_READ = 500, 30  # to add a row's outer product to a block: for the row, and for each entry read
+DENSE_GRAM_ENTRY, SPARSE_GRAM_ENTRY = 0.6, 8  # for each pair of its entries
+FACTOR_CUBE, FACTOR_SQUARE = 0.2, 40  # a Cholesky factor, by the powers of its order
+TRIANGULAR_SOLVES = 12  # for each entry of the square; they wait for memory
+
+# Terms to sample for each unknown. With 12, the spectrum of a full Hessian is within about 30% of the true one. Class
+# blocks are rough in any case, and gain more from being cheap enough to rebuild at every step.
+FULL_TERMS, BLOCK_TERMS = 12, 4
+TERMS_PER_ROW, TERMS_PER_CLASS = 3, 0.125  # about what a row with curvature contributes: the larger of the two
+
+
+def is_dense(rows: RowSums) -> bool:
+    return rows.row_entries >= rows.shape[1]
+
+
+def hessian_product(rows: RowSums, sampled: float, *, single: bool) -> float:
+    """One iteration of conjugate gradients over `sampled` rows, without its preconditioner."""
+    m, columns = rows.shape
+    rate = SINGLE_ENTRY if single else DOUBLE_ENTRY if is_dense(rows) else SPARSE_ENTRY
+    return sampled * (m + 2) * (rate * rows.row_entries + CLASS_TERM) + VECTOR_UPDATES * m * columns + CALL
+
+
+class DiagonalCosts:
+    """It takes no memory to speak of, and is rebuilt at every step."""
+
+    memory, terms = 0.0, 0.0
+
+    def __init__(self, rows: RowSums) -> None:
+        self.unknowns = math.prod(rows.shape)
+
+    def build(self, sampled: float, *, single: bool) -> float:
+        return 0
+
+    def solve(self, *, single: bool) -> float:
+        return DIAGONAL_SOLVE * self.unknowns
+
+
+class CholeskyCosts:
+    """Of one factor for the `full` Hessian, or else of one for each class. `memory` is in bytes."""
+
+    def __init__(self, rows: RowSums, *, full: bool) -> None:
+        (m, columns), entries = rows.shape, rows.row_entries
+        blocks = m * (m - 1) // 2 if full and is_relative(rows.loss) else m
+        count, order = (1, (m - 1) * columns) if full else (m, columns)
+        self.memory = 8.0 * (blocks * columns * padded(columns) + full * order**2)
+        self.entries = count * order**2
+        self.factor = self.entries * (FACTOR_CUBE * order + FACTOR_SQUARE)
+        self.term = GRAM_TERM + GRAM_READ * entries
+        self.term += (DENSE_GRAM_ENTRY if is_dense(rows) else SPARSE_GRAM_ENTRY) * entries**2
+        self.terms_per_row = min(blocks, max(TERMS_PER_ROW, TERMS_PER_CLASS * m))
+        self.sampling = SAMPLING * rows.count * m
+        # Sample enough terms for the unknowns, or as many as cost a part of the step's other work.
+        affordable = CALL + self.factor / 4 + rows.count * m * (entries + CLASS_TERM)
+        self.terms = max((FULL_TERMS if full else BLOCK_TERMS) * m * columns, affordable / self.term)
+
+    def build(self, sampled: float, *, single: bool) -> float:
+        terms = min(self.terms, sampled * self.terms_per_row)
+        return (self.factor + terms * self.term) * (1 if single else 2) + self.sampling
+
+    def solve(self, *, single: bool) -> float:
+        return self.entries * TRIANGULAR_SOLVES * (1 if single else 2)
