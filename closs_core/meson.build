@@ -10,6 +10,7 @@ losses = ['crammer_singer', 'weston_watkins', 'lee_lin_wahba']
 
 # Compiled once for each SIMD level.
 level_sources = files(
+  'design/checks.c',
   'design/csr.c',
   'design/sweep.c',
   'losses/list.c',

@@ -14,6 +14,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "unsanitized: measures or limits memory, which AddressSanitizer holds on to")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("unsanitized") and "ASAN_OPTIONS" in os.environ:
+        pytest.skip("AddressSanitizer holds on to memory")
+
+
 @pytest.fixture(params=MCL)
 def mcl(request):
     return MCL[request.param]

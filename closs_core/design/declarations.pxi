@@ -35,3 +35,7 @@ cdef extern from "design/sweep.h" nogil:
     const DesignOps csr_ops "DISPATCH(csr_ops)"
     void design_product "DISPATCH(design_product)"(const Data *, Entries, const double *, Table)
     void design_transposed_product "DISPATCH(design_transposed_product)"(const Data *, Entries, Table, double *)
+
+cdef extern from "design/checks.h" nogil:
+    bint csr_measure_rows "DISPATCH(csr_measure_rows)"(Matrix *, index_t)
+    bint csr_columns_in_range "DISPATCH(csr_columns_in_range)"(const Matrix *)

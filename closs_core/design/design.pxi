@@ -20,38 +20,68 @@ cdef void compute_rows(void *source, const index_t *rows, index_t count, double 
 
 
 cdef class Matrix:
-    """A view of a float array, of a canonical CSR matrix, or of an object with `shape` and `compute(rows, out)`."""
+    """A view of a float array, of a CSR matrix, or of an object with `shape` and `compute(rows, out)`.
+
+    Whatever a read depends on is checked here, once. A CSR matrix should also be canonical (sorted, and without
+    duplicate entries), or squares and kernel values are wrong.
+    """
 
     cdef c.Matrix raw
     cdef readonly object source
     cdef readonly bint sparse
     cdef readonly double stored  # entries
+    cdef tuple arrays  # those that `raw` points into, which a sparse source may drop
 
     def __cinit__(self, source):
+        if len(source.shape) != 2 or min(source.shape) < 0:
+            raise ValueError(f"expected a matrix, got shape {source.shape}")
         self.source = source
         self.raw.rows, self.raw.columns = source.shape
+        self.stored = <double>self.raw.rows * self.raw.columns
         self.sparse = hasattr(source, "indptr")
-        self.stored = source.indptr[-1] if self.sparse else <double>self.raw.rows * self.raw.columns
-        if hasattr(source, "compute"):
+        if self.sparse:
+            self.view_csr(source)
+        elif hasattr(source, "compute"):
             self.raw.compute = compute_rows
-            return
-        values = source.data if self.sparse else source
+        else:
+            self.view_values(source)
+            self.raw.row_step = source.strides[0] // source.itemsize
+            self.raw.column_step = source.strides[1] // source.itemsize
+
+    cdef view_values(self, values):
+        if not isinstance(values, np.ndarray):
+            raise ValueError(f"expected an array or a CSR matrix, got {type(values).__name__}")
         if values.dtype not in (np.float32, np.float64) or not values.flags.aligned:
             raise ValueError(f"expected aligned float32 or float64 values, got {values.dtype}")
         self.raw.values = address(values)
         self.raw.single = values.itemsize == 4
-        if self.sparse:
-            self.raw.indices = address(source.indices)
-            self.raw.indptr = address(source.indptr)
-            self.raw.wide = source.indices.itemsize == 8
-            self.raw.longest_row = np.diff(source.indptr).max(initial=0)
-        else:
-            self.raw.row_step = values.strides[0] // values.itemsize
-            self.raw.column_step = values.strides[1] // values.itemsize
+
+    cdef view_csr(self, source):
+        if source.format != "csr":
+            raise ValueError(f"expected a sparse matrix in CSR format, got {source.format.upper()}")
+        values, indices, indptr = self.arrays = source.data, source.indices, source.indptr
+        for array in self.arrays:
+            if not (isinstance(array, np.ndarray) and array.ndim == 1 and array.flags.c_contiguous):
+                raise ValueError("expected the arrays of a CSR matrix to be contiguous vectors")
+        if indices.dtype != indptr.dtype or indices.dtype not in (np.int32, np.int64):
+            raise ValueError(f"expected int32 or int64 indices, got {indices.dtype} and {indptr.dtype}")
+        if not (indices.flags.aligned and indptr.flags.aligned):
+            raise ValueError("expected aligned indices")
+        self.view_values(values)
+        self.raw.indices = address(indices)
+        self.raw.indptr = address(indptr)
+        self.raw.wide = indices.itemsize == 8
+        if len(indptr) - 1 != self.raw.rows or not c.csr_measure_rows(&self.raw, min(len(values), len(indices))):
+            raise ValueError("corrupt sparse matrix: its indptr does not match its rows and entries")
+        if not c.csr_columns_in_range(&self.raw):
+            raise ValueError("corrupt sparse matrix: it has column indices outside its shape")
+        self.stored = indptr[-1]
 
 
 cdef c.Data tiled(Team team, index_t rows, int classes, Matrix matrix=None):
     """Cuts rows into chunks, tiles and parts, by the size of the problem alone."""
+    if classes < 1 or rows < 0:
+        raise ValueError(f"expected at least one class and no negative count of rows, got {classes} and {rows}")
     cdef c.Data data
     memset(&data, 0, sizeof(data))
     cdef double columns = 1 if matrix is None else matrix.raw.columns + 1
@@ -86,7 +116,9 @@ cdef class Design:
         self.matrix, self.team = matrix, team
         self.shape = (classes, matrix.raw.columns + (constant != 0))
         self.order = "F" if matrix.sparse else "C"
-        self.shift = np.zeros(matrix.raw.columns) if shift is None else np.ascontiguousarray(shift, np.float64)
+        self.shift = np.zeros(matrix.raw.columns) if shift is None else np.require(shift, np.float64, "CA")
+        if self.shift.shape != (matrix.raw.columns,):
+            raise ValueError(f"expected a shift for each of {matrix.raw.columns} columns, got {self.shift.shape}")
         self.data = tiled(team, matrix.raw.rows, classes, matrix)
         self.data.ops = &c.csr_ops if matrix.sparse else &c.dense_ops_f64
         self.data.design.matrix = matrix.raw
@@ -96,13 +128,14 @@ cdef class Design:
             self.data.design.shift = <double *>address(self.shift)
 
     cdef conform(self, weights):
+        weights = np.asarray(weights, np.float64, self.order)
         if weights.shape != self.shape:
             raise ValueError(f"expected weights of shape {self.shape}, got {weights.shape}")
-        return np.asarray(weights, np.float64, self.order)
+        return weights if weights.flags.aligned else weights.copy(self.order)
 
     cdef c.Data data_in(self, bint single):
         cdef c.Data data = self.data
-        if single:
+        if single and not self.matrix.sparse:
             data.ops = &c.dense_ops_f32
         return data
 

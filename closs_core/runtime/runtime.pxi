@@ -107,6 +107,8 @@ def aligned_empty(shape, dtype=np.float64):
 
 cdef c.Table table(array, index_t classes, index_t rows) except *:
     """A float64 array of classes x rows, in any layout."""
+    if not isinstance(array, np.ndarray) or not array.flags.aligned:
+        raise ValueError(f"expected an aligned array, got {type(array).__name__}")
     if array.shape != (classes, rows) or array.dtype != np.float64:
         raise ValueError(f"expected float64 of shape {(classes, rows)}, got {array.dtype} of shape {array.shape}")
     return c.Table(<double *>address(array), array.strides[0] // 8, array.strides[1] // 8)

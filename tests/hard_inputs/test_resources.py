@@ -18,7 +18,6 @@ from closs import GentleBoostC, KernelMCL, LinearMCL, _core
 from support import assert_same_scores, blobs, run_python
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-unsanitized = pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="ASan holds on to memory")
 
 
 @pytest.mark.parametrize("kind", [LinearMCL, KernelMCL])
@@ -63,7 +62,7 @@ def test_offsets_past_two_to_the_31(tmp_path):
 
 
 @linux_only
-@unsanitized
+@pytest.mark.unsanitized
 def test_a_file_larger_than_the_memory_allowed(tmp_path):
     X = np.lib.format.open_memmap(tmp_path / "X.npy", "w+", np.float32, (200_000, 400))
     block, _ = blobs(10_000, 400, 2)
@@ -139,7 +138,7 @@ def test_grid_search_in_processes(make):
 
 
 @linux_only
-@unsanitized
+@pytest.mark.unsanitized
 def test_memory_stays_flat_over_many_fits():
     output = run_python("""
         import contextlib, numpy as np, closs

@@ -1,62 +1,101 @@
 """How much memory a fit may take, so that it can choose a method that fits or refuse before allocating."""
 
 import contextlib
-import os
-import re
+import functools
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+
+import psutil
+
+from .threads import thread_count
 
 ALWAYS_AVAILABLE = 32e6  # smaller requests are not worth asking the system about
 FEWER_CLASSES = "That grows with the number of classes; check that y holds classes and not identifiers."
-_FALLBACK = 4e9  # where the system does not say
+
+# Address space that a thread maps when it first works, and barely touches: 8 MB of stack, a 64 MB arena of glibc's
+# malloc, and a 32 MB buffer of OpenBLAS, which ends the process if it cannot have one.
+_THREAD_ADDRESSES = 104 * 2**20
+
+_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# For each version of cgroups, by the controller that /proc names (none in version 2): the file that holds the limit,
+# and the entries of memory.stat that the kernel cannot reclaim. The rest is mostly cached files.
+_CGROUP_FILES = {
+    "": ("memory.max", ("anon", "shmem")),
+    "memory": ("memory.limit_in_bytes", ("total_rss", "total_shmem")),
+}
 
 
-def _field(path: str, name: str) -> float:
-    """The number after `name` in a file of the kernel's, in bytes."""
-    found = re.search(rf"^{name}\s*(\d+)( kB)?", Path(path).read_text(), re.MULTILINE)
-    if not found:
-        raise OSError(f"no {name} in {path}")
-    return float(found[1]) * (1024 if found[2] else 1)
+def _cgroup_room() -> Iterator[float]:
+    """Bytes left under the limit of this process's control group, and of each group above it."""
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []:
+        _, controller, path = line.split(":", 2)
+        if controller not in _CGROUP_FILES:
+            continue
+        limit_file, held = _CGROUP_FILES[controller]
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            folder = _CGROUP_ROOT / controller / group
+            with contextlib.suppress(OSError, ValueError):  # a group that a container hides, or a limit of "max"
+                limit = int((folder / limit_file).read_text())
+                usage = dict(entry.split() for entry in (folder / "memory.stat").read_text().splitlines())
+                yield limit - sum(int(usage.get(name, 0)) for name in held)
 
 
-def _physical() -> float:
-    with contextlib.suppress(OSError):
-        return _field("/proc/meminfo", "MemAvailable:")
-    if sys.platform != "win32":
-        with contextlib.suppress(OSError, ValueError):
-            return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2
-    return _FALLBACK
+def _rlimit_room() -> Iterator[float]:
+    """Bytes left under `ulimit -v` and `ulimit -d`, less what the threads will map. Only Linux enforces both."""
+    if sys.platform == "linux":
+        import resource
+
+        for kind, used in [(resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data")]:
+            limit, _ = resource.getrlimit(kind)
+            if limit != resource.RLIM_INFINITY:
+                room = limit - getattr(psutil.Process().memory_info(), used)
+                yield room - min(_THREAD_ADDRESSES * thread_count(None), room / 2)
 
 
 def free_memory() -> float:
-    """Bytes that this process can still allocate, under its cgroup and its resource limits."""
-    limits = [_physical()]
-    for folder, limit, used in [("", "memory.max", "anon"), ("memory/", "memory.limit_in_bytes", "total_rss")]:
-        with contextlib.suppress(OSError):
-            root = f"/sys/fs/cgroup/{folder}"
-            limits.append(_field(root + limit, "") - _field(root + "memory.stat", used))
-    for limit, used in [("Max address space", "VmSize:"), ("Max data size", "VmData:")]:
-        with contextlib.suppress(OSError):
-            limits.append(_field("/proc/self/limits", limit) - _field("/proc/self/status", used))
-    return max(min(limits), 0)
-
-
-def kernel_cap(cache_size: float | None) -> float:
-    """Bytes for kernel values, from megabytes or None."""
-    free = free_memory()
-    return free / 3 if cache_size is None else min(cache_size * 2**20, 0.8 * free)
-
-
-def fits(needed: float) -> bool:
-    return needed <= ALWAYS_AVAILABLE or needed <= free_memory()
+    """Bytes that this process can still allocate, under its control groups and its resource limits."""
+    return max(min([psutil.virtual_memory().available, *_cgroup_room(), *_rlimit_room()]), 0)
 
 
 class TooLargeError(MemoryError, ValueError):
     """Both a lack of memory and a fault of the parameters, so that either handler catches it."""
 
 
+class Budget:
+    """The free memory, read at most once, when a request first needs it.
+
+    A problem keeps one budget for all its solves, and asks it about its whole need. Its own arrays and other programs
+    then cannot change its choice of method between two points of a path.
+    """
+
+    @functools.cached_property
+    def free(self) -> float:
+        return free_memory()
+
+    def fits(self, needed: float) -> bool:
+        return needed <= ALWAYS_AVAILABLE or needed <= self.free
+
+    def require(self, needed: float, what: str, advice: str) -> None:
+        if not self.fits(needed):
+            raise TooLargeError(
+                f"{what} needs {needed / 1e9:,.2f} GB of memory, but only {self.free / 1e9:,.2f} GB is free. {advice}"
+            )
+
+    def kernel_cap(self, cache_size: float | None) -> float:
+        """Bytes for kernel values, from megabytes or None. The shares leave room for the solver and for the caller."""
+        return self.free / 3 if cache_size is None else min(cache_size * 2**20, 0.8 * self.free)
+
+
+def kernel_cap(cache_size: float | None) -> float:
+    return Budget().kernel_cap(cache_size)
+
+
+def fits(needed: float) -> bool:
+    return Budget().fits(needed)
+
+
 def require(needed: float, what: str, advice: str) -> None:
-    if not fits(needed):
-        raise TooLargeError(
-            f"{what} needs {needed / 1e9:,.2f} GB of memory, but only {free_memory() / 1e9:,.2f} GB is free. {advice}"
-        )
+    """For an allocation that is made once, and at once."""
+    Budget().require(needed, what, advice)

@@ -1,0 +1,9 @@
+/* Checks of a CSR matrix's structure, which every other function takes on trust. */
+#pragma once
+#include "design/matrix.h"
+
+/* Whether indptr rises from 0 to at most `capacity`. Sets longest_row. */
+PER_LEVEL(int(Matrix *, index_t capacity), csr_measure_rows);
+
+/* Whether every stored entry lies in a column of the matrix. Needs a sound indptr. */
+PER_LEVEL(int(const Matrix *), csr_columns_in_range);
