@@ -13,16 +13,22 @@ int LEVEL(csr_measure_rows)(Matrix *x, index_t capacity) {
     return start <= capacity;
 }
 
-/* Read as unsigned, a negative index is larger than any valid one, so one vectorised maximum checks both ends. */
-int LEVEL(csr_columns_in_range)(const Matrix *x) {
-    const index_t stored = matrix_index(x, x->indptr, x->rows);
-    if (stored == 0) return 1;
-    if (x->wide) {
-        uint64_t largest = 0;
-        for (index_t e = 0; e < stored; e++) largest = MAX(largest, ((const uint64_t *)x->indices)[e]);
-        return largest < (uint64_t)x->columns;
+/* Rows are often too short for vectors. So this counts the places where the whole array of indices fails to rise, and
+ * requires them all to be starts of rows. */
+INLINE int columns_rise(const Matrix *given, const int wide) {
+    const Matrix x = {.wide = wide};
+    const void *indices = given->indices, *indptr = given->indptr;
+    const index_t stored = matrix_index(&x, indptr, given->rows);
+    index_t falls = 0;
+    for (index_t e = 1; e < stored; e++) falls += matrix_index(&x, indices, e) <= matrix_index(&x, indices, e - 1);
+    for (index_t i = 0; i < given->rows; i++) {
+        const index_t start = matrix_index(&x, indptr, i), end = matrix_index(&x, indptr, i + 1);
+        if (start == end) continue;
+        const index_t first = matrix_index(&x, indices, start);
+        if (first < 0 || matrix_index(&x, indices, end - 1) >= given->columns) return 0;
+        falls -= start > 0 && first <= matrix_index(&x, indices, start - 1);
     }
-    uint32_t largest = 0;
-    for (index_t e = 0; e < stored; e++) largest = MAX(largest, ((const uint32_t *)x->indices)[e]);
-    return largest <= INT32_MAX && largest < x->columns;
+    return falls == 0;
 }
+
+int LEVEL(csr_columns_rise)(const Matrix *x) { return x->wide ? columns_rise(x, 1) : columns_rise(x, 0); }

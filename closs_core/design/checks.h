@@ -5,5 +5,5 @@
 /* Whether indptr rises from 0 to at most `capacity`. Sets longest_row. */
 PER_LEVEL(int(Matrix *, index_t capacity), csr_measure_rows);
 
-/* Whether every stored entry lies in a column of the matrix. Needs a sound indptr. */
-PER_LEVEL(int(const Matrix *), csr_columns_in_range);
+/* Whether each row's column indices rise strictly, within the matrix. Needs a sound indptr. */
+PER_LEVEL(int(const Matrix *), csr_columns_rise);

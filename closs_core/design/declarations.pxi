@@ -38,4 +38,4 @@ cdef extern from "design/sweep.h" nogil:
 
 cdef extern from "design/checks.h" nogil:
     bint csr_measure_rows "DISPATCH(csr_measure_rows)"(Matrix *, index_t)
-    bint csr_columns_in_range "DISPATCH(csr_columns_in_range)"(const Matrix *)
+    bint csr_columns_rise "DISPATCH(csr_columns_rise)"(const Matrix *)

@@ -20,10 +20,9 @@ cdef void compute_rows(void *source, const index_t *rows, index_t count, double 
 
 
 cdef class Matrix:
-    """A view of a float array, of a CSR matrix, or of an object with `shape` and `compute(rows, out)`.
+    """A view of a float array, of a canonical CSR matrix, or of an object with `shape` and `compute(rows, out)`.
 
-    Whatever a read depends on is checked here, once. A CSR matrix should also be canonical (sorted, and without
-    duplicate entries), or squares and kernel values are wrong.
+    Whatever a read depends on is checked here, once. Canonical means sorted, and without duplicate entries.
     """
 
     cdef c.Matrix raw
@@ -73,8 +72,8 @@ cdef class Matrix:
         self.raw.wide = indices.itemsize == 8
         if len(indptr) - 1 != self.raw.rows or not c.csr_measure_rows(&self.raw, min(len(values), len(indices))):
             raise ValueError("corrupt sparse matrix: its indptr does not match its rows and entries")
-        if not c.csr_columns_in_range(&self.raw):
-            raise ValueError("corrupt sparse matrix: it has column indices outside its shape")
+        if not c.csr_columns_rise(&self.raw):
+            raise ValueError("corrupt sparse matrix: its column indices are outside its shape, or not canonical")
         self.stored = indptr[-1]
 
 

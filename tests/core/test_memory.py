@@ -38,7 +38,7 @@ def test_the_tightest_control_group_counts(tmp_path, monkeypatch, version, group
         (folder / "memory.stat").write_text(stat.format(used))
     monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(memory, "_CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: SimpleNamespace(available=10**9))
+    monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: SimpleNamespace(available=10**9, total=10**10))
     assert memory.free_memory() == free
 
 

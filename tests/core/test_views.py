@@ -39,6 +39,8 @@ def misaligned(array):
     [
         ("indices", setting(11, 3)),
         ("indices", setting(0, -1)),
+        ("indices", setting(4, 7)),
+        ("indices", setting(4, 0)),
         ("indices", lambda indices: indices[:-1]),
         ("indices", lambda indices: indices.astype(np.int16)),
         ("indices", lambda indices: indices[::-1]),

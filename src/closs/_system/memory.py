@@ -26,7 +26,7 @@ _CGROUP_FILES = {
 }
 
 
-def _cgroup_room() -> Iterator[float]:
+def _cgroup_room(total: float) -> Iterator[float]:
     """Bytes left under the limit of this process's control group, and of each group above it."""
     for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []:
         _, controller, path = line.split(":", 2)
@@ -38,6 +38,8 @@ def _cgroup_room() -> Iterator[float]:
             folder = _CGROUP_ROOT / controller / group
             with contextlib.suppress(OSError, ValueError):  # a group that a container hides, or a limit of "max"
                 limit = int((folder / limit_file).read_text())
+                if limit >= total:  # as version 1 writes "no limit"; memory.stat is slow to read
+                    continue
                 usage = dict(entry.split() for entry in (folder / "memory.stat").read_text().splitlines())
                 yield limit - sum(int(usage.get(name, 0)) for name in held)
 
@@ -56,7 +58,8 @@ def _rlimit_room() -> Iterator[float]:
 
 def free_memory() -> float:
     """Bytes that this process can still allocate, under its control groups and its resource limits."""
-    return max(min([psutil.virtual_memory().available, *_cgroup_room(), *_rlimit_room()]), 0)
+    machine = psutil.virtual_memory()
+    return max(min([machine.available, *_cgroup_room(machine.total), *_rlimit_room()]), 0)
 
 
 class TooLargeError(MemoryError, ValueError):

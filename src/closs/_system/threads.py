@@ -15,12 +15,14 @@ _usable_cores = functools.cache(joblib.cpu_count)  # respects affinity and cgrou
 
 
 def thread_count(n_threads: int | None, *, inherit: bool = True) -> int:
-    """`n_threads`, or for None the usable cores, within OpenMP's limits unless `inherit` is false.
+    """`n_threads`; for -1 the usable cores; for None those within OpenMP's limits, unless `inherit` is false.
 
     closs does not run on OpenMP, but scikit-learn does, so that is where joblib, threadpoolctl and users put limits.
     """
+    if n_threads is not None and n_threads > 0:
+        return n_threads
     if n_threads is not None or not inherit:
-        return n_threads or _usable_cores()
+        return _usable_cores()
     limits = [_usable_cores(), *serial_blas.openmp_limits()]
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked) > 0:  # OpenMP read it once, but it may have been set since
