@@ -26,6 +26,7 @@ level_sources = files(
 # Written in terms of `real`, and compiled at each level for float64 and for float32.
 typed_sources = files(
   'design/dense.c',
+  'kernels/tile.c',
   'kernels/values.c',
   'runtime/matmul.c',
   'solvers/cholesky.c',

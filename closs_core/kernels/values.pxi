@@ -1,24 +1,50 @@
 # Kernel values.
 
 cdef dict KERNELS = {"linear": c.LINEAR, "rbf": c.RBF, "poly": c.POLY, "laplacian": c.LAPLACIAN}
-COARSE_STEPS = c.COARSE_STEPS
+COARSE_STEPS, FAR_EXPONENT = c.COARSE_STEPS, c.FAR_EXPONENT
 
 
-cdef c.Side side(Matrix matrix, const index_t[::1] rows):
-    return c.Side(&matrix.raw, &rows[0], rows.shape[0])
+cdef const index_t *indices_below(const index_t[::1] indices, index_t limit) except? NULL:
+    """The start of `indices`, which must all lie in range(limit)."""
+    cdef index_t i
+    cdef bint outside = False
+    for i in range(indices.shape[0]):
+        outside |= <uint64_t>indices[i] >= <uint64_t>limit
+    if outside:
+        raise ValueError(f"a row index is not in range({limit})")
+    return &indices[0]
+
+
+cdef c.Side side(Matrix matrix, const index_t[::1] rows) except *:
+    if rows is None or matrix.raw.compute != NULL or not 0 < matrix.raw.columns < 2**31:
+        raise ValueError("a kernel needs rows of a stored matrix that has from 1 to 2**31 - 1 columns")
+    return c.Side(&matrix.raw, indices_below(rows, matrix.raw.rows), rows.shape[0])
+
+
+cdef c.Kernel kernel_function(name, double gamma, double coef0, int degree) except *:
+    """A kernel without a centre."""
+    if name not in KERNELS:
+        raise ValueError(f"there is no compiled kernel called {name!r}")
+    return c.Kernel(KERNELS[name], gamma, coef0, degree, NULL, NULL, 0)
 
 
 cdef class Kernel:
-    """A compiled kernel function. Each call takes chosen rows of two matrices, both dense or both CSR."""
+    """A compiled kernel function. Each call takes chosen rows of two matrices, both dense or both CSR.
+
+    If both sides are the very same objects, only half of the values are computed. With `single`, they are computed in
+    float32.
+    """
 
     cdef c.Kernel raw
     cdef const double[::1] centre
+    cdef const index_t[::1] shifted
 
-    def __cinit__(self, name, double gamma, double coef0, int degree, const double[::1] centre):
-        self.centre = centre
-        self.raw = c.Kernel(KERNELS[name], gamma, coef0, degree, &centre[0])
+    def __cinit__(self, name, double gamma, double coef0, int degree, const double[::1] centre not None):
+        self.centre, self.shifted = centre, np.flatnonzero(centre)
+        self.raw = kernel_function(name, gamma, coef0, degree)
+        self.raw.centre, self.raw.shifted, self.raw.shifted_count = &centre[0], &self.shifted[0], len(self.shifted)
 
-    cdef run(self, Team team, Matrix left, left_rows, Matrix right, right_rows, c.Sink sink, bint single):
+    cdef int run(self, Team team, Matrix left, left_rows, Matrix right, right_rows, c.Sink sink, bint single) except -1:
         if left.sparse != right.sparse or not left.raw.columns == right.raw.columns == self.centre.shape[0]:
             raise ValueError("a kernel needs two matrices of one storage and width")
         sink.symmetric = left is right and left_rows is right_rows and sink.slots == NULL
@@ -28,27 +54,43 @@ cdef class Kernel:
                 c.kernel_values_f32(&team.raw, &self.raw, a, b, &sink)
             else:
                 c.kernel_values_f64(&team.raw, &self.raw, a, b, &sink)
-        team.check()
+        return team.check()
 
-    def values(self, Team team, Matrix left, left_rows, Matrix right, right_rows, out, slots=None, bint single=False):
-        """Writes K(left, right) to the rows `slots` of `out`, computed in float32 if `single`.
+    def values(self, Team team not None, Matrix left not None, left_rows, Matrix right not None, right_rows, out,
+               const index_t[::1] slots=None, bint single=False):
+        """Writes K(left, right) to the start of the rows `slots` of `out`, or of its first rows.
 
         `out` is float64, float32, or for kernels between 0 and 1 uint16, which counts steps of 1 / COARSE_STEPS.
         """
+        rows, columns = len(left_rows), len(right_rows)
+        if rows == 0 or columns == 0:
+            return
+        if out.dtype not in (np.float64, np.float32, np.uint16) or not (out.flags.writeable and out.flags.aligned):
+            raise ValueError(f"expected a writeable, aligned array of float64, float32 or uint16, got {out.dtype}")
+        if out.ndim != 2 or out.shape[1] < columns or (len(out) < rows if slots is None else len(slots) != rows):
+            raise ValueError(f"{rows} x {columns} kernel values do not fit these rows of an array of shape {out.shape}")
+        if columns > 1 and out.strides[1] != out.itemsize:
+            raise ValueError("each row of kernel values must be contiguous")
         cdef c.Sink sink
         memset(&sink, 0, sizeof(sink))
         sink.values = address(out)
-        sink.slots = <index_t *>address(slots)
+        if slots is not None:
+            sink.slots = indices_below(slots, len(out))
         sink.stride = out.strides[0] // out.itemsize
         sink.storage = out.itemsize
         self.run(team, left, left_rows, right, right_rows, sink, single)
 
-    def add_scores(self, Team team, Matrix left, left_rows, const double[:, ::1] coefficients, Matrix right, right_rows,
-                   scores):
-        """Adds coefficients' K(left, right) to `scores`, which is classes x right rows, all in float64."""
+    def add_scores(self, Team team not None, Matrix left not None, left_rows, coefficients, Matrix right not None,
+                   right_rows, scores, bint single=False):
+        """scores (classes x right rows) += coefficients' K(left, right). Zero coefficients are skipped."""
+        if not (coefficients.flags.aligned and coefficients.flags.forc):
+            coefficients = coefficients.copy()
+        if not (scores.flags.writeable and scores.flags.aligned):
+            raise ValueError("the scores must be writeable and aligned")
         cdef c.Sink sink
         memset(&sink, 0, sizeof(sink))
-        sink.coefficients = &coefficients[0, 0]
-        sink.classes = coefficients.shape[1]
+        sink.classes = len(scores)
+        sink.coefficients = table(coefficients.T, sink.classes, len(left_rows))
         sink.scores = table(scores, sink.classes, len(right_rows))
-        self.run(team, left, left_rows, right, right_rows, sink, False)
+        if sink.classes:
+            self.run(team, left, left_rows, right, right_rows, sink, single)

@@ -1,13 +1,17 @@
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from .._types import Floats, Indices
 from .design import Matrix
 from .runtime import Team
 
 COARSE_STEPS: int
+FAR_EXPONENT: int
 
 class Kernel:
-    def __init__(self, name: Any, gamma: float, coef0: float, degree: int, centre: Floats) -> None: ...
+    def __init__(self, name: str, gamma: float, coef0: float, degree: int, centre: Floats) -> None: ...
     def values(
         self,
         team: Team,
@@ -15,7 +19,7 @@ class Kernel:
         left_rows: Indices,
         right: Matrix,
         right_rows: Indices,
-        out: Any,
+        out: NDArray[np.floating[Any] | np.uint16],
         slots: Indices | None = None,
         single: bool = False,
     ) -> None: ...
@@ -28,4 +32,5 @@ class Kernel:
         right: Matrix,
         right_rows: Indices,
         scores: Floats,
+        single: bool = False,
     ) -> None: ...
