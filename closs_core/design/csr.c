@@ -1,4 +1,4 @@
-/* CSR rows. Weights keep their classes contiguous, so each stored entry meets one run of memory. */
+/* CSR rows. Coefficients keep their classes contiguous, so each stored entry meets one run of memory. */
 #include "design/design.h"
 
 typedef struct {
@@ -19,9 +19,9 @@ static size_t model_bytes(const Design *d) { return d->classes * design_columns(
 static size_t chunk_bytes(const Design *d) { return sizeof(Chunk) + d->chunk_rows * sizeof(index_t); }
 static size_t scratch_bytes(const Design *d) { return sizeof(Row) + (d->matrix.longest_row + 1) * 16; }
 
-static const void *import_weights(const Design *d, const double *weights, void *buffer) {
+static const void *import_coefficients(const Design *d, const double *coefficients, void *buffer) {
     (void)d, (void)buffer;
-    return weights;
+    return coefficients;
 }
 
 static void export_sums(const Design *d, char *sums, index_t parts, size_t step, double *out) {
@@ -47,36 +47,37 @@ INLINE Row *read_row(const Design *d, index_t i, Entries entries, void *scratch)
     return row;
 }
 
-INLINE void dot_vectors(const int vectors, const Row *row, const double *weights, index_t m, double *out) {
+INLINE void dot_vectors(const int vectors, const Row *row, const double *coefficients, index_t m, double *out) {
     vec sums[6] = {{0}};
     for (index_t e = 0; e < row->count; e++)
-        for (int v = 0; v < vectors; v++) sums[v] += row->at[e].value * AT(weights + row->at[e].column * m + v * LANES);
+        for (int v = 0; v < vectors; v++)
+            sums[v] += row->at[e].value * AT(coefficients + row->at[e].column * m + v * LANES);
     for (int v = 0; v < vectors; v++) AT(out + v * LANES) = sums[v];
 }
 
-INLINE double dot_class(const Row *row, const double *weights, index_t m) {
+INLINE double dot_class(const Row *row, const double *coefficients, index_t m) {
     double even = 0, odd = 0;
     index_t e = 0;
     for (; e + 1 < row->count; e += 2) {
-        even += row->at[e].value * weights[row->at[e].column * m];
-        odd += row->at[e + 1].value * weights[row->at[e + 1].column * m];
+        even += row->at[e].value * coefficients[row->at[e].column * m];
+        odd += row->at[e + 1].value * coefficients[row->at[e + 1].column * m];
     }
-    return even + odd + (e < row->count ? row->at[e].value * weights[row->at[e].column * m] : 0);
+    return even + odd + (e < row->count ? row->at[e].value * coefficients[row->at[e].column * m] : 0);
 }
 
-static void dot_classes(const Row *row, const double *weights, index_t m, double *out) {
+static void dot_classes(const Row *row, const double *coefficients, index_t m, double *out) {
     index_t j = 0;
-    for (; m - j >= 6 * LANES; j += 6 * LANES) dot_vectors(6, row, weights + j, m, out + j);
+    for (; m - j >= 6 * LANES; j += 6 * LANES) dot_vectors(6, row, coefficients + j, m, out + j);
 #define CASE(V)                                                                                                        \
-    case V: dot_vectors(V, row, weights + j, m, out + j); break;
+    case V: dot_vectors(V, row, coefficients + j, m, out + j); break;
     switch ((m - j) / LANES) { CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) }
-    if (m % LANES && m > LANES) dot_vectors(1, row, weights + m - LANES, m, out + m - LANES);
+    if (m % LANES && m > LANES) dot_vectors(1, row, coefficients + m - LANES, m, out + m - LANES);
     if (m < LANES)
-        for (j = 0; j < m; j++) out[j] = dot_class(row, weights + j, m);
+        for (j = 0; j < m; j++) out[j] = dot_class(row, coefficients + j, m);
 }
 
-static void add_classes(const Row *row, const double *amounts, index_t m, double *weights) {
-    for (index_t e = 0; e < row->count; e++) axpy(row->at[e].value, amounts, weights + row->at[e].column * m, m);
+static void add_classes(const Row *row, const double *amounts, index_t m, double *coefficients) {
+    for (index_t e = 0; e < row->count; e++) axpy(row->at[e].value, amounts, coefficients + row->at[e].column * m, m);
 }
 
 static void load(const Design *d, const index_t *rows, index_t count, Entries entries, void *buffer) {
@@ -86,13 +87,13 @@ static void load(const Design *d, const index_t *rows, index_t count, Entries en
     memcpy(chunk->rows, rows, count * sizeof(index_t));
 }
 
-static void multiply(const Design *d, const void *buffer, index_t count, const void *weights, double *out,
+static void multiply(const Design *d, const void *buffer, index_t count, const void *coefficients, double *out,
                      index_t stride, void *scratch) {
     const Chunk *chunk = buffer;
     const int m = d->classes;
     double scores[m];
     for (index_t i = 0; i < round_up(count, PAD); i++) {
-        if (i < count) dot_classes(read_row(d, chunk->rows[i], chunk->entries, scratch), weights, m, scores);
+        if (i < count) dot_classes(read_row(d, chunk->rows[i], chunk->entries, scratch), coefficients, m, scores);
         for (int j = 0; j < m; j++) out[j * stride + i] = i < count ? scores[j] : 0;
     }
 }
@@ -120,24 +121,25 @@ static void gram(const Design *d, const index_t *rows, const double *weights, in
     }
 }
 
-static void row_scores(const Design *d, void *scratch, const void *weights, index_t i, const int32_t *chosen, int count,
-                       double *out) {
+static void row_scores(const Design *d, void *scratch, const void *coefficients, index_t i, const int32_t *chosen,
+                       int count, double *out) {
     const Row *row = read_row(d, i, VALUES, scratch);
-    if (!chosen) dot_classes(row, weights, d->classes, out);
-    for (int t = 0; chosen && t < count; t++) out[t] = dot_class(row, (const double *)weights + chosen[t], d->classes);
+    if (!chosen) dot_classes(row, coefficients, d->classes, out);
+    for (int t = 0; chosen && t < count; t++)
+        out[t] = dot_class(row, (const double *)coefficients + chosen[t], d->classes);
 }
 
-static void row_update(const Design *d, void *scratch, void *weights, index_t i, const int32_t *chosen, int count,
+static void row_update(const Design *d, void *scratch, void *coefficients, index_t i, const int32_t *chosen, int count,
                        const double *amounts) {
     (void)i;
     const Row *row = scratch;
     const index_t m = d->classes;
-    if (!chosen) add_classes(row, amounts, m, weights);
+    if (!chosen) add_classes(row, amounts, m, coefficients);
     for (int t = 0; chosen && t < count; t++) {
-        double *column = (double *)weights + chosen[t], amount = amounts[t];
+        double *column = (double *)coefficients + chosen[t], amount = amounts[t];
         for (index_t e = 0; e < row->count; e++) column[row->at[e].column * m] += amount * row->at[e].value;
     }
 }
 
-const DesignOps LEVEL(csr_ops) = {model_bytes, chunk_bytes, scratch_bytes, import_weights, export_sums,
-                                  load,        multiply,    accumulate,    gram,           {row_scores, row_update}};
+const DesignOps LEVEL(csr_ops) = {model_bytes, chunk_bytes, scratch_bytes, import_coefficients,     export_sums, load,
+                                  multiply,    accumulate,  gram,          {row_scores, row_update}};

@@ -10,11 +10,11 @@ static size_t scratch_bytes(const Design *d) {
     return MAX(d->classes * d->chunk_rows, MIN(GRAM_ROWS, d->matrix.rows) * width_of(d)) * sizeof(real);
 }
 
-static const void *import_weights(const Design *d, const double *weights, void *buffer) {
+static const void *import_coefficients(const Design *d, const double *coefficients, void *buffer) {
     const index_t columns = design_columns(d), width = width_of(d);
     real *out = buffer;
-    for (index_t j = 0; j < d->classes; j++, out += width, weights += columns) {
-        for (index_t k = 0; k < columns; k++) out[k] = (real)weights[k];
+    for (index_t j = 0; j < d->classes; j++, out += width, coefficients += columns) {
+        for (index_t k = 0; k < columns; k++) out[k] = (real)coefficients[k];
         for (index_t k = columns; k < width; k++) out[k] = 0;
     }
     return buffer;
@@ -54,17 +54,17 @@ static void load(const Design *d, const index_t *rows, index_t count, Entries en
         for (index_t k = 0; k < count * width; k += REAL_LANES) REAL_AT(x + k) *= REAL_AT(x + k);
 }
 
-static void multiply(const Design *d, const void *chunk, index_t count, const void *weights, double *out,
+static void multiply(const Design *d, const void *chunk, index_t count, const void *coefficients, double *out,
                      index_t stride, void *scratch) {
     count = round_up(count, PAD);
 #ifdef CLOSS_SINGLE
     float *scores = scratch;
-    matmul_transposed(d->classes, count, width_of(d), weights, chunk, scores, count);
+    matmul_transposed(d->classes, count, width_of(d), coefficients, chunk, scores, count);
     for (index_t j = 0; j < d->classes; j++)
         for (index_t i = 0; i < count; i += LANES) AT(out + j * stride + i) = load_floats(scores + j * count + i);
 #else
     (void)scratch;
-    matmul_transposed(d->classes, count, width_of(d), weights, chunk, out, stride);
+    matmul_transposed(d->classes, count, width_of(d), coefficients, chunk, out, stride);
 #endif
 }
 
@@ -96,21 +96,22 @@ static void gram(const Design *d, const index_t *rows, const double *weights, in
     gram_update(ADD, design_columns(d), count, x, width, block, design_width(d));
 }
 
-static void row_scores(const Design *d, void *scratch, const void *weights, index_t row, const int32_t *chosen,
+static void row_scores(const Design *d, void *scratch, const void *coefficients, index_t row, const int32_t *chosen,
                        int count, double *out) {
     const index_t width = width_of(d);
     pack(d, &row, 1, scratch);
     for (int t = 0; t < count; t++)
-        out[t] = dot(scratch, (const real *)weights + (chosen ? chosen[t] : t) * width, width);
+        out[t] = dot(scratch, (const real *)coefficients + (chosen ? chosen[t] : t) * width, width);
 }
 
-static void row_update(const Design *d, void *scratch, void *weights, index_t row, const int32_t *chosen, int count,
-                       const double *amounts) {
+static void row_update(const Design *d, void *scratch, void *coefficients, index_t row, const int32_t *chosen,
+                       int count, const double *amounts) {
     const index_t width = width_of(d);
     (void)row;
     for (int t = 0; t < count; t++)
-        if (amounts[t] != 0) axpy((real)amounts[t], scratch, (real *)weights + (chosen ? chosen[t] : t) * width, width);
+        if (amounts[t] != 0)
+            axpy((real)amounts[t], scratch, (real *)coefficients + (chosen ? chosen[t] : t) * width, width);
 }
 
-const DesignOps TYPED(dense_ops) = {model_bytes, chunk_bytes, scratch_bytes, import_weights, export_sums,
-                                    load,        multiply,    accumulate,    gram,           {row_scores, row_update}};
+const DesignOps TYPED(dense_ops) = {model_bytes, chunk_bytes, scratch_bytes, import_coefficients,     export_sums, load,
+                                    multiply,    accumulate,  gram,          {row_scores, row_update}};

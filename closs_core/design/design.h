@@ -19,31 +19,32 @@ enum { GRAM_ROWS = 128 };
 
 typedef enum { VALUES, SQUARES, PATTERN /* 1 for each stored entry of a CSR matrix */ } Entries;
 
-/* One row at a time, on weights in their inner form. `chosen` lists `count` classes, or is null for all of them. */
+/* One row at a time, on coefficients in their inner form. `chosen` lists `count` classes, or is null for all of them.
+ */
 typedef struct {
-    void (*scores)(const Design *, void *scratch, const void *weights, index_t row, const int32_t *chosen, int count,
-                   double *out);
-    /* Adds amounts[t] times the row last given to `scores` to the weights of each chosen class. */
-    void (*update)(const Design *, void *scratch, void *weights, index_t row, const int32_t *chosen, int count,
+    void (*scores)(const Design *, void *scratch, const void *coefficients, index_t row, const int32_t *chosen,
+                   int count, double *out);
+    /* Adds amounts[t] times the row last given to `scores` to the coefficients of each chosen class. */
+    void (*update)(const Design *, void *scratch, void *coefficients, index_t row, const int32_t *chosen, int count,
                    const double *amounts);
 } RowOps;
 
-/* Weights outside the design are float64, classes x columns: row-major for dense data, column-major for CSR. Inside it
- * they, and sums of their shape, take `model_bytes` in a form of its own. */
+/* Coefficients outside the design are float64, classes x columns: row-major for dense data, column-major for CSR.
+ * Inside it they, and sums of their shape, take `model_bytes` in a form of its own. */
 typedef struct {
     size_t (*model_bytes)(const Design *);
     size_t (*chunk_bytes)(const Design *);
     size_t (*scratch_bytes)(const Design *);
 
     /* Returns the inner form, for which `buffer` may be used. */
-    const void *(*import_weights)(const Design *, const double *weights, void *buffer);
+    const void *(*import_coefficients)(const Design *, const double *coefficients, void *buffer);
     /* out = the sum of `parts` inner sums that lie `step` bytes apart. The first may be overwritten. */
     void (*export_sums)(const Design *, char *sums, index_t parts, size_t step, double *out);
 
     void (*load)(const Design *, const index_t *rows, index_t count, Entries, void *chunk);
-    /* out[j * stride + i] = row i . weights of class j, and 0 for the rows that pad `count` */
-    void (*multiply)(const Design *, const void *chunk, index_t count, const void *weights, double *out, index_t stride,
-                     void *scratch);
+    /* out[j * stride + i] = row i . coefficients of class j, and 0 for the rows that pad `count` */
+    void (*multiply)(const Design *, const void *chunk, index_t count, const void *coefficients, double *out,
+                     index_t stride, void *scratch);
     /* sums of class j += the sum over i of factors[j * stride + i] * row i */
     void (*accumulate)(const Design *, const void *chunk, index_t count, const double *factors, index_t stride,
                        void *sums, void *scratch);

@@ -1,8 +1,8 @@
 # Matrices, and designs made of them.
 
-cdef index_t CHUNK_BYTES = 128 * 1024  # packed rows stay in L2 beside the weights
+cdef index_t CHUNK_BYTES = 128 * 1024  # packed rows stay in L2 beside the coefficients
 cdef index_t TILE_ENTRIES = 2048  # three tiles of this many doubles stay near L1
-cdef index_t BLAS_ROWS = 192  # with many classes, a chunk must be this tall to repay BLAS's packing of the weights
+cdef index_t BLAS_ROWS = 192  # with many classes, a chunk must be this tall to repay BLAS's packing of the coefficients
 # Entries for each column in a part, so that merging its sums costs a few hundredths of making them.
 cdef double DENSE_PART_DEPTH = 1024, SPARSE_PART_DEPTH = 16
 cdef double PART_BYTES = 64e6  # for all parts' sums
@@ -109,7 +109,7 @@ cdef class Design:
     cdef readonly Matrix matrix
     cdef readonly Team team
     cdef readonly object shift, order
-    cdef readonly tuple shape  # of weights: classes x columns, in memory order `order`
+    cdef readonly tuple shape  # of coefficients: classes x columns, in memory order `order`
 
     def __cinit__(self, Matrix matrix not None, Team team not None, int classes, shift=None, double constant=0):
         self.matrix, self.team = matrix, team
@@ -126,11 +126,11 @@ cdef class Design:
         if not matrix.sparse or (shift is not None and self.shift.any()):
             self.data.design.shift = <double *>address(self.shift)
 
-    cdef conform(self, weights):
-        weights = np.asarray(weights, np.float64, self.order)
-        if weights.shape != self.shape:
-            raise ValueError(f"expected weights of shape {self.shape}, got {weights.shape}")
-        return weights if weights.flags.aligned else weights.copy(self.order)
+    cdef conform(self, coefficients):
+        coefficients = np.asarray(coefficients, np.float64, self.order)
+        if coefficients.shape != self.shape:
+            raise ValueError(f"expected coefficients of shape {self.shape}, got {coefficients.shape}")
+        return coefficients if coefficients.flags.aligned else coefficients.copy(self.order)
 
     cdef c.Data data_in(self, bint single):
         cdef c.Data data = self.data
@@ -141,12 +141,12 @@ cdef class Design:
     cdef empty(self):
         return np.empty(self.shape, order=self.order)
 
-    def product(self, weights, entries="values"):
+    def product(self, coefficients, entries="values"):
         """The scores, rows x classes. `entries` may also be "squares", or for CSR "pattern"."""
-        weights = self.conform(weights)
+        coefficients = self.conform(coefficients)
         out = np.empty((self.matrix.raw.rows, self.shape[0]))
         cdef c.Table scores = table(out.T, self.shape[0], self.matrix.raw.rows)
-        cdef const double *start = <double *>address(weights)
+        cdef const double *start = <double *>address(coefficients)
         cdef c.Entries kind = ENTRIES[entries]
         with nogil:
             c.design_product(&self.data, kind, start, scores)
@@ -154,7 +154,7 @@ cdef class Design:
         return out
 
     def transposed_product(self, factors, entries="values"):
-        """The sum of the rows times `factors`, which is rows x classes, in the shape of weights."""
+        """The sum of the rows times `factors`, which is rows x classes, in the shape of coefficients."""
         out = self.empty()
         cdef c.Table given = table(factors.T, self.shape[0], self.matrix.raw.rows)
         cdef double *sums = <double *>address(out)

@@ -3,7 +3,7 @@
 typedef struct {
     const Data *data;
     Pass pass;
-    const void *weights;
+    const void *coefficients;
     char *threads, *parts;
     size_t tile_bytes, column_bytes, chunk_bytes, thread_bytes, sum_bytes, part_bytes;
 } Sweep;
@@ -12,7 +12,7 @@ static void run_part(void *context, index_t part, int thread) {
     const Sweep *s = context;
     const Data *data = s->data;
     char *own = s->threads + thread * s->thread_bytes, *sums = s->parts + part * s->part_bytes;
-    Work w = {.data = data, .part = part, .stride = data->tile_rows, .weights = s->weights, .sums = sums};
+    Work w = {.data = data, .part = part, .stride = data->tile_rows, .coefficients = s->coefficients, .sums = sums};
     w.totals = (double *)(sums + s->sum_bytes);
     memset(sums, 0, s->part_bytes);
     for (int t = 0; t < 3; t++, own += s->tile_bytes) w.tiles[t] = (double *)own;
@@ -41,7 +41,8 @@ void sweep(const Data *data, Pass pass) {
         team_memory(data->team, data->team->threads * s.thread_bytes + data->parts * s.part_bytes + model_bytes);
     if (!s.threads) return;
     s.parts = s.threads + data->team->threads * s.thread_bytes;
-    if (pass.weights) s.weights = ops->import_weights(design, pass.weights, s.parts + data->parts * s.part_bytes);
+    if (pass.coefficients)
+        s.coefficients = ops->import_coefficients(design, pass.coefficients, s.parts + data->parts * s.part_bytes);
 
     team_run(data->team, data->parts, run_part, &s);
     if (data->team->stopped) return;
@@ -58,7 +59,7 @@ void tile_scores(Work *w, Entries entries, double *out) {
     for (index_t i = 0; i < w->count; i += design->chunk_rows) {
         const index_t count = MIN(design->chunk_rows, w->count - i);
         w->data->ops->load(design, w->rows + i, count, entries, w->chunk);
-        w->data->ops->multiply(design, w->chunk, count, w->weights, out + i, w->stride, w->scratch);
+        w->data->ops->multiply(design, w->chunk, count, w->coefficients, out + i, w->stride, w->scratch);
     }
 }
 
@@ -90,8 +91,8 @@ static void visit_product(Work *w, void *context) {
     write_tile(w, w->tiles[0], p->table);
 }
 
-void LEVEL(design_product)(const Data *data, Entries entries, const double *weights, Table out) {
-    sweep(data, (Pass){.visit = visit_product, .context = &(Product){entries, out}, .weights = weights});
+void LEVEL(design_product)(const Data *data, Entries entries, const double *coefficients, Table out) {
+    sweep(data, (Pass){.visit = visit_product, .context = &(Product){entries, out}, .coefficients = coefficients});
 }
 
 static void visit_transposed(Work *w, void *context) {

@@ -20,17 +20,17 @@ typedef struct {
     double *columns[2];     /* a number for each row */
     index_t *rows;
     void *chunk, *scratch;
-    const void *weights; /* in the design's inner form */
-    void *sums;          /* the part's, in that form */
-    double *totals;      /* the part's */
+    const void *coefficients; /* in the design's inner form */
+    void *sums;               /* the part's, in that form */
+    double *totals;           /* the part's */
 } Work;
 
 typedef struct {
     void (*visit)(Work *, void *context);
     void *context;
-    const double *weights; /* optional */
-    double *sums;          /* optional; of the shape of the weights */
-    double *totals;        /* optional */
+    const double *coefficients; /* optional */
+    double *sums;               /* optional; of the shape of the coefficients */
+    double *totals;             /* optional */
     index_t total_count;
 } Pass;
 
@@ -42,7 +42,7 @@ INLINE index_t part_start(const Data *data, index_t part) {
     return MIN(n, ceil_div(n, data->tile_rows) * part / data->parts * data->tile_rows);
 }
 
-/* out = the scores of the tile's rows under the pass's weights */
+/* out = the scores of the tile's rows under the pass's coefficients */
 #define tile_scores LEVEL(tile_scores)
 void tile_scores(Work *, Entries, double *out);
 
@@ -78,5 +78,5 @@ INLINE void write_tile(const Work *w, const double *tile, Table table) {
     }
 }
 
-PER_LEVEL(void(const Data *, Entries, const double *weights, Table out), design_product);
+PER_LEVEL(void(const Data *, Entries, const double *coefficients, Table out), design_product);
 PER_LEVEL(void(const Data *, Entries, Table factors, double *sums), design_transposed_product);

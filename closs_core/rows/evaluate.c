@@ -1,4 +1,4 @@
-/* The loss and its first derivatives: at given weights, at the current point, and along a line. */
+/* The loss and its first derivatives: at given coefficients, at the current point, and along a line. */
 #include "losses/tile.h"
 #include "rows/rows.h"
 
@@ -18,9 +18,9 @@ static void visit_measure(Work *w, void *context) {
     w->totals[0] += dot(values, rows->weights + w->first, w->padded);
 }
 
-double LEVEL(rows_measure)(const Data *data, const Rows *rows, const double *weights, double T) {
+double LEVEL(rows_measure)(const Data *data, const Rows *rows, const double *coefficients, double T) {
     double loss = 0;
-    sweep(data, (Pass){visit_measure, &(Measurement){rows, T}, weights, NULL, &loss, 1});
+    sweep(data, (Pass){visit_measure, &(Measurement){rows, T}, coefficients, NULL, &loss, 1});
     return loss;
 }
 
@@ -37,10 +37,10 @@ typedef struct {
 static void visit_rounding(Work *w, void *context) {
     const Rounding *c = context;
     const Tile tile = tile_of(w, c->rows);
-    const void *coefficients = w->weights;
+    const void *coefficients = w->coefficients;
     double *z = w->tiles[0], *errors = w->tiles[1], *losses = w->columns[0], *raised = w->columns[1];
     tile_scores(w, VALUES, z);
-    w->weights = c->squared, tile_scores(w, SQUARES, errors), w->weights = coefficients;
+    w->coefficients = c->squared, tile_scores(w, SQUARES, errors), w->coefficients = coefficients;
     to_violations(c->rows->loss, &tile, z, c->rows->margin);
     c->rows->loss->value(&tile, z, c->T, losses);
     for (index_t i = 0; i < w->count; i++)
@@ -54,7 +54,7 @@ static void visit_rounding(Work *w, void *context) {
 double LEVEL(rows_rounding)(const Data *data, const Rows *rows, const double *coefficients, const double *squared,
                             void *buffer, double T) {
     double rise = 0;
-    Rounding context = {rows, T, data->ops->import_weights(&data->design, squared, buffer)};
+    Rounding context = {rows, T, data->ops->import_coefficients(&data->design, squared, buffer)};
     sweep(data, (Pass){visit_rounding, &context, coefficients, NULL, &rise, 1});
     return rise;
 }
@@ -142,7 +142,7 @@ static void visit_line(Work *w, void *context) {
     const double *weights = rows->weights + w->first;
     const double *violations = held(w, rows->violations, w->first), *offsets = held(w, rows->offsets, w->first);
     double *z = w->tiles[0], *s = w->tiles[1], *d = held(w, rows->slopes, w->first), *values = w->columns[0];
-    if (w->weights) {
+    if (w->coefficients) {
         tile_scores(w, VALUES, d);
         to_violations(rows->loss, &tile, d, 0);
     }

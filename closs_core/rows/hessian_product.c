@@ -86,7 +86,7 @@ static void multiply_many(Work *w, const Product *p, index_t at, index_t count) 
     const Tile tile = {design->classes, round_up(count, PAD), w->stride, rows->sampled_labels + at};
     double *d = w->tiles[0];
     if (!kept || !p->packed) ops->load(design, rows->sampled + at, count, VALUES, chunk);
-    ops->multiply(design, chunk, count, w->weights, d, w->stride, w->scratch);
+    ops->multiply(design, chunk, count, w->coefficients, d, w->stride, w->scratch);
     curvature_product(rows->loss, &tile, held(w, rows->slopes, at), d);
     ops->accumulate(design, chunk, count, d, w->stride, w->sums, w->scratch);
 }
@@ -100,7 +100,7 @@ static void multiply_few(Work *w, const Rows *rows, index_t at) {
     const double *list = held(w, rows->slopes, at);
     for (index_t t = 0; t < count; t++)
         active[t] = (int32_t)list[2 * t * w->stride], AT(s + t * LANES) = splat(list[(2 * t + 1) * w->stride]);
-    ops->scores(&w->data->design, w->scratch, w->weights, rows->sampled[at], active, count, values);
+    ops->scores(&w->data->design, w->scratch, w->coefficients, rows->sampled[at], active, count, values);
     for (int t = 0; t < count; t++) AT(d + t * LANES) = splat(values[t]);
     curvature_product(rows->loss, &(Tile){count, LANES, LANES, own_first}, s, d);
     for (int t = 0; t < count; t++) values[t] = d[t * LANES];

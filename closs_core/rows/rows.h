@@ -14,7 +14,7 @@ typedef struct {
     double
         ordinary_leverage; /* traces count no row as more, so that outliers do not crowd the others out of a sample */
 
-    double *violations; /* at the current weights */
+    double *violations; /* at the current coefficients */
     double *slopes;     /* their change along the search direction; before that, the curvature of the sampled rows */
     double *offsets;    /* the method of multipliers' shift of the violations */
     double *curvature;  /* weights, averaged over steps */
@@ -75,7 +75,7 @@ INLINE void derive_at(const Work *w, const Rows *rows, double T, double tau, dou
     rows->loss->derive(&tile, omega, T, s, NULL);
 }
 
-PER_LEVEL(double(const Data *, const Rows *, const double *weights, double T), rows_measure);
+PER_LEVEL(double(const Data *, const Rows *, const double *coefficients, double T), rows_measure);
 /* `buffer` takes the design's model_bytes. */
 PER_LEVEL(double(const Data *, const Rows *, const double *coefficients, const double *squared, void *buffer, double T),
           rows_rounding);
