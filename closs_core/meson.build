@@ -66,7 +66,7 @@ foreach level, flags : levels
 endforeach
 libraries += static_library(
   'common',
-  files('losses/balance.c', 'runtime/blas.c', 'runtime/dispatch.c', 'runtime/pool.c', 'runtime/team.c'),
+  files('losses/balance.c', 'runtime/blas.c', 'runtime/dispatch.c', 'runtime/pool.c', 'runtime/team.c', 'trees/grow.c', 'trees/predict.c'),
   c_args: c_args,
   dependencies: threads,
   gnu_symbol_visibility: 'hidden',

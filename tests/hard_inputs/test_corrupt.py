@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from closs import LinearMCL, regularization_path
+from closs import GentleBoostC, LinearMCL, regularization_path
 from support import assert_same_scores, blobs
 
 X, y = blobs()
@@ -88,3 +88,19 @@ def test_corrupt_sparse_matrices_elsewhere(entry):
 )
 def test_sound_sparse_matrices_pass(build):
     assert_same_scores(LinearMCL(tol=1e-11).fit(X, y), LinearMCL(tol=1e-11).fit(build(), y), X, build())
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("left_child", FAR), ("left_child", -5), ("left_child", 0), ("right_child", 15), ("right_child", -1),
+        ("feature", 4), ("feature", -2), ("node_count", FAR), ("node_count", 0), ("threshold", None),
+        ("node_count", None),
+    ],
+)  # fmt: skip
+def test_corrupt_saved_trees(field, value):
+    state = GentleBoostC(2).fit(X, y).__getstate__()
+    array = state["estimators_"][field]
+    state["estimators_"][field] = array[:-1] if value is None else np.r_[value, array[1:]]
+    with pytest.raises(ValueError, match="trees are corrupt"):
+        GentleBoostC().__setstate__(state)

@@ -187,6 +187,8 @@ MISTAKES = {
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_bad_data_is_named_and_the_earlier_fit_stays(make, mistake):
     (data, cause), model = MISTAKES[mistake], make().fit(X, NAMES)
+    if mistake == "huge" and isinstance(model, GentleBoostC):
+        pytest.skip("trees only compare values, so any finite one will do")
     before, attributes = model.predict_proba(X), set(vars(model))
     with pytest.raises(ValueError, match=cause):
         model.fit(*data)

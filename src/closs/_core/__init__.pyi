@@ -7,3 +7,4 @@ from .penalties import *
 from .rows import *
 from .runtime import *
 from .solvers import *
+from .trees import *
