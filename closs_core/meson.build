@@ -13,6 +13,7 @@ level_sources = files(
   'design/checks.c',
   'design/csr.c',
   'design/sweep.c',
+  'kernels/factor.c',
   'losses/list.c',
   'rows/dual_terms.c',
   'rows/evaluate.c',

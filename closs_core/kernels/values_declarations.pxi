@@ -21,3 +21,16 @@ cdef extern from "kernels/values.h" nogil:
         Table coefficients, scores
     void kernel_values_f64 "DISPATCH(kernel_values_f64)"(Team *, const Kernel *, Side, Side, const Sink *)
     void kernel_values_f32 "DISPATCH(kernel_values_f32)"(Team *, const Kernel *, Side, Side, const Sink *)
+
+cdef extern from "kernels/factor.h" nogil:
+    ctypedef struct Block:
+        double *at
+        index_t rows, columns, stride
+    void subtract_product "DISPATCH(subtract_product)"(Team *, Block, Block, Block)
+    void solve_columns "DISPATCH(solve_columns)"(Team *, Block, Block, double *)
+    void solve_rows "DISPATCH(solve_rows)"(Team *, Block, Block)
+    void transpose_block "DISPATCH(transpose_block)"(Team *, Block, Block)
+    void partial_grams "DISPATCH(partial_grams)"(Team *, Block, index_t, double *)
+    index_t eliminate_candidates "DISPATCH(eliminate_candidates)"(
+        index_t, double *, double *, const double *, index_t, index_t *, double *
+    )

@@ -1,18 +1,23 @@
-"""Randomly pivoted Cholesky factors of a kernel matrix, made a block of columns at a time."""
+"""Randomly pivoted Cholesky factors of a kernel matrix (Chen, Epperly, Tropp and Webber 2022)."""
 
+import math
+import time
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.linalg.lapack import dpstrf
 
+from ... import _core
 from ..._types import Floats, Indices
 from .blocks import KernelBlocks
 
-BLOCK = 64  # pivots drawn at once: enough for matrix products, few enough that they seldom repeat each other
-CANDIDATES = 2  # for each pivot kept
-NOISE = 1e-13  # a residual below this share of its diagonal entry is rounding
+# Candidates drawn at once. Matrix products want many, but they repeat each other until the rank is about their number.
+FEWEST_CANDIDATES, MOST_CANDIDATES = 48, 128
+KEPT_SHARE = 0.5  # of the candidates, by a selective factor
+ROUNDING_FLOOR = 1e-13  # of a diagonal entry: a smaller residual is mostly the rounding of the elimination
+NOISE_MARGIN = 16  # a residual must also be this many times the error of the kernel's values
 WEAKEST_PIVOT = 1e-3  # of the largest residual; dividing by smaller ones would magnify rounding
+FIRST_CAPACITY = 512  # columns; it doubles from there
 
 
 class Factor(NamedTuple):
@@ -23,75 +28,154 @@ class Factor(NamedTuple):
     residual: Floats  # the diagonal of E
 
 
-def _most_explaining(rest: Floats, drawn: Indices, count: int, least: float) -> list[int]:
-    """Greedily, the candidates whose columns of the residual `rest` would remove most of its trace."""
-    corner, overlap, best = rest[:, drawn], rest @ rest.T, list[int]()
-    for _ in range(count):
-        sizes = corner.diagonal()
-        gains = np.where(sizes > least, overlap.diagonal() / np.maximum(sizes, least), -np.inf)
-        if (pick := int(gains.argmax())) in best or gains[pick] == -np.inf:
-            break
-        best.append(pick)
-        shares = corner[pick] / corner[pick, pick]
-        corner -= np.outer(shares, corner[pick])
-        overlap -= np.outer(shares, overlap[pick])
-        overlap -= np.outer(overlap[:, pick], shares)
-    return best or [0]
+class PivotedCholesky:
+    """A factor of K(rows, rows) that grows a block of columns at a time.
+
+    Each pivot is drawn with a chance in proportion to its residual, the part of its diagonal entry that the factor has
+    not explained. Rejection sampling thins a block of candidates to that same law (Epperly, Tropp and Webber 2024).
+
+    A `selective` factor keeps instead the candidates that remove most of the residual's trace. That costs twice as
+    much, and shuns the outliers that large residuals favour.
+    """
+
+    def __init__(
+        self, blocks: KernelBlocks, rows: Indices, diagonal: Floats, seed: int, *, selective: bool = False
+    ) -> None:
+        self.blocks, self.rows, self.selective = blocks, rows, selective
+        self.rng = np.random.default_rng(seed)
+        self.pivots: Indices = np.empty(0, np.int64)
+        self._padded_residual = np.zeros(_core.row_stride(len(rows)))
+        self._transposed = np.empty((0, len(self._padded_residual)))  # the columns, and room for more
+        self.residual = self._padded_residual[: len(rows)]
+        self.residual[:] = diagonal
+        rounding = max(ROUNDING_FLOOR, NOISE_MARGIN * blocks.rounding())
+        self._floor = np.maximum(rounding * diagonal, NOISE_MARGIN * blocks.noise)
+
+    @property
+    def rank(self) -> int:
+        return len(self.pivots)
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether only rounding is left."""
+        return not (self.residual > self._floor).any()
+
+    @property
+    def transposed(self) -> Floats:
+        """The factor's columns, as rows."""
+        return self._transposed[: self.rank, : len(self.rows)]
+
+    def extend(
+        self, rank: int, importance: Floats | None = None, target: float = 0.0, deadline: float = math.inf
+    ) -> None:
+        """Adds columns up to `rank`, or until only rounding is left.
+
+        `importance` weighs each row's chance. Once there is a column, it also stops when the residuals' weighted sum
+        is at most `target`, or at `deadline`, by time.perf_counter.
+        """
+        while self.add_block(rank, importance):
+            left = self.residual.sum() if importance is None else importance @ self.residual
+            if self.rank and (left <= target or time.perf_counter() >= deadline):
+                return
+
+    def add_block(self, rank: int, importance: Floats | None = None) -> bool:
+        """Tries one block of candidates. Returns False if there are none, or if `rank` has been reached."""
+        if self.rank >= rank:
+            return False
+        eligible = self.residual > self._floor
+        chances = self.residual * (eligible if importance is None else eligible & (importance > 0))
+        weakest = WEAKEST_PIVOT * chances.max()
+        chances[chances < weakest] = 0
+        if importance is not None:
+            chances *= importance
+        if not chances.any():
+            return False
+        propose = self._most_explaining if self.selective else self._accepted
+        chosen, lower = propose(chances, weakest / 2, rank)
+        new = self._transposed[self.rank : self.rank + len(chosen)]
+        _core.solve_columns(self.blocks.team, lower, new, self._padded_residual)
+        new[:, self.pivots], new[:, chosen], self.residual[chosen] = 0, lower.T, 0
+        self.pivots = np.append(self.pivots, chosen)
+        return True
+
+    def factor(self) -> Factor:
+        if self.rank == 0:  # a kernel of zeros: one idle column keeps the shapes ordinary
+            return Factor(np.zeros((len(self.rows), 1)), np.zeros(1, np.int64), self.residual.copy())
+        return Factor(_core.transposed_copy(self.blocks.team, self.transposed), self.pivots, self.residual.copy())
+
+    # Each of the next two draws candidates and chooses among them. It leaves the chosen rows of the residual matrix E
+    # after the factor's columns, and returns the choice and the Cholesky factor of its block of E.
+
+    def _accepted(self, chances: Floats, weakest: float, rank: int) -> tuple[Indices, Floats]:
+        count = min(max(self.rank, FEWEST_CANDIDATES), MOST_CANDIDATES)
+        drawn = self.rng.choice(len(chances), count, p=chances / chances.sum())
+        rows, known = self.rows[drawn], self.transposed[:, drawn]
+        corner = self.blocks.values(rows, rows) - known.T @ known
+        # A candidate is accepted with chance (its residual at its turn) / (its residual when drawn).
+        thresholds = np.maximum(self.rng.random(count) * corner.diagonal(), weakest)
+        chosen, lower = self._eliminate(drawn, corner, None, thresholds, rank - self.rank)
+        self._residual_rows(drawn[chosen], self._room(len(chosen), rank))
+        return drawn[chosen], lower
+
+    def _most_explaining(self, chances: Floats, weakest: float, rank: int) -> tuple[Indices, Floats]:
+        wanted = min(int(KEPT_SHARE * MOST_CANDIDATES), rank - self.rank)
+        count = min(max(int(wanted / KEPT_SHARE), FEWEST_CANDIDATES), int(np.count_nonzero(chances)))
+        drawn = self.rng.choice(len(chances), count, replace=False, p=chances / chances.sum())
+        rest = np.empty((count, len(self._padded_residual)))
+        self._residual_rows(drawn, rest)
+        overlap = _core.row_gram(self.blocks.team, rest)
+        chosen, lower = self._eliminate(drawn, rest[:, drawn], overlap, np.full(count, weakest), wanted)
+        np.take(rest, chosen, axis=0, out=self._room(len(chosen), rank), mode="clip")  # "raise" would copy twice
+        return drawn[chosen], lower
+
+    def _eliminate(
+        self, drawn: Indices, corner: Floats, overlap: Floats | None, thresholds: Floats, most: int
+    ) -> tuple[Indices, Floats]:
+        chosen, lower = _core.eliminate_candidates(corner, overlap, np.maximum(thresholds, self._floor[drawn]), most)
+        if len(chosen) == 0:  # the running residuals overstated these, so they must not be drawn again
+            self._floor[drawn] = np.inf
+        return chosen, lower
+
+    def _residual_rows(self, chosen: Indices, out: Floats) -> None:
+        self.blocks.fill(self.rows[chosen], self.rows, out)
+        out[:, len(self.rows) :] = 0
+        known = np.ascontiguousarray(self.transposed[:, chosen].T)
+        _core.subtract_product(self.blocks.team, known, self._transposed[: self.rank], out)
+
+    def _room(self, count: int, rank: int) -> Floats:
+        """The place for `count` more columns."""
+        needed = self.rank + count
+        if needed > len(self._transposed):
+            capacity = min(max(2 * needed, FIRST_CAPACITY), rank, len(self.rows))
+            old, self._transposed = self._transposed, _core.aligned_empty((capacity, len(self._padded_residual)))
+            self._transposed[: self.rank] = old[: self.rank]
+        return self._transposed[self.rank : needed]
 
 
 def pivoted_cholesky(
     blocks: KernelBlocks, rows: Indices, diagonal: Floats, rank: int, seed: int, selective: bool = False
 ) -> Factor:
-    """Draws each pivot with a chance in proportion to what the factor so far leaves of its diagonal entry.
-
-    It stops at `rank` columns, or when only rounding is left. If `selective`, it draws spare candidates and keeps
-    those that explain most of the other rows, which shuns the outliers that large residuals favour.
-    """
-    rng = np.random.default_rng(seed)
-    transposed = np.empty((max(rank, 1), len(rows)))  # only the rows that get used are ever touched
-    residual, pivots = diagonal.copy(), np.empty(0, np.int64)
-    while len(pivots) < rank:
-        chances = np.where(residual > NOISE * diagonal, residual, 0)
-        chances[chances < WEAKEST_PIVOT * chances.max()] = 0
-        wanted = min(BLOCK, rank - len(pivots))
-        count = min(max(CANDIDATES * wanted, BLOCK) if selective else wanted, int(np.count_nonzero(chances)))
-        if count == 0:
-            break
-        drawn = rng.choice(len(rows), count, replace=False, p=chances / chances.sum())
-        done = transposed[: len(pivots)]
-        rest = blocks.values(rows[drawn], rows) - done[:, drawn].T @ done
-        least = max(WEAKEST_PIVOT * chances.max() / 2, NOISE * diagonal[drawn].min() / 2)
-        if count > wanted:
-            best = _most_explaining(rest, drawn, wanted, least)
-            drawn, rest = drawn[best], rest[best]
-        corner, order, found, _ = dpstrf(rest[:, drawn], tol=least, lower=True)
-        order = order[:found] - 1
-        if found == 0:  # the running residuals overstated these
-            residual[drawn] = 0
-            continue
-        new = solve_triangular(corner[:found, :found], rest[order], lower=True, check_finite=False)
-        transposed[len(pivots) : len(pivots) + found] = new
-        residual = np.maximum(residual - np.einsum("ij,ij->j", new, new), 0)
-        pivots = np.append(pivots, drawn[order])
-        residual[pivots] = 0
-    if len(pivots) == 0:  # a kernel of zeros: one idle column keeps the shapes ordinary
-        return Factor(np.zeros((len(rows), 1)), np.zeros(1, np.int64), residual)
-    return Factor(np.ascontiguousarray(transposed[: len(pivots)].T), pivots, residual)
+    cholesky = PivotedCholesky(blocks, rows, diagonal, seed, selective=selective)
+    cholesky.extend(rank)
+    return cholesky.factor()
 
 
 class Landmarks:
-    """Some training rows as a basis. In the features K(x, landmarks) root^-T, the kernel's penalty is the plain one."""
+    """Some training rows as a basis, with K(landmarks, landmarks) = root root'.
+
+    In the features K(x, landmarks) root^-T, the kernel's penalty is the plain sum of squares.
+    """
 
     def __init__(self, rows: Indices, factor: Factor) -> None:
         self.rows = rows[factor.pivots]
-        self.root = np.tril(factor.columns[factor.pivots])
-        if not self.root.any():
+        self.root = np.ascontiguousarray(factor.columns[factor.pivots])
+        if self.root[0, 0] == 0:  # a kernel of zeros
             self.root[0, 0] = 1
 
     def whiten(self, values: Floats) -> Floats:
         """Features from kernel values, each a row; likewise any sum of such rows."""
         return solve_triangular(self.root, values.T, lower=True, check_finite=False).T
 
-    def coefficients(self, weights: Floats) -> Floats:
-        """Weights on the features as coefficients of the landmarks."""
-        return solve_triangular(self.root, weights.T, lower=True, trans="T", check_finite=False).T
+    def coefficients(self, feature_coefficients: Floats) -> Floats:
+        """The landmarks' coefficients in the same model as these coefficients of the features."""
+        return solve_triangular(self.root, feature_coefficients.T, lower=True, trans="T", check_finite=False).T
