@@ -1,8 +1,9 @@
 """The C-loss as an objective for XGBoost and LightGBM.
 
-Train with ``num_class`` set, and with labels 0 to ``num_class - 1``. The boosters' raw scores are margin vectors up to
-a shift, so their largest is the prediction, and `closs.losses.probabilities` turns them into probabilities. The
-boosters' own softmax is right only at margin 0 and temperature 1.
+With ``train``, set ``num_class`` and use labels 0 to ``num_class - 1``; the scikit-learn classes see to that. The
+boosters' raw scores are margin vectors up to a shift, so their largest is the prediction, and
+`closs.losses.probabilities` turns them into probabilities. The boosters' own softmax is right only at margin 0 and
+temperature 1. A single score s, for two classes, stands for the margin vector (-s/2, s/2).
 """
 
 from collections.abc import Callable
@@ -34,31 +35,42 @@ class _Objective:
         rules = {"temperature": check.POSITIVE, "margin": check.NON_NEGATIVE}
         check.check_parameters(f"{self.library}_objective", vars(self), rules)
 
-    def __call__(self, scores: Floats, data: Any) -> tuple[Floats, Floats]:
+    def __call__(self, scores: Floats, data: Any, sample_weight: Any = None) -> tuple[Floats, Floats]:
+        """`train` passes the scores and its data set. The scikit-learn classes pass labels, scores and weights, and
+        they read this signature: LightGBM counts the parameters, and XGBoost looks for the name of the third."""
+        if hasattr(data, "get_label"):
+            return self._derivatives(scores, data.get_label(), data.get_weight())
+        return self._derivatives(data, scores, sample_weight)
+
+    def _derivatives(self, scores: Floats, labels: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
         scores = np.asarray(scores, dtype=np.float64)
+        binary = scores.ndim == 1 and np.isin(labels, (0, 1)).all()
+        if binary:
+            scores = scores[:, None] * [-0.5, 0.5]
         if scores.ndim != 2 or scores.shape[1] < 2:
             raise ValueError(
                 f"The C-loss needs a score for each class: set num_class. Got scores of shape {scores.shape}."
             )
         n, m = scores.shape
-        labels, team = check_class_indices(data.get_label(), n, m), _core.Team(thread_count(None))
+        indices, team = check_class_indices(labels, n, m), _core.Team(thread_count(None))
         gradient, diagonal = (
-            _core.loss_formula(team, formula, "crammer_singer", scores, labels, self.temperature, self.margin)
+            _core.loss_formula(team, formula, "crammer_singer", scores, indices, self.temperature, self.margin)
             for formula in ("gradient", "hessian_diagonal")
         )
         # A diagonal understates the Hessian, since the classes move against each other. Each library's own softmax
         # objective makes up for that with the factor below, so its learning rates keep their meaning.
-        factor = 2 if self.library == "xgboost" else m / (m - 1)
-        weights = data.get_weight()  # neither library applies them to a custom objective
-        weights = 1.0 if weights is None or len(weights) == 0 else np.asarray(weights)[:, None]
-        return gradient * weights, np.maximum(diagonal * weights * (factor / self.temperature), _LEAST_HESSIAN)
+        factor = 1 if binary else 2 if self.library == "xgboost" else m / (m - 1)
+        if weights is not None and len(weights):  # neither library applies them to a custom objective
+            gradient, diagonal = (values * np.asarray(weights)[:, None] for values in (gradient, diagonal))
+        hessian = np.maximum(diagonal * (factor / self.temperature), _LEAST_HESSIAN)
+        return (gradient[:, 1], hessian[:, 1]) if binary else (gradient, hessian)
 
 
-def xgboost_objective(temperature: float = 1.0, margin: float = 1.0) -> Callable[[Floats, Any], tuple[Floats, Floats]]:
-    """The objective for ``xgboost.train(obj=...)``, from XGBoost 2.1 on. Predict with ``output_margin=True``."""
+def xgboost_objective(temperature: float = 1.0, margin: float = 1.0) -> Callable[..., tuple[Floats, Floats]]:
+    """For ``xgboost.train(obj=...)`` or ``XGBClassifier(objective=...)``, from XGBoost 2.1 on."""
     return _Objective(temperature, margin, "xgboost")
 
 
-def lightgbm_objective(temperature: float = 1.0, margin: float = 1.0) -> Callable[[Floats, Any], tuple[Floats, Floats]]:
-    """The objective for ``lightgbm.train({"objective": ...})``, from LightGBM 4 on."""
+def lightgbm_objective(temperature: float = 1.0, margin: float = 1.0) -> Callable[..., tuple[Floats, Floats]]:
+    """For ``lightgbm.train({"objective": ...})`` or ``LGBMClassifier(objective=...)``, from LightGBM 4 on."""
     return _Objective(temperature, margin, "lightgbm")

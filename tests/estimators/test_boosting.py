@@ -178,3 +178,37 @@ def test_the_objectives_lower_the_c_loss(train, objective):
     assert log_loss(y, losses.probabilities(scores, temperature=0.5)) < 0.4
     with pytest.raises(ValueError, match="'temperature'"):
         objective(temperature=0)
+
+
+def xgboost_classifier(objective, X, y, weights):
+    options = {"objective": objective} if objective else {}
+    model = xgboost.XGBClassifier(n_estimators=10, max_depth=2, base_score=0.5, n_jobs=1, **options)
+    model.fit(X, y, sample_weight=weights)
+    assert model.score(X, y) > 0.8
+    return model.predict(X, output_margin=True)
+
+
+def lightgbm_classifier(objective, X, y, weights):
+    model = lightgbm.LGBMClassifier(
+        objective=objective, n_estimators=10, num_leaves=4, boost_from_average=False, n_jobs=1, verbose=-1
+    )
+    return model.fit(X, y, weights).predict(X, raw_score=True)
+
+
+@pytest.mark.parametrize(
+    ("train", "objective"),
+    [(xgboost_classifier, boosting.xgboost_objective), (lightgbm_classifier, boosting.lightgbm_objective)],
+)
+@pytest.mark.parametrize("m", [2, 3])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_objectives_in_the_scikit_learn_classes(train, objective, m, weighted):
+    X, y = blobs(500, m=m)
+    weights = np.random.default_rng(0).uniform(0.5, 2, 500) if weighted else None
+    logistic, theirs, wider = (train(chosen, X, y, weights) for chosen in (objective(margin=0), None, objective()))
+    np.testing.assert_allclose(logistic, theirs, atol=1e-4)
+    assert np.abs(wider - theirs).max() > 0.1
+
+
+def test_three_classes_need_three_scores():
+    with pytest.raises(ValueError, match="set num_class"):
+        xgboost.train({}, xgboost.DMatrix(*blobs()), 1, obj=boosting.xgboost_objective())
