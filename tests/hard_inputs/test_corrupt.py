@@ -104,3 +104,18 @@ def test_corrupt_saved_trees(field, value):
     state["estimators_"][field] = array[:-1] if value is None else np.r_[value, array[1:]]
     with pytest.raises(ValueError, match="trees are corrupt"):
         GentleBoostC().__setstate__(state)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("coef_", (3, 3)), ("coef_", (3, 5)), ("coef_", (2, 4)), ("coef_", (1, 4)), ("coef_", (0, 4)), ("coef_", (4,)),
+        ("intercept_", (2,)), ("intercept_", (30, 3)), ("classes_", (2,)), ("classes_", (4,)),
+    ],
+)  # fmt: skip
+def test_linear_attributes_that_disagree(name, shape, form):
+    model = LinearMCL().fit(X, y)
+    setattr(model, name, np.ones(shape))
+    with pytest.raises(ValueError, match=r"shape|class"):
+        model.predict(form(X))

@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -22,6 +22,7 @@ from .._system.threads import thread_team
 from .._types import Floats, MatrixLike, Table
 from . import parameters as check
 from .classifier import MarginClassifier
+from .constant import warn_if_constant
 from .parameters import Rule
 
 Pair = tuple[float, float]  # C, temperature
@@ -57,10 +58,10 @@ class BaseMCL(MarginClassifier):
         "temperature": check.NON_NEGATIVE,
         "loss": check.LOSS,
         "fit_intercept": check.FLAG,
-        "class_weight": check.NONE | check.one_of(["balanced"]) | check.instance("a dict", Mapping),
+        "class_weight": check.CLASS_WEIGHT,
         "solver": check.one_of(["auto", "newton-cholesky", "newton-cg", "dual"]),
         "tol": check.POSITIVE,
-        "max_iter": check.whole(1),
+        "max_iter": check.whole(1) | check.MINUS_ONE,
         "max_time": check.NONE | check.POSITIVE,
         "warm_start": check.FLAG,
     }
@@ -124,7 +125,13 @@ class BaseMCL(MarginClassifier):
             except NonFiniteError as error:
                 explain_non_finite(X, name)
                 raise ValueError(str(error)) from None
-            return self._walk(shared, problem, points, started, keep)
+            models = self._walk(shared, problem, points, started, keep)
+        if keep is None:  # a search shows its candidates' faults in their scores
+            for model in models:
+                if model.temperature == 0:
+                    costs = model.C * unit * self.margin * np.bincount(targets.labels, targets.weights)
+                    warn_if_constant(model.report_, self.loss, costs, intercept=self.fit_intercept)
+        return models
 
     def _walk(
         self, shared: Self, problem: Problem, points: list[Pair], started: float, keep: Keep | None = None
@@ -150,7 +157,7 @@ class BaseMCL(MarginClassifier):
 
     def _stopping_rule(self, started: float, display: Display | None = None) -> StoppingRule:
         deadline = math.inf if self.max_time is None else started + self.max_time
-        return StoppingRule(self.tol, self.max_iter, started, deadline, display)
+        return StoppingRule(self.tol, math.inf if self.max_iter == -1 else self.max_iter, started, deadline, display)
 
     def _solve(self, problem: Problem, start: Point | None, rule: StoppingRule) -> Point:
         """Solves at this estimator's C and temperature, and sets the fitted attributes. Returns the next start."""
@@ -214,5 +221,11 @@ class BaseMCL(MarginClassifier):
 
     def _margins(self, scores: Floats) -> Floats:
         """Margin vectors, from products with the public rows."""
+        rows = 1 if len(self.classes_) == 2 else len(self.classes_)
+        if scores.shape[1] != rows or np.shape(self.intercept_) not in ((rows,), ()):
+            raise ValueError(
+                f"The fitted attributes disagree: {len(self.classes_)} classes need {rows} rows of coefficients and "
+                f"intercepts. Got {scores.shape[1]} rows, and an intercept_ of shape {np.shape(self.intercept_)}."
+            )
         scores += self.intercept_
         return scores * [-0.5, 0.5] if len(self.classes_) == 2 else scores

@@ -12,6 +12,7 @@ from .._core import Team
 from .._problems.matrices import check_matrix, explain_non_finite
 from .._system.threads import thread_team
 from .._types import Floats, MatrixLike, Table
+from .habits import ExplainsForeignParameters
 from .parameters import COMMON_RULES, check_parameters
 from .saving import Saveable
 
@@ -34,7 +35,7 @@ class _needs_warmth:
         return self.method.__get__(model, owner)
 
 
-class MarginClassifier(ClassifierMixin, Saveable):
+class MarginClassifier(ClassifierMixin, ExplainsForeignParameters, Saveable):
     """Subclasses provide `_scores`, and set the attributes below when they fit."""
 
     n_threads: int | None

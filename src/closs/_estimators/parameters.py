@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .habits import advice_on_value
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ CLASS_WEIGHT = NONE | one_of(["balanced"]) | instance("a dict", Mapping)
 LOSS = one_of(_core.LOSSES)
 COMMON_RULES = {
     "margin": NON_NEGATIVE,
-    "n_threads": NONE | whole(1),
+    "n_threads": NONE | whole(1) | MINUS_ONE,
     "random_state": NONE | whole(0) | instance("a RandomState", np.random.RandomState),
     "verbose": whole(0) | FLAG,
 }
@@ -57,7 +58,8 @@ COMMON_RULES = {
 def check_parameters(owner: str, values: Mapping[str, Any], rules: Mapping[str, Rule]) -> None:
     for name, rule in rules.items():
         if not rule.holds(values[name]):
-            raise ValueError(f"The {name!r} parameter of {owner} must be {rule.text}. Got {values[name]!r} instead.")
+            refusal = f"The {name!r} parameter of {owner} must be {rule.text}. Got {values[name]!r} instead."
+            raise ValueError(refusal + advice_on_value(name, values[name]))
 
 
 def draw_seed(random_state: Any) -> int:

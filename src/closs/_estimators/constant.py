@@ -1,0 +1,43 @@
+"""A warning for a hinge whose optimum ignores the features, as it can when one class outweighs overlapping others."""
+
+import warnings
+
+import numpy as np
+
+from .._solvers.report import FitReport
+from .._types import Floats
+
+NO_GAIN = 1e-9  # of the objective; ten times the relative gap at which such a fit stops
+
+
+def least_constant_hinge(loss: str, class_weights: Floats, *, intercept: bool) -> float:
+    """The least summed hinge loss, at margin 1, of scores that are the same for every row."""
+    weights = np.sort(class_weights[class_weights > 0])[::-1]
+    m, total, minority = len(weights), weights.sum(), weights[1:].sum()
+    if not intercept:
+        return float(total if loss == "crammer_singer" else (m - 1) * total)
+    if loss == "crammer_singer":  # all classes level, or the heaviest one margin ahead
+        return float(min(total, 2 * minority))
+    if loss == "lee_lin_wahba":  # every score at -1 but the heaviest class's
+        return float(m * minority)
+    # Weston-Watkins puts the classes on levels one margin apart, heaviest first. least[k] places the first k classes,
+    # of which those from i share the lowest level. A row pays 1 for each other class on its level or above, and 1 more
+    # for each level between them.
+    above, least = np.r_[0, np.cumsum(weights)], np.zeros(m + 1)
+    for k in range(1, m + 1):
+        i = np.arange(k)
+        least[k] = np.min(least[i] + (k - 1) * (above[k] - above[i]) + i * (total - above[i]))
+    return float(least[m])
+
+
+def warn_if_constant(report: FitReport, loss: str, class_costs: Floats, *, intercept: bool) -> None:
+    """For a fit at T = 0. `class_costs` is C times the margin times each class's total weight."""
+    bound = report.objective * (1 - report.gap)
+    if bound >= (1 - NO_GAIN) * least_constant_hinge(loss, class_costs, intercept=intercept):
+        warnings.warn(
+            "At temperature=0 the optimum gains nothing from the features: its coefficients are all zero, or as good "
+            "as zero. The hinge does that when classes overlap and one outweighs the rest, or when C or X is tiny. "
+            "Use temperature > 0, class_weight='balanced' or a larger C.",
+            UserWarning,
+            stacklevel=4,
+        )
