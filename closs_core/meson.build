@@ -26,11 +26,15 @@ level_sources = files(
 )
 # Written in terms of `real`, and compiled at each level for float64 and for float32.
 typed_sources = files(
+  'design/csr_slices.c',
   'design/dense.c',
+  'design/dense_slices.c',
   'kernels/tile.c',
   'kernels/values.c',
   'runtime/matmul.c',
   'solvers/cholesky.c',
+  'solvers/epochs.c',
+  'solvers/momentum.c',
 )
 single_sources = files(
   'kernels/cache_product.c',

@@ -1,0 +1,45 @@
+/* A design cut into slices of columns, as dual ascent sees it. Each slice has its own coefficients, so the thread that
+ * works on it keeps them in its cache. A row's scores are the sum of the slices' partial scores.
+ *
+ * The `void` arrays hold float32 or float64, by the operations chosen. There is no constant column here. */
+#pragma once
+#include "design/design.h"
+
+/* Some classes: their number, and then the classes. A null list stands for all of them. */
+typedef const int32_t *ClassList;
+
+/* Rows whose scores are wanted. Row i's go to scores[i * stride + t], for the t-th class of its list. */
+typedef struct {
+    index_t count;
+    index_t unlisted; /* the first rows, whose lists are null */
+    const index_t *rows;
+    const ClassList *lists;
+} Batch;
+
+typedef struct {
+    index_t first, columns;
+    index_t stride;     /* the classes, padded */
+    void *coefficients; /* dense: stride x padded columns. CSR: columns x stride */
+    void *scores;
+    void *packed;           /* the slice's part of the last batch; it takes `packed_bytes` */
+    const index_t *entries; /* CSR: row i's entries in this slice run from entries[i * entries_step] to the next */
+    index_t entries_step;
+} Slice;
+
+typedef struct {
+    /* For batches of up to `rows` rows that store up to `entries` entries. */
+    size_t (*packed_bytes)(const Slice *, index_t rows, index_t entries);
+    void (*scores)(const Design *, const Slice *, const Batch *);
+    /* For each row i of the last batch, adds amounts[i * stride + t] times the row to the coefficients of the t-th class
+     * of lists[i]. Returns the change in half the squared norm of the coefficients... */
+    double (*update)(const Design *, const Slice *, index_t count, const ClassList *lists, const void *amounts);
+    int counts_own_terms; /* ...or, if this is 0, that less the sum of |amounts|^2 |x|^2 / 2 over the rows */
+} SliceOps;
+
+PER_LEVEL(const SliceOps, dense_slice_ops_f64);
+PER_LEVEL(const SliceOps, dense_slice_ops_f32);
+PER_LEVEL(const SliceOps, csr_slice_ops_f64);
+PER_LEVEL(const SliceOps, csr_slice_ops_f32);
+
+/* entries[i * (count + 1) + s] = where row i's columns reach firsts[s], for s up to and including `count`. */
+PER_LEVEL(void(const Matrix *, const index_t *firsts, index_t count, index_t *entries), csr_slice_rows);

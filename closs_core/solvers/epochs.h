@@ -1,0 +1,69 @@
+/* Epochs of mini-batch dual coordinate ascent on a linear problem (Takac, Bijral, Richtarik and Srebro 2013).
+ *
+ * The coefficients are B = B_0 + sum_i a_i x_i', where the amounts a_i = -C w_i r_i follow from row i's multipliers
+ * (r_i is the gradient in the scores that they stand for). A step sets one row's multipliers to their best values, the
+ * others held. The rows of a batch step at once, from the same scores, so a batch is two rounds of tasks:
+ *
+ *     by slices of columns: apply the last batch's changes to B, and compute this batch's partial scores;
+ *     by groups of rows:    step.
+ *
+ * Steps that are taken together can overshoot. The update measures by how much, and the size of the batches follows. */
+#pragma once
+#include "design/slices.h"
+#include "losses/loss.h"
+#include "runtime/team.h"
+
+enum { UNLISTED = -1 }; /* as the length of a row's list of active classes: too many to be worth listing */
+enum { MOST_SLICES = 8 };
+
+typedef struct {
+    double C, T, margin;
+    double intercept_step; /* the intercepts move by this times the change in the sum of the amounts */
+    double negligible;     /* a smaller multiplier is set to 0 */
+    double least_violation; /* a class without a multiplier is active if its violation is larger */
+    double relaxation;     /* steps are lengthened by this factor */
+    double least_gain;     /* a row that gains no more leaves the active set */
+    int full;              /* visit every row and class, and rebuild the active set (shrinking: Hsieh et al. 2008) */
+} EpochSettings;
+
+typedef struct {
+    double gain;         /* about what the dual objective rose by */
+    index_t rows;        /* visited */
+    double classes;      /* visited, over all those rows */
+    double next_classes; /* that an epoch over the active set would now visit */
+} EpochTotals;
+
+typedef struct {
+    Team *team;
+    const Loss *loss;
+    const Design *design;
+    const SliceOps *ops;
+    const int32_t *labels;
+    const double *weights;
+    const double *norms; /* |x|^2 */
+    double *multipliers; /* rows x classes; a row's entry for its own class is 0 */
+    double *intercepts;  /* padded */
+    Slice slices[MOST_SLICES];
+    index_t slice_count;
+
+    /* The active set. A row's list is a ClassList that ends in its own class, and covers all its multipliers. */
+    index_t *active, active_count;
+    int32_t *lists; /* rows x list_stride */
+    index_t list_stride;
+
+    double batch_rows; /* the size for the next batch */
+    index_t most_rows, most_entries;
+    uint64_t seed;
+} Epochs;
+
+typedef struct {
+    /* Lists the classes that have multipliers. */
+    void (*list_classes)(Epochs *);
+    EpochTotals (*run)(Epochs *, EpochSettings);
+    /* out[i * classes + j] = the score of class j on rows[i], without the intercept, under the slices' coefficients
+     * moved by `offset` bytes. */
+    void (*scores)(const Epochs *, ptrdiff_t offset, const index_t *rows, index_t count, double *out);
+} EpochOps;
+
+PER_LEVEL(const EpochOps, epoch_ops_f64);
+PER_LEVEL(const EpochOps, epoch_ops_f32);

@@ -1,0 +1,136 @@
+# The state of dual ascent on a linear problem. epochs.h describes an epoch, and momentum.h the step between epochs.
+
+EpochTotals = namedtuple("EpochTotals", "gain rows classes next_classes")
+MomentumTotals = namedtuple("MomentumTotals", "current from_centre alignment")
+
+# A slice has at least this many of a row's entries, or adding up the partial scores would rival computing them.
+cdef double DENSE_SLICE_ENTRIES = 192, SPARSE_SLICE_ENTRIES = 64
+cdef index_t MOST_BATCH_ROWS = 256  # enough for matrix products to reach their rate
+cdef double BATCH_BYTES = 1e6  # of the coefficients that a sparse batch reads, so that its update finds them in L2
+cdef index_t LISTED_CLASS_COST = 6  # a class handled alone costs about this many times what it costs among all classes
+
+
+cdef slice_boundaries(Matrix matrix):
+    """The first column of each slice, and then the number of columns. The slices store about as much each."""
+    cdef double least = SPARSE_SLICE_ENTRIES if matrix.sparse else DENSE_SLICE_ENTRIES
+    cdef index_t count = 2, columns = matrix.raw.columns
+    while count < c.MOST_SLICES and 2 * count * least * matrix.raw.rows <= matrix.stored:
+        count *= 2
+    shares = np.arange(1, count) / count
+    if matrix.sparse and matrix.stored:
+        sample = np.sort(matrix.source.indices[:<index_t>matrix.stored:<index_t>(matrix.stored / 4096) | 1])
+        inner = sample[(shares * len(sample)).astype(np.int64)].clip(0, columns)
+    else:
+        inner = np.minimum(c.PAD * np.round(shares * columns / c.PAD), columns)
+    return np.array([0, *inner, columns], np.int64)
+
+
+cdef class Epochs:
+    """Ascent on `multipliers` (rows x classes), in place. `norms` are the rows' |x|^2.
+
+    It holds three sets of coefficients, all 0 at first, in float32 if `single`: 0 is the current B, 1 the proximal
+    centre, and 2 the B of the last `extrapolate`. The intercepts are apart, for the caller to read and move.
+    """
+
+    cdef c.Epochs raw
+    cdef const c.EpochOps *ops
+    cdef Rows rows
+    cdef list arrays
+    cdef object iterates
+    cdef list blocks  # for each slice, its columns and a view of `iterates` as sets x classes x columns
+    cdef readonly object intercepts
+
+    def __init__(self, Rows rows not None, double[:, ::1] multipliers not None, norms, uint64_t seed, *, bint single):
+        cdef Matrix matrix = rows.design.matrix
+        if (multipliers.shape[0], multipliers.shape[1]) != (rows.count, rows.classes) or matrix.raw.compute != NULL:
+            raise ValueError("dual ascent needs stored rows, and a multiplier for each row and class")
+        self.rows, self.arrays, self.intercepts = rows, [multipliers, norms], np.zeros(rows.classes)
+        self.ops = &c.epoch_ops_f32 if single else &c.epoch_ops_f64
+        cdef c.Epochs *e = &self.raw
+        e.team, e.loss, e.design, e.seed = &rows.team.raw, rows.raw.loss, &rows.data.design, seed
+        e.labels, e.weights, e.norms = rows.raw.labels, rows.raw.weights, sized(norms, rows.count)
+        e.multipliers, e.intercepts = &multipliers[0, 0], <double *>address(self.intercepts)
+        e.active = <index_t *>self.hold(np.empty(rows.count, np.int64))
+        e.list_stride = 2 + min(rows.classes - 1, max(6, rows.classes // LISTED_CLASS_COST))
+        e.lists = <int32_t *>self.hold(aligned_empty((rows.count + 1, e.list_stride), np.int32))
+        e.batch_rows, e.most_rows = 1, min(MOST_BATCH_ROWS, rows.count)
+        self.cut_slices(matrix, np.dtype(np.float32 if single else np.float64))
+        self.ops.list_classes(e)
+
+    cdef void *hold(self, array) except? NULL:
+        self.arrays.append(array)
+        return address(array)
+
+    cdef cut_slices(self, Matrix matrix, dtype):
+        cdef c.Epochs *e = &self.raw
+        cdef const index_t[::1] firsts = slice_boundaries(matrix)
+        cdef index_t m = self.rows.classes, stride = padded(m), s, width, used = 0
+        cdef index_t *entries = NULL
+        cdef c.Slice *own
+        e.slice_count = firsts.shape[0] - 1
+        if matrix.sparse:
+            e.ops = &c.csr_slice_ops_f32 if dtype == np.float32 else &c.csr_slice_ops_f64
+            e.most_entries = max(matrix.raw.longest_row, <index_t>(BATCH_BYTES / (stride * dtype.itemsize)))
+            entries = <index_t *>self.hold(np.empty((matrix.raw.rows, e.slice_count + 1), np.int64))
+            c.csr_slice_rows(&matrix.raw, &firsts[0], e.slice_count, entries)
+        else:
+            e.ops = &c.dense_slice_ops_f32 if dtype == np.float32 else &c.dense_slice_ops_f64
+        widths = [padded(width) for width in np.diff(firsts)]
+        self.iterates, self.blocks = aligned_empty((3, sum(widths) * stride), dtype), []
+        self.iterates.fill(0)
+        for s, width in enumerate(widths):
+            block = self.iterates[:, used:used + width * stride]
+            used += width * stride
+            own = &e.slices[s]
+            own.first, own.columns, own.stride = firsts[s], firsts[s + 1] - firsts[s], stride
+            own.coefficients, own.scores = address(block), self.hold(np.zeros((e.most_rows + 1, stride), dtype))
+            own.packed = self.hold(aligned_empty((e.ops.packed_bytes(own, e.most_rows, e.most_entries),), np.uint8))
+            if matrix.sparse:
+                own.entries, own.entries_step = entries + s, e.slice_count + 1
+            block = block.reshape(3, width, stride).swapaxes(1, 2) if matrix.sparse else block.reshape(3, stride, width)
+            self.blocks.append((slice(firsts[s], firsts[s + 1]), block[:, :m, :own.columns]))
+
+    @property
+    def batch_rows(self):
+        return self.raw.batch_rows
+
+    def write(self, int which, coefficients):
+        """Sets one set of coefficients, from classes x columns."""
+        for columns, block in self.blocks:
+            block[which] = coefficients[:, columns]
+
+    def read(self, int which, out):
+        for columns, block in self.blocks:
+            out[:, columns] = block[which]
+
+    def run(self, c.EpochSettings settings):
+        """One epoch."""
+        cdef c.EpochTotals totals
+        with nogil:
+            totals = self.ops.run(&self.raw, settings)
+        self.rows.team.check()
+        return EpochTotals(totals.gain, totals.rows, totals.classes, totals.next_classes)
+
+    def extrapolate(self, double momentum, double pull):
+        cdef c.Iterates x = c.Iterates(
+            address(self.iterates[0]), address(self.iterates[1]), address(self.iterates[2]), self.iterates.shape[1]
+        )
+        cdef c.MomentumTotals totals
+        with nogil:
+            if self.ops == &c.epoch_ops_f32:
+                totals = c.extrapolate_f32(self.raw.team, x, momentum, pull)
+            else:
+                totals = c.extrapolate_f64(self.raw.team, x, momentum, pull)
+        self.rows.team.check()
+        return MomentumTotals(totals.current, totals.from_centre, totals.alignment)
+
+    def scores(self, int which, const index_t[::1] chosen not None):
+        """The chosen rows' scores under one set of coefficients, rows x classes, without the intercepts."""
+        if not 0 <= which < 3 or not 0 <= np.min(chosen) <= np.max(chosen) < self.rows.count:
+            raise ValueError("no such rows or coefficients")
+        cdef double[:, ::1] out = np.empty((chosen.shape[0], self.rows.classes))
+        cdef ptrdiff_t offset = which * self.iterates.strides[0]
+        with nogil:
+            self.ops.scores(&self.raw, offset, &chosen[0], chosen.shape[0], &out[0, 0])
+        self.rows.team.check()
+        return out.base
