@@ -46,7 +46,8 @@ static double update(const Design *d, const Slice *s, index_t count, const Class
     double change = 0;
     for (index_t i = 0; i < count; i++) {
         for (int t = 0; lists[i] && t < lists[i][0]; t++)
-            change += add_step(amounts[i * s->stride + t], x + i * width, coefficients + lists[i][1 + t] * width, width);
+            change +=
+                add_step(amounts[i * s->stride + t], x + i * width, coefficients + lists[i][1 + t] * width, width);
         if (lists[i]) continue;
         if (unlisted < i) memcpy(x + unlisted * width, x + i * width, width * sizeof(real));
         memcpy(kept + unlisted++ * s->stride, amounts + i * s->stride, s->stride * sizeof(real));

@@ -30,8 +30,8 @@ typedef struct {
     /* For batches of up to `rows` rows that store up to `entries` entries. */
     size_t (*packed_bytes)(const Slice *, index_t rows, index_t entries);
     void (*scores)(const Design *, const Slice *, const Batch *);
-    /* For each row i of the last batch, adds amounts[i * stride + t] times the row to the coefficients of the t-th class
-     * of lists[i]. Returns the change in half the squared norm of the coefficients... */
+    /* For each row i of the last batch, adds amounts[i * stride + t] times the row to the coefficients of the t-th
+     * class of lists[i]. Returns the change in half the squared norm of the coefficients... */
     double (*update)(const Design *, const Slice *, index_t count, const ClassList *lists, const void *amounts);
     int counts_own_terms; /* ...or, if this is 0, that less the sum of |amounts|^2 |x|^2 / 2 over the rows */
 } SliceOps;

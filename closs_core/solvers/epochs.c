@@ -125,7 +125,9 @@ static double move_intercepts(const Run *run, double step) {
     return step > 0 ? overlap / step : 0;
 }
 
-static void *take(char **memory, size_t bytes) { return (*memory += round_up(bytes, CACHE_LINE)) - round_up(bytes, CACHE_LINE); }
+static void *take(char **memory, size_t bytes) {
+    return (*memory += round_up(bytes, CACHE_LINE)) - round_up(bytes, CACHE_LINE);
+}
 
 static int begin(Run *run, const Epochs *e, EpochSettings settings) {
     const index_t rows = e->most_rows, stride = e->slices->stride, size = round_up(e->design->classes + 2, PAD);
@@ -140,9 +142,15 @@ static int begin(Run *run, const Epochs *e, EpochSettings settings) {
     run->amounts = take(&memory, rows * stride * sizeof(real));
     for (index_t g = 0; g < e->slice_count; g++) {
         double *at = memset(take(&memory, group_bytes), 0, group_bytes);
-        run->groups[g].stepper = (Stepper){
-            .epochs = e, .settings = settings, .intercepts = at, .scores = at + size, .z = at + 2 * size,
-            .omega = at + 3 * size, .old = at + 4 * size, .work = at + 5 * size, .candidates = (int32_t *)(at + 8 * size)};
+        run->groups[g].stepper = (Stepper){.epochs = e,
+                                           .settings = settings,
+                                           .intercepts = at,
+                                           .scores = at + size,
+                                           .z = at + 2 * size,
+                                           .omega = at + 3 * size,
+                                           .old = at + 4 * size,
+                                           .work = at + 5 * size,
+                                           .candidates = (int32_t *)(at + 8 * size)};
     }
     return 1;
 }
@@ -168,7 +176,8 @@ static EpochTotals run_epoch(Epochs *e, EpochSettings settings) {
     totals.rows = e->active_count, e->active_count = 0;
     double gain = 0, overlap = 0;
     for (index_t done = 0; !e->team->stopped; done += run.batch.count) {
-        const double work = next_batch(&run, e->active + done, MIN((index_t)e->batch_rows, totals.rows - done), settings.full);
+        const double work =
+            next_batch(&run, e->active + done, MIN((index_t)e->batch_rows, totals.rows - done), settings.full);
         Team *team = work > SHARED_WORK ? e->team : NULL;
         team_run(team, e->slice_count, update_and_score, &run);
         for (index_t s = 0; s < e->slice_count; s++) overlap += *run.norm_changes[s];

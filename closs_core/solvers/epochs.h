@@ -18,12 +18,12 @@ enum { MOST_SLICES = 8 };
 
 typedef struct {
     double C, T, margin;
-    double intercept_step; /* the intercepts move by this times the change in the sum of the amounts */
-    double negligible;     /* a smaller multiplier is set to 0 */
+    double intercept_step;  /* the intercepts move by this times the change in the sum of the amounts */
+    double negligible;      /* a smaller multiplier is set to 0 */
     double least_violation; /* a class without a multiplier is active if its violation is larger */
-    double relaxation;     /* steps are lengthened by this factor */
-    double least_gain;     /* a row that gains no more leaves the active set */
-    int full;              /* visit every row and class, and rebuild the active set (shrinking: Hsieh et al. 2008) */
+    double relaxation;      /* steps are lengthened by this factor */
+    double least_gain;      /* a row that gains no more leaves the active set */
+    int full;               /* visit every row and class, and rebuild the active set (shrinking: Hsieh et al. 2008) */
 } EpochSettings;
 
 typedef struct {

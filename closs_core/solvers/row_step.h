@@ -116,7 +116,8 @@ INLINE int find_candidates(Stepper *s, index_t row) {
     const double least = s->settings.least_violation, *held = e->multipliers + row * m;
     ClassList list = list_of(e, row);
     int32_t *found = s->candidates, count = 0;
-    for (int t = 1; t < list[0]; t++) found[1 + count] = list[t], count += !(s->z[list[t]] > least) && held[list[t]] > 0;
+    for (int t = 1; t < list[0]; t++)
+        found[1 + count] = list[t], count += !(s->z[list[t]] > least) && held[list[t]] > 0;
     for (int first = 0; first < m; first += LANES) {
         if (!any(AT(s->z + first) > least)) continue;
         for (int j = first; j < MIN(m, first + LANES); j++) found[1 + count] = j, count += s->z[j] > least && j != own;

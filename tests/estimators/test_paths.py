@@ -2,8 +2,11 @@ import time
 
 import numpy as np
 import pytest
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
 
 from closs import KernelMCL, LinearMCL, regularization_path, temperature_path
 from support import LOSSES, SOLVERS, blobs, objective
@@ -83,3 +86,20 @@ def test_a_path_shows_one_bar(capsys):
 def test_bad_paths(estimator, values, cause):
     with pytest.raises(ValueError, match=cause):
         regularization_path(estimator, *blobs(), values)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_a_path_of_pipelines_is_the_pipeline_fitted_at_each_point(routing):
+    (X, y), weights = blobs(90), np.arange(90) % 4 + 0.5
+    with config_context(enable_metadata_routing=routing):
+        scaler, model = StandardScaler(), LinearMCL(tol=1e-10)
+        if routing:
+            scaler.set_fit_request(sample_weight=True), model.set_fit_request(sample_weight=True)
+        pipeline = Pipeline([("scale", scaler), ("mcl", model)])
+        for fitted, C in zip(
+            regularization_path(pipeline, X, y, [3, 0.1], sample_weight=weights), [3, 0.1], strict=True
+        ):
+            expected = clone(pipeline).set_params(mcl__C=C)
+            expected.fit(X, y, **{"sample_weight" if routing else "mcl__sample_weight": weights})
+            np.testing.assert_allclose(fitted.predict_proba(X), expected.predict_proba(X), atol=1e-4)
+    assert not hasattr(scaler, "mean_")

@@ -1,10 +1,13 @@
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
+from sklearn.calibration import calibration_curve
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from closs import KernelMCL, LinearMCL, PathSearchCV, plot, temperature_path
+from closs import KernelMCL, LinearMCL, PathSearchCV, plot, regularization_path, temperature_path
 from support import blobs
 
 X, y = blobs(60)
@@ -44,3 +47,64 @@ def test_search():
     np.testing.assert_allclose(
         plot.search(search).images[0].get_array(), search.cv_results_["mean_test_score"].reshape(3, 2).T
     )
+
+
+def texts(artists):
+    assert not any(artist.get_parse_math() for artist in artists)
+    return [artist.get_text() for artist in artists]
+
+
+def test_a_path_of_pipelines_leaves_the_rows_alone():
+    rows = 5 * X + 30
+    models = regularization_path(make_pipeline(StandardScaler(copy=False), KernelMCL()), rows.copy(), y, [1, 10])
+    log_losses = plot.path(models, rows, y).figure.axes[1].lines[0].get_ydata()
+    np.testing.assert_allclose(log_losses, [log_loss(y, model.predict_proba(5 * X + 30)) for model in models])
+
+
+@pytest.mark.parametrize("piped", [False, True])
+def test_coefficients_along_a_path_are_named_as_typed(piped):
+    frame = pd.DataFrame(X[:, :3] * [1, 0, 1], columns=["$5-$10", "empty", r"_a$\bad$"])
+    estimator = make_pipeline(StandardScaler(), LinearMCL()) if piped else LinearMCL()
+    models = regularization_path(estimator, frame, y, [10, 0.1])
+    ax = plot.path(models, show="coefficients")
+    names = texts(ax.get_legend().get_texts())
+    assert sorted(names) == ["$5-$10", r"_a$\bad$"]
+    expected = [(model[-1] if piped else model).coef_[:, frame.columns.get_loc(names[0])] for model in models[::-1]]
+    np.testing.assert_array_equal(np.transpose([line.get_ydata() for line in ax.lines[:3]]), expected)
+    counts = [ax.lines[0].get_ydata().tolist() for ax in plot.path(models, show="count").figure.axes]
+    assert counts == [[6, 6], [2, 2]]
+
+
+@pytest.mark.parametrize(("options", "cause"), [({}, "X and y"), ({"show": "count"}, "coef_"), ({"show": "?"}, "show")])
+def test_bad_path_plots(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        plot.path(regularization_path(KernelMCL(), X, y, [1, 2]), **options)
+
+
+@pytest.mark.parametrize(
+    ("temperatures", "name", "labels"),
+    [
+        ([1], "gamma", ["0.1", "scale"]),
+        ([0.5, 1], "gamma, temperature", ["0.1, 0.5", "0.1, 1", "scale, 0.5", "scale, 1"]),
+    ],
+)
+def test_search_shows_gamma(temperatures, name, labels):
+    grid = {"C": [1, 10], "gamma": [0.1, "scale"], "temperature": temperatures}
+    search = PathSearchCV(KernelMCL(), grid, cv=2).fit(X, y)
+    ax = plot.search(search)
+    assert (ax.get_ylabel(), texts(ax.get_yticklabels())) == (name, labels)
+    np.testing.assert_allclose(ax.images[0].get_array(), search.cv_results_["mean_test_score"].reshape(2, -1).T)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_calibration_is_scikit_learns_curve_with_labels_as_typed(classes):
+    names = np.array(["$5-$10", r"_b$\bad$", "c"])[:classes]
+    labels = names[y % classes]
+    model = LinearMCL(0.1).fit(X, labels)
+    ax, P = plot.calibration(model, X, labels, n_bins=5), model.predict_proba(X)
+    shown = [names[1]] if classes == 2 else ["predicted class", *names]
+    assert texts(ax.get_legend().get_texts())[1:] == shown
+    np.testing.assert_allclose(ax.lines[-1].get_data()[::-1], calibration_curve(labels == names[-1], P[:, -1]))
+    if classes > 2:
+        right = model.predict(X) == labels
+        np.testing.assert_allclose(ax.lines[1].get_data()[::-1], calibration_curve(right, P.max(axis=1)))

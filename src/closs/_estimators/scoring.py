@@ -1,102 +1,140 @@
 """Scoring of a search's candidates, and the table of its results."""
 
-import copy
-import inspect
+import numbers
+import traceback
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.metrics import check_scoring, log_loss
+from sklearn import config_context
+from sklearn.metrics import check_scoring
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
-from .._types import Floats, MatrixLike
+from .._types import MatrixLike
+from .pipelines import Arguments, routing_enabled
 
-_PROBABILITIES = {"predict_proba", "predict_log_proba"}
+Measures = dict[str, float]  # one candidate's times and scores on one fold, by their names in `cv_results_`
+
+# How the names of scikit-learn's scorers of probabilities begin.
+_NAMES_OF_PROBABILITY_SCORERS = ("neg_log_loss", "neg_brier", "roc_auc_ov", "d2_log_loss", "d2_brier")
+_NO_PROBABILITIES = (
+    "The scorer needs probabilities, but the search includes temperature=0, where a model has none. "
+    "Use temperatures > 0, or a scorer such as 'accuracy'."
+)
 
 
-def _log_loss(y: Any, P: Floats, *, labels: Any, sample_weight: Any = None) -> float:
-    """scikit-learn's `log_loss`, for input already checked. Its own checks take as long as a warm fit."""
-    own, least = np.searchsorted(labels, y), np.finfo(P.dtype).eps
-    shares = np.where(own == 1, P, 1 - P) if P.ndim == 1 else P[np.arange(len(P)), own]
-    return float(-np.average(np.log(np.clip(shares, least, 1 - least)), weights=sample_weight))
+def _neg_log_loss(model: Any, X: MatrixLike, y: Any, sample_weight: Any = None) -> float:
+    """scikit-learn's scorer of that name, without its input checks, which take as long as a warm-started fit."""
+    P, own = model.predict_proba(X), np.asarray(y).reshape(-1, 1) == model.classes_
+    if not own.any(axis=1).all():
+        raise ValueError("y holds classes that the model was not fitted on.")
+    least = np.finfo(P.dtype).eps
+    return float(np.average(np.log(np.clip(P[own], least, 1 - least)), weights=sample_weight))
 
 
 class Scorers:
     """One scorer or several, which judge every fold against all classes, even a fold that lacks some."""
 
-    def __init__(self, estimator: Any, scoring: Any, classes: np.ndarray[Any, Any]) -> None:
-        self.classes = classes
-        if isinstance(scoring, list | tuple | set):
-            if not all(isinstance(name, str) for name in scoring):
-                raise ValueError("A list of scorers must hold names; give callables in a dict.")
-            scoring = {name: name for name in scoring}
-        several = isinstance(scoring, Mapping)
-        self.named = {name: check_scoring(estimator, one) for name, one in scoring.items()} if several else {}
-        self.public = self.named or check_scoring(estimator, scoring)
-        self.scorers = {name: self._told_classes(one) for name, one in (self.named or {"score": self.public}).items()}
+    def __init__(self, estimator: Any, scoring: Any, error_score: Any = "raise") -> None:
+        self.several = isinstance(scoring, list | tuple | set | Mapping)
+        if self.several:
+            check_scoring(estimator, scoring)
+            self.given = dict(scoring) if isinstance(scoring, Mapping) else {name: name for name in scoring}
+        else:
+            self.given = {"score": scoring}
+        self.scorers = {name: check_scoring(estimator, one) for name, one in self.given.items()}
+        self.error_score = error_score
 
-    @staticmethod
-    def _methods(scorer: Any) -> set[str]:
-        """The methods that a scorer made by `make_scorer` can use; empty for any other callable."""
-        methods = getattr(scorer, "_response_method", ())
-        return {methods} if isinstance(methods, str) else set(methods)
+    @property
+    def public(self) -> Any:
+        """The value of `GridSearchCV.scorer_`."""
+        return self.scorers if self.several else self.scorers["score"]
 
-    def _told_classes(self, scorer: Any) -> Any:
-        """Metrics of probabilities or scores would infer their columns' classes from the fold's own labels."""
-        if not self._methods(scorer) - {"predict"} or "labels" not in inspect.signature(scorer._score_func).parameters:
-            return scorer
-        scorer = copy.copy(scorer)
-        if scorer._score_func is log_loss and not scorer._kwargs and self._methods(scorer) == {"predict_proba"}:
-            scorer._score_func = _log_loss
-        scorer._kwargs = {"labels": self.classes, **scorer._kwargs}
-        return scorer
+    @property
+    def only_predict(self) -> bool:
+        """Whether all are scikit-learn's named scorers, which do nothing with the model and X but predict."""
+        return all(isinstance(one, str) for one in self.given.values())
 
     def refuse_probabilities(self) -> None:
-        if any(self._methods(scorer) and self._methods(scorer) <= _PROBABILITIES for scorer in self.scorers.values()):
-            raise ValueError(
-                "The scorer needs probabilities, but the search includes temperature=0, where a model has none. "
-                "Use temperatures > 0, or a scorer such as 'accuracy'."
-            )
+        if any(isinstance(one, str) and one.startswith(_NAMES_OF_PROBABILITY_SCORERS) for one in self.given.values()):
+            raise ValueError(_NO_PROBABILITIES)
 
-    @staticmethod
-    def _takes_weights(scorer: Any) -> bool:
-        parameters = inspect.signature(getattr(scorer, "_score_func", scorer)).parameters.values()
-        return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
+    def score(self, name: str, model: Any, rows: Arguments) -> dict[str, float]:
+        """One scorer's result, by name. A lone callable may return several."""
+        scorer, metadata = self.scorers[name], rows.metadata
+        if metadata and routing_enabled():
+            mapping = MethodMapping().add(caller="score", callee="score")
+            router = MetadataRouter(owner="PathSearchCV").add(scorer=scorer, method_mapping=mapping)
+            metadata = router.route_params(caller="score", params=metadata)["scorer"]["score"]
+        if self.given[name] == "neg_log_loss":
+            scorer = _neg_log_loss
+        result = _call(scorer, model, rows.X, rows.y, metadata)
+        scores = result if isinstance(result, dict) and not self.several else {name: result}
+        for score in scores.values():
+            if not isinstance(score.item() if np.size(score) == 1 and hasattr(score, "item") else score, numbers.Real):
+                raise ValueError(f"scoring must return a number, got {score!r} from {scorer!r}.")
+        return {key: np.asarray(score, float).item() for key, score in scores.items()}
 
-    def score(self, estimator: Any, X: MatrixLike, y: Any, weights: Any) -> dict[str, float]:
-        scores: dict[str, float] = {}
-        for name, scorer in self.scorers.items():
-            weighted = weights is not None and self._takes_weights(scorer)
-            if weights is not None and not weighted:
-                warnings.warn(
-                    f"The scorer {scorer!r} takes no sample_weight, so its scores are unweighted.", stacklevel=2
-                )
-            score = scorer(estimator, X, y, **({"sample_weight": weights} if weighted else {}))
-            scores |= score if isinstance(score, dict) else {name: float(score)}
-        return scores
+    def failed(self, error: Exception) -> None:
+        """Raises a scorer's error, or warns of it, as `error_score` says."""
+        if self.error_score != "raise":
+            details = "".join(traceback.format_exception(error))
+            warnings.warn(f"Scoring failed, so the score is set to {self.error_score}:\n{details}", stacklevel=2)
+        elif isinstance(error, AttributeError) and "_proba" in str(error):
+            raise ValueError(_NO_PROBABILITIES) from error
+        else:
+            raise error
+
+
+def _call(scorer: Any, model: Any, X: MatrixLike, y: Any, metadata: dict[str, Any]) -> Any:
+    """Calls a scorer. Which arguments its metric takes is not public, so it is called again if it refuses these."""
+    try:
+        return scorer(model, X, y, **metadata)
+    except TypeError as error:
+        if routing_enabled() or "sample_weight" not in metadata or "sample_weight" not in str(error):
+            raise
+        warnings.warn(f"The scorer {scorer!r} takes no sample_weight, so its scores are unweighted.", stacklevel=2)
+        return _call(scorer, model, X, y, {})
+    except ValueError as error:
+        # A metric of probabilities infers its columns' classes from y, unless it is given `labels`.
+        if len(np.unique(y)) >= len(model.classes_):
+            raise
+        try:
+            with config_context(enable_metadata_routing=True):  # or a scorer passes no keyword on to its metric
+                return scorer(model, X, y, labels=model.classes_, **metadata)
+        except TypeError:
+            raise error from None
 
 
 def _parameter_column(candidates: list[dict[str, Any]], name: str) -> Any:
     """Masked where a candidate lacks the parameter; numeric if all its values are."""
     values = {index: candidate[name] for index, candidate in enumerate(candidates) if name in candidate}
-    numeric = all(isinstance(value, int | float | np.number) for value in values.values())
+    numeric = all(isinstance(value, int | float | np.number | np.bool_) for value in values.values())
     column = np.ma.masked_all(len(candidates), np.array(list(values.values())).dtype if numeric else object)
     for index, value in values.items():
         column[index] = value
     return column
 
 
-def results_table(candidates: list[dict[str, Any]], outcomes: list[list[dict[str, float]]]) -> dict[str, Any]:
+def results_table(candidates: list[dict[str, Any]], outcomes: list[list[Measures]]) -> dict[str, Any]:
     """`cv_results_`, from each candidate's measures on each fold."""
-    table: dict[str, Any] = {"params": candidates}
+    table: dict[str, Any] = {}
+    columns = {name: np.array([[fold[name] for fold in folds] for folds in outcomes], float) for name in outcomes[0][0]}
+    for name in ("fit_time", "score_time"):
+        values = columns.pop(name)
+        table[f"mean_{name}"], table[f"std_{name}"] = values.mean(axis=1), values.std(axis=1)
     for name in dict.fromkeys(name for candidate in candidates for name in candidate):
         table[f"param_{name}"] = _parameter_column(candidates, name)
-    for measure in outcomes[0][0]:
-        values = np.array([[fold[measure] for fold in folds] for folds in outcomes])
-        table[f"mean_{measure}"], table[f"std_{measure}"] = values.mean(axis=1), values.std(axis=1)
-        if measure.startswith("test_"):
-            table |= {f"split{fold}_{measure}": column for fold, column in enumerate(values.T)}
-            losses = np.nan_to_num(-values.mean(axis=1), nan=np.inf, posinf=np.inf)
-            table[f"rank_{measure}"] = rankdata(losses, method="min").astype(np.int32)
+    table["params"] = candidates
+    for name, values in columns.items():
+        table |= {f"split{fold}_{name}": column for fold, column in enumerate(values.T)}
+        with np.errstate(invalid="ignore"):  # error_score may be infinite
+            means, table[f"std_{name}"] = values.mean(axis=1), values.std(axis=1)
+        table[f"mean_{name}"] = means
+        if not np.isfinite(means).all():
+            warnings.warn(f"One or more of the {name.partition('_')[0]} scores are non-finite: {means}", stacklevel=3)
+        if name.startswith("test_"):
+            table[f"rank_{name}"] = rankdata(np.where(np.isnan(means), np.inf, -means), method="min").astype(np.int32)
     return table
