@@ -24,15 +24,14 @@ static const void *import_coefficients(const Design *d, const double *coefficien
     return coefficients;
 }
 
-static void export_sums(const Design *d, char *sums, index_t parts, size_t step, double *out) {
-    memcpy(out, sums, model_bytes(d));
-    for (index_t part = 1; part < parts; part++)
-        axpy(1, (double *)(sums + part * step), out, d->classes * design_columns(d));
+static void export_sums(const Design *d, char *sums, index_t parts, size_t step, Columns range, double *out) {
+    const index_t at = range.first * d->classes, count = (range.last - range.first) * d->classes;
+    memcpy(out + at, (double *)sums + at, count * sizeof(double));
+    for (index_t part = 1; part < parts; part++) axpy(1, (double *)(sums + part * step) + at, out + at, count);
 }
 
-INLINE Row *read_row(const Design *d, index_t i, Entries entries, void *scratch) {
+INLINE Row *read_entries(const Design *d, index_t start, index_t count, Entries entries, void *scratch) {
     const Matrix x = d->matrix;
-    const index_t start = matrix_index(&x, x.indptr, i), count = matrix_index(&x, x.indptr, i + 1) - start;
     Row *row = scratch;
     for (index_t e = 0; e < count; e++) {
         row->at[e].column = matrix_index(&x, x.indices, start + e);
@@ -45,6 +44,12 @@ INLINE Row *read_row(const Design *d, index_t i, Entries entries, void *scratch)
     row->at[count].column = x.columns, row->at[count].value = d->constant;
     row->count = count + (d->constant != 0);
     return row;
+}
+
+INLINE Row *read_row(const Design *d, index_t i, Entries entries, void *scratch) {
+    const Matrix *x = &d->matrix;
+    const index_t start = matrix_index(x, x->indptr, i);
+    return read_entries(d, start, matrix_index(x, x->indptr, i + 1) - start, entries, scratch);
 }
 
 INLINE void dot_vectors(const int vectors, const Row *row, const double *coefficients, index_t m, double *out) {
@@ -141,5 +146,51 @@ static void row_update(const Design *d, void *scratch, void *coefficients, index
     }
 }
 
-const DesignOps LEVEL(csr_ops) = {model_bytes, chunk_bytes, scratch_bytes, import_coefficients,     export_sums, load,
-                                  multiply,    accumulate,  gram,          {row_scores, row_update}};
+static int compare_indices(const void *a, const void *b) {
+    return (*(const index_t *)a > *(const index_t *)b) - (*(const index_t *)a < *(const index_t *)b);
+}
+
+/* At quantiles of a sample of the entries, since a few columns often hold most of them. */
+static void cut_columns(const Design *d, index_t blocks, index_t *bounds) {
+    enum { SAMPLES = 256 }; /* several for each block, and sorted in some microseconds */
+    const Matrix *x = &d->matrix;
+    const index_t stored = matrix_index(x, x->indptr, x->rows);
+    index_t sample[SAMPLES] = {0};
+    uint64_t state = 0;
+    for (int s = 0; stored && s < SAMPLES; s++)
+        sample[s] = matrix_index(x, x->indices, (index_t)(uniform(&state) * (double)(stored - 1)));
+    qsort(sample, SAMPLES, sizeof(index_t), compare_indices);
+    for (index_t b = 1; b < blocks; b++) bounds[b] = sample[b * SAMPLES / blocks];
+    bounds[0] = 0, bounds[blocks] = design_columns(d);
+}
+
+/* The first of the entries low .. high - 1 whose column is at least `column`, or else `high`. */
+static index_t find_entry(const Matrix *x, index_t low, index_t high, index_t column) {
+    while (low < high) {
+        const index_t middle = low + (high - low) / 2;
+        if (matrix_index(x, x->indices, middle) < column)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static void add_columns(const Design *d, const Addition *a, Columns range, void *sums, void *chunk, void *scratch) {
+    (void)chunk;
+    const Matrix *x = &d->matrix;
+    double amounts[d->classes];
+    for (index_t i = 0; i < a->count; i++) {
+        const index_t end = matrix_index(x, x->indptr, a->rows[i] + 1);
+        const index_t start = find_entry(x, matrix_index(x, x->indptr, a->rows[i]), end, range.first);
+        Row *row = read_entries(d, start, find_entry(x, start, end, range.last) - start, a->entries, scratch);
+        if (range.last < design_columns(d)) row->count -= d->constant != 0; /* that column is in the last block */
+        if (row->count == 0) continue;
+        for (int j = 0; !a->chosen && j < d->classes; j++) amounts[j] = a->factors[j * a->stride + i];
+        row_update(d, row, sums, a->rows[i], a->chosen, a->chosen_count, a->chosen ? a->factors : amounts);
+    }
+}
+
+const DesignOps LEVEL(csr_ops) = {
+    model_bytes, chunk_bytes, scratch_bytes, import_coefficients,      export_sums, load,
+    multiply,    accumulate,  gram,          {row_scores, row_update}, cut_columns, add_columns};

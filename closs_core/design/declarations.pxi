@@ -26,7 +26,7 @@ cdef extern from "design/sweep.h" nogil:
         Team *team
         Design design
         const DesignOps *ops
-        index_t tile_rows, parts
+        index_t tile_rows, parts, pieces
     ctypedef struct Table:
         double *at
         index_t class_step, row_step

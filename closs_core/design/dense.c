@@ -2,6 +2,10 @@
 #include "design/design.h"
 #include "runtime/matmul.h"
 
+/* Sums are made this many columns at a time, so that their bits do not depend on how threads share the columns. It is
+ * a whole number of matmul's tiles, and the least that it hands to BLAS. */
+enum { BLOCK_COLUMNS = 96 };
+
 static index_t width_of(const Design *d) { return round_up(design_columns(d), REAL_LANES); }
 
 static size_t model_bytes(const Design *d) { return d->classes * width_of(d) * sizeof(real); }
@@ -20,12 +24,15 @@ static const void *import_coefficients(const Design *d, const double *coefficien
     return buffer;
 }
 
-static void export_sums(const Design *d, char *sums, index_t parts, size_t step, double *out) {
-    const index_t columns = design_columns(d), width = width_of(d);
-    real *total = (real *)sums;
-    for (index_t part = 1; part < parts; part++) axpy(1, (real *)(sums + part * step), total, d->classes * width);
-    for (index_t j = 0; j < d->classes; j++)
-        for (index_t k = 0; k < columns; k++) out[j * columns + k] = total[j * width + k];
+static void export_sums(const Design *d, char *sums, index_t parts, size_t step, Columns range, double *out) {
+    const index_t columns = design_columns(d), width = width_of(d), count = range.last - range.first;
+    for (index_t j = 0; j < d->classes; j++) {
+        const index_t at = j * width + range.first;
+        real *total = (real *)sums + at;
+        for (index_t part = 1; part < parts; part++)
+            axpy(1, (real *)(sums + part * step) + at, total, round_up(count, REAL_LANES));
+        for (index_t k = 0; k < count; k++) out[j * columns + range.first + k] = total[k];
+    }
 }
 
 static void pack(const Design *d, const index_t *rows, index_t count, real *out) {
@@ -68,8 +75,8 @@ static void multiply(const Design *d, const void *chunk, index_t count, const vo
 #endif
 }
 
-static void accumulate(const Design *d, const void *chunk, index_t count, const double *factors, index_t stride,
-                       void *sums, void *scratch) {
+static void add_chunk(const Design *d, const real *chunk, index_t count, const double *factors, index_t stride,
+                      real *sums, index_t sum_stride, void *scratch) {
     const index_t width = width_of(d);
 #ifdef CLOSS_SINGLE
     const index_t padded = round_up(count, PAD);
@@ -77,11 +84,20 @@ static void accumulate(const Design *d, const void *chunk, index_t count, const 
     for (index_t j = 0; j < d->classes; j++)
         for (index_t i = 0; i < padded; i += LANES)
             store_reals(narrowed + j * padded + i, AT(factors + j * stride + i));
-    matmul(ADD, d->classes, width, count, narrowed, padded, 1, chunk, width, sums, width);
+    const real *left = narrowed;
+    stride = padded;
 #else
     (void)scratch;
-    matmul(ADD, d->classes, width, count, factors, stride, 1, chunk, width, sums, width);
+    const real *left = factors;
 #endif
+    for (index_t k = 0; k < width; k += BLOCK_COLUMNS)
+        matmul(ADD, d->classes, MIN(BLOCK_COLUMNS, width - k), count, left, stride, 1, chunk + k, width, sums + k,
+               sum_stride);
+}
+
+static void accumulate(const Design *d, const void *chunk, index_t count, const double *factors, index_t stride,
+                       void *sums, void *scratch) {
+    add_chunk(d, chunk, count, factors, stride, sums, width_of(d), scratch);
 }
 
 static void gram(const Design *d, const index_t *rows, const double *weights, index_t count, void *block,
@@ -113,5 +129,29 @@ static void row_update(const Design *d, void *scratch, void *coefficients, index
             axpy((real)amounts[t], scratch, (real *)coefficients + (chosen ? chosen[t] : t) * width, width);
 }
 
-const DesignOps TYPED(dense_ops) = {model_bytes, chunk_bytes, scratch_bytes, import_coefficients,     export_sums, load,
-                                    multiply,    accumulate,  gram,          {row_scores, row_update}};
+static void cut_columns(const Design *d, index_t blocks, index_t *bounds) {
+    const index_t columns = design_columns(d);
+    for (index_t b = 0; b <= blocks; b++)
+        bounds[b] = MIN(columns, ceil_div(columns, BLOCK_COLUMNS) * b / blocks * BLOCK_COLUMNS);
+}
+
+static void add_columns(const Design *d, const Addition *a, Columns range, void *sums, void *chunk, void *scratch) {
+    Design view = *d;
+    Matrix *x = &view.matrix;
+    x->values = (const char *)x->values + range.first * x->column_step * (x->single ? 4 : 8);
+    x->columns = MIN(range.last, x->columns) - range.first, view.shift += range.first;
+    if (range.last <= d->matrix.columns) view.constant = 0;
+    real *out = (real *)sums + range.first;
+    if (!a->chosen) {
+        load(&view, a->rows, a->count, a->entries, chunk);
+        add_chunk(&view, chunk, a->count, a->factors, a->stride, out, width_of(d), scratch);
+        return;
+    }
+    pack(&view, a->rows, 1, scratch);
+    for (int t = 0; t < a->chosen_count; t++)
+        if (a->factors[t] != 0) axpy((real)a->factors[t], scratch, out + a->chosen[t] * width_of(d), width_of(&view));
+}
+
+const DesignOps TYPED(dense_ops) = {
+    model_bytes, chunk_bytes, scratch_bytes, import_coefficients,      export_sums, load,
+    multiply,    accumulate,  gram,          {row_scores, row_update}, cut_columns, add_columns};

@@ -29,6 +29,21 @@ typedef struct {
                    const double *amounts);
 } RowOps;
 
+/* Rows, times factors, to add to sums: the arguments of `accumulate`, or if `chosen` is set, of one row's `update`. */
+typedef struct {
+    const index_t *rows;
+    index_t count;
+    Entries entries;
+    const double *factors;
+    index_t stride;
+    const int32_t *chosen;
+    int chosen_count;
+} Addition;
+
+typedef struct {
+    index_t first, last;
+} Columns;
+
 /* Coefficients outside the design are float64, classes x columns: row-major for dense data, column-major for CSR.
  * Inside it they, and sums of their shape, take `model_bytes` in a form of its own. */
 typedef struct {
@@ -38,8 +53,9 @@ typedef struct {
 
     /* Returns the inner form, for which `buffer` may be used. */
     const void *(*import_coefficients)(const Design *, const double *coefficients, void *buffer);
-    /* out = the sum of `parts` inner sums that lie `step` bytes apart. The first may be overwritten. */
-    void (*export_sums)(const Design *, char *sums, index_t parts, size_t step, double *out);
+    /* These columns of out = the sum of `parts` inner sums that lie `step` bytes apart. The first may be overwritten.
+     */
+    void (*export_sums)(const Design *, char *sums, index_t parts, size_t step, Columns, double *out);
 
     void (*load)(const Design *, const index_t *rows, index_t count, Entries, void *chunk);
     /* out[j * stride + i] = row i . coefficients of class j, and 0 for the rows that pad `count` */
@@ -53,6 +69,11 @@ typedef struct {
     void (*gram)(const Design *, const index_t *rows, const double *weights, index_t count, void *block, void *scratch);
 
     RowOps row;
+
+    /* Cuts the columns into blocks of about equal work, some perhaps empty, at bounds[0 .. blocks]. */
+    void (*cut_columns)(const Design *, index_t blocks, index_t *bounds);
+    /* Makes the addition to one such block of the sums, bit for bit as `accumulate` or `row.update` would. */
+    void (*add_columns)(const Design *, const Addition *, Columns, void *sums, void *chunk, void *scratch);
 } DesignOps;
 
 PER_LEVEL(const DesignOps, dense_ops_f64);

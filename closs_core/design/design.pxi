@@ -6,6 +6,8 @@ cdef index_t BLAS_ROWS = 192  # with many classes, a chunk must be this tall to 
 # Entries for each column in a part, so that merging its sums costs a few hundredths of making them.
 cdef double DENSE_PART_DEPTH = 1024, SPARSE_PART_DEPTH = 16
 cdef double PART_BYTES = 64e6  # for all parts' sums
+cdef double MOST_PIECES = 128  # in all parts together: four for each of 32 threads
+cdef double LOSS_WORK = 20  # a loss costs about this many multiply-adds for each row and class
 
 
 cdef void compute_rows(void *source, const index_t *rows, index_t count, double *out, index_t stride) noexcept with gil:
@@ -78,7 +80,7 @@ cdef class Matrix:
 
 
 cdef c.Data tiled(Team team, index_t rows, int classes, Matrix matrix=None):
-    """Cuts rows into chunks, tiles and parts, by the size of the problem alone."""
+    """Cuts rows into chunks, tiles, pieces and parts, by the size of the problem alone."""
     if classes < 1 or rows < 0:
         raise ValueError(f"expected at least one class and no negative count of rows, got {classes} and {rows}")
     cdef c.Data data
@@ -98,7 +100,9 @@ cdef c.Data tiled(Team team, index_t rows, int classes, Matrix matrix=None):
     data.tile_rows = tile // chunk * chunk
     cdef double merges = entries / (columns * (DENSE_PART_DEPTH if dense else SPARSE_PART_DEPTH))
     merges = max(min(merges, PART_BYTES / (8 * classes * columns)), 2)
-    data.parts = c.team_parts(classes * (entries + 20.0 * rows), min(merges, rows / <double>tile))
+    cdef double work = classes * (entries + LOSS_WORK * rows), tiles = rows / <double>tile
+    data.parts = c.team_parts(work, min(merges, tiles))
+    data.pieces = c.team_parts(work / data.parts, min(tiles, MOST_PIECES) / data.parts)
     return data
 
 

@@ -9,7 +9,10 @@ typedef struct {
     const DesignOps *ops; /* null for rows whose scores come from elsewhere */
     index_t tile_rows;    /* a multiple of design.chunk_rows */
     index_t parts;        /* runs of tiles, each with its own sums */
+    index_t pieces;       /* runs of tiles within a part, each with its own totals */
 } Data;
+
+typedef struct Log Log;
 
 /* What a visitor gets: its rows, and space of its own. */
 typedef struct {
@@ -22,7 +25,8 @@ typedef struct {
     void *chunk, *scratch;
     const void *coefficients; /* in the design's inner form */
     void *sums;               /* the part's, in that form */
-    double *totals;           /* the part's */
+    Log *log;                 /* if set, additions to the sums are written here, and made later */
+    double *totals;           /* the piece's */
 } Work;
 
 typedef struct {
@@ -37,6 +41,13 @@ typedef struct {
 #define sweep LEVEL(sweep)
 void sweep(const Data *, Pass);
 
+/* For a visitor that keeps something for each part: one thread then visits all of a part's tiles, in order. */
+INLINE void sweep_by_parts(const Data *data, Pass pass) {
+    Data whole = *data;
+    whole.pieces = 1;
+    sweep(&whole, pass);
+}
+
 INLINE index_t part_start(const Data *data, index_t part) {
     const index_t n = data->design.matrix.rows;
     return MIN(n, ceil_div(n, data->tile_rows) * part / data->parts * data->tile_rows);
@@ -45,6 +56,11 @@ INLINE index_t part_start(const Data *data, index_t part) {
 /* out = the scores of the tile's rows under the pass's coefficients */
 #define tile_scores LEVEL(tile_scores)
 void tile_scores(Work *, Entries, double *out);
+
+/* Adds to the part's sums; a tile may add as many rows as it has. `loaded` is the chunk that holds the rows, or for
+ * chosen classes, the scratch in which `row.scores` left the row. */
+#define add_to_sums LEVEL(add_to_sums)
+void add_to_sums(Work *, const Addition *, void *loaded);
 
 /* Adds the tile's rows, times `factors`, to the part's sums. Rows whose `activity`, if given, is 0 may be skipped, and
  * `factors` overwritten. */

@@ -50,6 +50,7 @@ static void visit_flows(Work *w, void *context) {
 void LEVEL(rows_flows)(const Data *data, const Rows *rows, Table multipliers, const Evaluation *last, double *flows) {
     const index_t size = flows ? (index_t)data->design.classes * data->design.classes : 0;
     Data coarser = *data;
+    coarser.parts *= coarser.pieces, coarser.pieces = 1;
     while (coarser.parts > 2 && coarser.parts * size * sizeof(double) > FLOW_BYTES) coarser.parts /= 2;
     sweep(&coarser, (Pass){visit_flows, &(Flows){rows, multipliers, last, size > 0}, NULL, NULL, flows, size});
 }

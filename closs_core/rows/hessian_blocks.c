@@ -156,7 +156,7 @@ void LEVEL(rows_hessian_blocks)(const Data *data, const Rows *rows, Sampling sam
         team_stop(data->team, OUT_OF_MEMORY);
         return;
     }
-    sweep(data, (Pass){.visit = visit_terms, .context = &(Collection){rows, sampling, pairs, lists}});
+    sweep_by_parts(data, (Pass){.visit = visit_terms, .context = &(Collection){rows, sampling, pairs, lists}});
     if (!data->team->stopped) sum_terms(data, lists, pairs ? m * (m - 1) / 2 : m, single, out);
     for (index_t part = 0; part < data->parts; part++) free(lists[part].terms);
     free(lists);

@@ -67,7 +67,7 @@ static void visit_select(Work *w, void *context) {
 double LEVEL(rows_select)(const Data *data, const Rows *rows, Sampling sampling) {
     double work = 0;
     memset(rows->many, 0, data->parts * sizeof(index_t)), memset(rows->few, 0, data->parts * sizeof(index_t));
-    sweep(data, (Pass){visit_select, &(Selection){rows, sampling}, NULL, NULL, &work, 1});
+    sweep_by_parts(data, (Pass){visit_select, &(Selection){rows, sampling}, NULL, NULL, &work, 1});
     return work;
 }
 
@@ -88,7 +88,7 @@ static void multiply_many(Work *w, const Product *p, index_t at, index_t count) 
     if (!kept || !p->packed) ops->load(design, rows->sampled + at, count, VALUES, chunk);
     ops->multiply(design, chunk, count, w->coefficients, d, w->stride, w->scratch);
     curvature_product(rows->loss, &tile, held(w, rows->slopes, at), d);
-    ops->accumulate(design, chunk, count, d, w->stride, w->sums, w->scratch);
+    add_to_sums(w, &(Addition){rows->sampled + at, count, VALUES, d, w->stride, NULL, 0}, chunk);
 }
 
 static void multiply_few(Work *w, const Rows *rows, index_t at) {
@@ -104,7 +104,7 @@ static void multiply_few(Work *w, const Rows *rows, index_t at) {
     for (int t = 0; t < count; t++) AT(d + t * LANES) = splat(values[t]);
     curvature_product(rows->loss, &(Tile){count, LANES, LANES, own_first}, s, d);
     for (int t = 0; t < count; t++) values[t] = d[t * LANES];
-    ops->update(&w->data->design, w->scratch, w->sums, rows->sampled[at], active, count, values);
+    add_to_sums(w, &(Addition){rows->sampled + at, 1, VALUES, values, 0, active, count}, w->scratch);
 }
 
 /* Here a tile stands for a range of positions in the sample, not of rows. */

@@ -17,6 +17,11 @@ cdef extern from "runtime/team.h" nogil:
         double last_poll, deadline
         void *memory
     ctypedef void (*Task)(void *, index_t, int) noexcept nogil
+    ctypedef struct TeamProfile:
+        bint on
+        double seconds[16]
+        double projected
+    TeamProfile team_profile
     void pool_setup()
     void pool_limit_workers(void (*)(int) noexcept nogil)
     double seconds_now()

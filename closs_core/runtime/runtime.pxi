@@ -29,6 +29,17 @@ def limit_workers(size_t setter):
     c.pool_limit_workers(<void (*)(int) noexcept nogil>setter)
 
 
+def profile_jobs(call):
+    """Runs `call` under team.h's TeamProfile, and returns its `seconds` and `projected`."""
+    memset(&c.team_profile, 0, sizeof(c.team_profile))
+    c.team_profile.on = True
+    try:
+        call()
+    finally:
+        c.team_profile.on = False
+    return c.team_profile.seconds, c.team_profile.projected
+
+
 cdef int poll_signals(void *context) noexcept with gil:
     try:
         PyErr_CheckSignals()

@@ -36,8 +36,29 @@ index_t team_parts(double work, double limit) {
 
 static int watch(void *team) { return team_stopped(team, 0); }
 
+TeamProfile team_profile;
+
+static void run_profiled(Team *team, index_t count, Task task, void *context) {
+    const int threads = (int)MIN(team->threads, count);
+    double busy_until[threads], last = 0;
+    memset(busy_until, 0, sizeof(busy_until));
+    for (index_t t = 0; t < count && !team_stopped(team, 0); t++) {
+        const double start = seconds_now();
+        task(context, t, 0);
+        const double seconds = seconds_now() - start;
+        int first_free = 0;
+        for (int k = 1; k < threads; k++) first_free = busy_until[k] < busy_until[first_free] ? k : first_free;
+        busy_until[first_free] += seconds;
+        last = MAX(last, busy_until[first_free]);
+        team_profile.seconds[MIN(ilogb((double)count), 15)] += seconds;
+    }
+    team_profile.projected += last;
+}
+
 void team_run(Team *team, index_t count, Task task, void *context) {
-    if (team)
+    if (team && team_profile.on && count > 0)
+        run_profiled(team, count, task, context);
+    else if (team)
         pool_run((PoolJob){task, context, count, &team->stopped}, team->threads, watch, team);
     else
         for (index_t t = 0; t < count; t++) task(context, t, 0);

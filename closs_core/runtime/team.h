@@ -30,3 +30,12 @@ char *team_memory(Team *team, size_t bytes);
 
 /* How many tasks to cut `work` multiply-adds into: a power of two, at most `limit`. */
 index_t team_parts(double work, double limit);
+
+/* For benchmarks of scaling, on one thread at a time. While it is `on`, team_run runs and times every task on the
+ * calling thread, and works out how long the team's threads would have taken, each starting the next task when free. */
+typedef struct {
+    int on;
+    double seconds[16]; /* in jobs of 2^k to 2^(k + 1) - 1 tasks */
+    double projected;   /* for all those jobs */
+} TeamProfile;
+extern TeamProfile team_profile;
