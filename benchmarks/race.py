@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[], None]]]:
     from .datasets import DENSE, KERNEL, SPARSE  # here, so that asv's discovery does not import them
-    from .races import boosting, kernel, large, linear, paths, rates
+    from .races import boosting, kernel, large, linear, paths, rates, threads
 
     def sets(usual: list[str]) -> list[str]:
         return chosen or usual
@@ -26,6 +26,9 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
         "rows": [large.rows],
         "large-kernels": [large.kernels],
         "boosting": [boosting.table],
+        "threads": [lambda: threads.speedup(sets(list(threads.FITS)), busy=False)],
+        "busy": [lambda: threads.speedup(sets(list(threads.FITS)), busy=True)],
+        "serial": [lambda: threads.shares(sets(list(threads.FITS | threads.LARGE_FITS)))],
         "rates": [rates.table],
     }
 

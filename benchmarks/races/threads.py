@@ -1,4 +1,4 @@
-"""What a second thread gains, on idle cores and beside a busy program; and how much of a fit more threads could share."""
+"""What a second thread gains, on idle cores and beside a busy program; and how much of a fit is serial."""
 
 import contextlib
 import os

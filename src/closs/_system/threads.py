@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import joblib
+import numpy as np
 
 from .._core import Team
 from .blas import serial_blas
@@ -32,8 +33,8 @@ def thread_count(n_threads: int | None, *, inherit: bool = True) -> int:
 
 @contextmanager
 def thread_team(n_threads: int | None) -> Iterator[Team]:
-    """The core's threads, with BLAS serial inside them."""
-    with serial_blas:
+    """The core's threads, with BLAS serial inside them. Underflow is harmless, whatever `np.seterr` was told."""
+    with serial_blas, np.errstate(under="ignore"):
         yield Team(thread_count(n_threads))
 
 
