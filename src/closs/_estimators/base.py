@@ -108,30 +108,38 @@ class BaseMCL(MarginClassifier):
         self, X: MatrixLike, y: Any, sample_weight: Any, points: list[Pair], keep: Keep | None = None
     ) -> list[Any]:
         """A fitted twin for each point, each solved from the one before, or what `keep` makes of it."""
-        started, name = time.perf_counter(), type(self).__name__
+        started = time.perf_counter()
         self._check_parameters(points)
         shared = self._blank()
-        X = check_matrix(shared, X, reset=True)
-        targets = check_targets(X, y, sample_weight, self.class_weight, name)
-        shared.classes_, shared._active = targets.classes, targets.active
-        if not targets.weights.all():  # the core does not read such rows at first
-            explain_non_finite(X, name)
-        unit = weight_unit(targets.weights.max())
-        if unit != 1:
-            targets = replace(targets, weights=targets.weights / unit)
+        X, targets = shared._check_data(X, y, sample_weight)
         with thread_team(self.n_threads) as team:
-            try:
-                problem = shared._pose(X, targets, self._settings(targets.active, unit), team)
-            except NonFiniteError as error:
-                explain_non_finite(X, name)
-                raise ValueError(str(error)) from None
-            models = self._walk(shared, problem, points, started, keep)
+            models = self._walk(shared, shared._problem(X, targets, team), points, started, keep)
         if keep is None:  # a search shows its candidates' faults in their scores
             for model in models:
                 if model.temperature == 0:
-                    costs = model.C * unit * self.margin * np.bincount(targets.labels, targets.weights)
+                    costs = model.C * self.margin * np.bincount(targets.labels, targets.weights)
                     warn_if_constant(model.report_, self.loss, costs, intercept=self.fit_intercept)
         return models
+
+    def _check_data(self, X: MatrixLike, y: Any, sample_weight: Any) -> tuple[Table, Targets]:
+        """Validates the arguments of `fit`, and records their features and classes."""
+        X = check_matrix(self, X, reset=True)
+        targets = check_targets(X, y, sample_weight, self.class_weight, type(self).__name__)
+        self.classes_, self._active = targets.classes, targets.active
+        if not targets.weights.all():  # the core does not read such rows at first
+            explain_non_finite(X, type(self).__name__)
+        return X, targets
+
+    def _problem(self, X: Table, targets: Targets, team: Team) -> Problem:
+        """Poses the problem on validated rows, with the weights in a unit that keeps their sums in range."""
+        unit = weight_unit(targets.weights.max())
+        if unit != 1:
+            targets = replace(targets, weights=targets.weights / unit)
+        try:
+            return self._pose(X, targets, self._settings(targets.active, unit), team)
+        except NonFiniteError as error:
+            explain_non_finite(X, type(self).__name__)
+            raise ValueError(str(error)) from None
 
     def _walk(
         self, shared: Self, problem: Problem, points: list[Pair], started: float, keep: Keep | None = None
