@@ -1,9 +1,11 @@
 """Fit and predict on a Dask cluster. It needs the "dask" extra: ``pip install ".[dask]"``."""
 
+import copy
 import time
 from typing import Any, TypeVar
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 try:
@@ -14,36 +16,27 @@ except ImportError as error:
     raise ImportError('closs.dask needs Dask. Install the "dask" extra: pip install ".[dask]"') from error
 
 from ._estimators.base import BaseMCL
+from ._estimators.classifier import MarginClassifier
+from ._estimators.constant import warn_if_constant
 from ._estimators.kernel import KernelMCL
+from ._problems.cluster.graph import blocks_of, partition_tasks, whole_rows
 from ._problems.cluster.link import Link
-from ._problems.cluster.problem import Survey, surviving
-from ._problems.problem import NonFiniteError
+from ._problems.cluster.problem import ClusterData, surviving
+from ._problems.problem import NonFiniteError, Problem
 from ._system.threads import thread_team
+from ._types import Indices
 
 __all__ = ["fit", "predict", "predict_proba"]
 
 _Estimator = TypeVar("_Estimator", bound=BaseMCL)
 
 
-def _row_blocks(data: Any, name: str) -> Any:
-    """The collection, with each partition holding whole rows."""
-    if not (dask.is_dask_collection(data) and hasattr(data, "to_delayed") and hasattr(data, "ndim")):
-        raise ValueError(f"{name} must be a Dask array, DataFrame or Series, not {type(data).__name__}.")
-    if name == "X" and data.ndim != 2:
-        raise ValueError(f"X must have two dimensions, not {data.ndim}.")
-    return data.rechunk({1: -1}) if isinstance(data, da.Array) and data.ndim == 2 and data.numblocks[1] > 1 else data
-
-
-def _partitions(collections: dict[str, Any]) -> list[list[Any]]:
-    pieces = {name: _row_blocks(data, name).to_delayed() for name, data in collections.items() if data is not None}
-    lists = {name: list(found.flat if isinstance(found, np.ndarray) else found) for name, found in pieces.items()}
-    if len({len(found) for found in lists.values()}) > 1:
-        counts = ", ".join(f"{name} has {len(found)}" for name, found in lists.items())
-        raise ValueError(f"The partitions do not line up: {counts}. Rechunk them alike.")
-    return [list(group) for group in zip(*lists.values(), strict=True)]
-
-
 def _check_estimator(estimator: Any) -> None:
+    if hasattr(estimator, "cv"):
+        raise ValueError(
+            f"{type(estimator).__name__} cross-validates, which closs.dask.fit does not. Tune it on a sample that fits "
+            "in memory, then pass a LinearMCL or KernelMCL with the values found."
+        )
     if not isinstance(estimator, BaseMCL):
         raise ValueError(f"closs.dask.fit takes a LinearMCL or a KernelMCL, not {type(estimator).__name__}.")
     estimator._check_parameters([(estimator.C, estimator.temperature)])
@@ -73,46 +66,69 @@ def fit(
     _check_estimator(estimator)
     if y is None:
         raise ValueError("closs.dask.fit requires y to be passed, but the target y is None.")
-    partitions = _partitions({"X": X, "y": y, "sample_weight": sample_weight})
-    link, shared = Link(client or get_client(), partitions, estimator.n_threads), estimator._blank()
+    partitions, deadline = partition_tasks(X, y, sample_weight), estimator._stopping_rule(started).deadline
+    link, shared = Link(client or get_client(), partitions, estimator.n_threads, deadline), estimator._blank()
     if hasattr(X, "columns"):
         validate_data(shared, X._meta, skip_check_array=True)
-    points = [(estimator.C, estimator.temperature)]
     try:
         with thread_team(estimator.n_threads) as team:
-            if isinstance(shared, KernelMCL):
-                problem, pool = surviving(lambda _: Survey(link, shared, team).kernel(shared))
-                (fitted,) = shared._walk(shared, problem, points, started)  # from cold: the pool may be another
-                fitted.support_ = pool[fitted.support_]
-            else:
-                (fitted,) = estimator._walk(
-                    shared, surviving(lambda _: Survey(link, shared, team).linear()), points, started
-                )
+            data, problem, pool = surviving(lambda _: _pose(shared, ClusterData(link, shared.class_weight, team)))
+            earlier = estimator if pool is None else shared  # a kernel fit starts cold, since its pool may be another
+            (fitted,) = earlier._walk(shared, problem, [(estimator.C, estimator.temperature)], started)
     except NonFiniteError as error:
         raise ValueError(str(error)) from None
     finally:
         link.close()
+    if pool is not None:
+        fitted.support_ = pool[fitted.support_]
+    if fitted.temperature == 0:
+        costs = fitted.C * fitted.margin * data.class_weights
+        warn_if_constant(fitted.report_, fitted.loss, costs, intercept=fitted.fit_intercept)
     return estimator._adopt(fitted)
 
 
+def _pose(model: BaseMCL, data: ClusterData) -> tuple[ClusterData, Problem, Indices | None]:
+    """The data, the model's problem on it, and for a kernel the rows that its landmarks are drawn from."""
+    model.n_features_in_, model.classes_, model._active = data.features, data.classes, data.active
+    settings = model._settings(data.active, data.weight_unit)
+    if not isinstance(model, KernelMCL):
+        return data, data.linear(settings), None
+    assert model.n_components is not None
+    spec = model._spec(*(data.entry_moments() if model._needs_moments() else (0, 1)))
+    return data, *data.nystrom(settings, spec, model.n_components, model.cache_size)
+
+
+def _use_one_thread(model: Any) -> None:
+    """Dask already runs a block on each of its threads."""
+    if isinstance(model, Pipeline):
+        _use_one_thread(model[-1])
+    elif hasattr(model, "best_estimator_"):
+        _use_one_thread(model.best_estimator_)
+    elif isinstance(model, MarginClassifier) and model.n_threads is None:
+        model.n_threads = 1
+
+
 def _predict_block(block: Any, model: Any, method: str, empty: Any) -> Any:
-    if block.shape[0] == 0:
-        return empty
-    if model.n_threads is None:
-        model = model._twin()
-        model.n_threads = 1  # Dask already runs a block on each of its threads
-    return getattr(model, method)(block)
+    return np.asarray(getattr(model, method)(block)) if block.shape[0] else empty
 
 
-def _lazily(model: Any, X: Any, method: str, empty: Any) -> da.Array:
-    X = _row_blocks(X, "X")
-    validate_data(
-        model, X._meta if hasattr(X, "columns") else np.empty((0, X.shape[1])), skip_check_array=True, reset=False
-    )
-    blocks = [block for (block,) in _partitions({"X": X})]
-    lengths = X.chunks[0] if isinstance(X, da.Array) else [np.nan] * len(blocks)
-    once = dask.delayed(model._twin(), traverse=False)  # one copy in the graph, of the model as it is now
-    results = [dask.delayed(_predict_block)(block, once, method, empty) for block in blocks]
+def _lazily(model: Any, X: Any, method: str) -> da.Array:
+    check_is_fitted(model)
+    getattr(model, method)  # a model that lacks it says so now, and not on a worker
+    if not hasattr(model, "classes_"):
+        raise ValueError(f"closs.dask.{method} takes a classifier, and {type(model).__name__} has no classes_.")
+    X = whole_rows(X, "X")
+    if isinstance(model, MarginClassifier):  # others have rules of their own, and may take a column of text
+        if X.ndim != 2:
+            raise ValueError(f"X must have two dimensions, not {X.ndim}.")
+        header = X._meta if hasattr(X, "columns") else np.empty((0, X.shape[1]))
+        validate_data(model, header, skip_check_array=True, reset=False)
+    empty = np.asarray(model.classes_)[:0] if method == "predict" else np.empty((0, len(model.classes_)))
+    snapshot = copy.deepcopy(model)  # the result is lazy, and the caller may refit meanwhile
+    _use_one_thread(snapshot)
+    once = dask.delayed(snapshot, traverse=False)  # one copy in the graph
+    results = [dask.delayed(_predict_block)(block, once, method, empty) for block in blocks_of(X, optimise=True)]
+    lengths = X.chunks[0] if isinstance(X, da.Array) else [np.nan] * len(results)
     shapes = [(length, *empty.shape[1:]) for length in lengths]
     return da.concatenate(
         [da.from_delayed(result, shape, meta=empty) for result, shape in zip(results, shapes, strict=True)]
@@ -120,13 +136,10 @@ def _lazily(model: Any, X: Any, method: str, empty: Any) -> da.Array:
 
 
 def predict(model: Any, X: Any) -> da.Array:
-    """The predicted classes, as a lazy Dask array with a block for each partition of X."""
-    check_is_fitted(model)
-    return _lazily(model, X, "predict", model.classes_[:0])
+    """Any fitted classifier's predictions, as a lazy Dask array with a block for each partition of X."""
+    return _lazily(model, X, "predict")
 
 
 def predict_proba(model: Any, X: Any) -> da.Array:
-    """The class probabilities, as a lazy Dask array with a block for each partition of X."""
-    check_is_fitted(model)
-    _ = model.predict_proba  # a model at temperature 0 says so now, and not on a worker
-    return _lazily(model, X, "predict_proba", np.empty((0, len(model.classes_))))
+    """Any fitted classifier's probabilities, as a lazy Dask array with a block for each partition of X."""
+    return _lazily(model, X, "predict_proba")

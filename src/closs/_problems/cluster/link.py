@@ -1,60 +1,61 @@
 """The client's link to the workers that hold a fit's rows. Dask's own tasks carry every message."""
 
 import contextlib
+import math
+import time
 import uuid
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from dask.delayed import Delayed
 from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 
 from . import worker
+from .worker import WorkerLostError
 
 FAN_IN = 8  # results added by one task of the tree
 POLL_SECONDS = 0.5  # between looks at whether the workers are still there
-
-
-class WorkerLostError(RuntimeError):
-    """A worker that held rows has left the cluster."""
+PAUSED_SECONDS = 10  # for a paused worker to spill other data and resume; it cannot spill a fit's rows
+EMPTY_SECONDS = 30  # for a cluster without workers to start one, unless the fit has a deadline; a restart takes a few
 
 
 class Link:
-    def __init__(self, client: Client, partitions: list[list[Any]], n_threads: int | None) -> None:
-        """`partitions` holds, for each, the delayed X, y and perhaps sample weights."""
-        self.client, self.partitions, self.n_threads = client, partitions, n_threads
-        self.fit = ""
-        self.inputs: list[list[Future]] = []
-        self.holders: list[str] = []
+    def __init__(
+        self, client: Client, partitions: list[Delayed], n_threads: int | None, deadline: float = math.inf
+    ) -> None:
+        """Each of `partitions` makes a RawPartition. `deadline` is on the clock of time.perf_counter."""
+        self.client, self.partitions, self.n_threads, self.deadline = client, partitions, n_threads, deadline
+        self.fit = ""  # names the workers' state, afresh at each opening
+        self.inputs: list[Future] = []
+        self.holders: list[str] = []  # addresses of the workers that hold rows
 
     def open(self) -> list[tuple[int, int]]:
         """Has each partition adopted by the worker where it lies, and returns their shapes. After a worker's loss,
         Dask recomputes what it held."""
-        client, width = self.client, len(self.partitions[0])
+        client = self.client
         self._forget()
         self.fit, self.holders = uuid.uuid4().hex, []
-        if not self.inputs:
-            flat = client.compute([piece for pieces in self.partitions for piece in pieces])
-            self.inputs = [flat[first : first + width] for first in range(0, len(flat), width)]
-        client.gather([client.submit(type, piece, pure=False) for pieces in self.inputs for piece in pieces])
-        places = client.who_has([pieces[0] for pieces in self.inputs])
-        owners = [min(places.get(pieces[0].key) or [""]) for pieces in self.inputs]
+        self.inputs = self.inputs or client.compute(self.partitions)
+        self._results([client.submit(bool, raw, pure=False) for raw in self.inputs])  # waits, and moves no rows
+        places = client.who_has(self.inputs)
+        owners = [min(places.get(raw.key) or [""]) for raw in self.inputs]
         self.holders = sorted(set(owners))
-        self._check_holders()
+        self._check_holders(client.nthreads())
         try:
             client.run(worker.open_share, self.fit, self.n_threads, workers=self.holders)
         except (OSError, CommClosedError) as error:
             raise WorkerLostError(str(error)) from error
         shapes = self._results([
-            client.submit(worker.load, self.fit, index, *pieces, workers=[owner], pure=False)
-            for index, (pieces, owner) in enumerate(zip(self.inputs, owners, strict=True))
+            client.submit(worker.load, self.fit, index, raw, workers=[owner], pure=False)
+            for index, (raw, owner) in enumerate(zip(self.inputs, owners, strict=True))
         ])  # fmt: skip
         self.holders = sorted({owner for owner, shape in zip(owners, shapes, strict=True) if shape[0]})
         return shapes
 
     def close(self) -> None:
         self._forget()
-        for pieces in self.inputs:
-            _release(pieces)
+        _release(self.inputs)
         self.inputs = []
 
     def _forget(self) -> None:
@@ -62,22 +63,46 @@ class Link:
             with contextlib.suppress(OSError):  # a cluster that is gone holds nothing
                 self.client.run(worker.close_share, self.fit, on_error="ignore")
 
-    def _check_holders(self) -> None:
-        missing = set(self.holders) - set(self.client.nthreads())
-        if missing:
+    def _check_holders(self, present: Iterable[str]) -> None:
+        if missing := set(self.holders) - set(present):
             raise WorkerLostError(f"Workers that held rows have left the cluster: {sorted(missing)}")
 
+    def _check_cluster(self, last_able: float) -> float:
+        """Raises if the cluster has been unable to go on for too long. Returns the last time that it was able."""
+        statuses = self.client.run_on_scheduler(
+            lambda dask_scheduler: {address: state.status.name for address, state in dask_scheduler.workers.items()}
+        )
+        self._check_holders(statuses)
+        now, paused = time.perf_counter(), sorted(address for address in statuses if statuses[address] == "paused")
+        if not statuses:
+            if now > (last_able + EMPTY_SECONDS if self.deadline == math.inf else self.deadline):
+                raise TimeoutError(
+                    "The Dask cluster has no workers. Start some, or call client.wait_for_workers before the fit."
+                )
+        elif len(paused) == len(statuses) or set(paused) & set(self.holders):
+            if now > min(last_able + PAUSED_SECONDS, self.deadline):
+                raise MemoryError(
+                    f"Dask has paused the workers {paused}, which are near their memory limit, so the fit cannot go "
+                    "on. Its rows cannot be spilled: add workers, or raise their memory_limit."
+                )
+        else:
+            return now
+        return last_able
+
     def _results(self, futures: list[Future], feeding: Iterable[Future] = ()) -> list[Any]:
-        """A task tied to a lost worker would wait for ever, hence the polling."""
+        """A task tied to a lost or paused worker would wait for ever, hence the polling."""
 
         def result(future: Future) -> Any:
+            last_able = time.perf_counter()
             while True:
                 try:
                     return future.result(POLL_SECONDS)
-                except TimeoutError:
-                    self._check_holders()
+                except TimeoutError as error:
+                    if future.status == "error" and isinstance(future.exception(), type(error)):  # the task's own
+                        raise future.exception() from None
                 except KilledWorker as error:
                     raise WorkerLostError(str(error)) from error
+                last_able = self._check_cluster(last_able)
 
         try:
             return [result(future) for future in futures]

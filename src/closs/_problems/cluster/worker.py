@@ -1,8 +1,8 @@
 """What a worker holds during a fit: some partitions of the rows, and the core's state for them."""
 
 import functools
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,6 +23,17 @@ from ..targets import check_labels, check_weights, encode, weigh
 SHARES: dict[tuple[str, str], "Share"] = {}  # by fit and worker, since workers may be threads of one process
 
 
+class WorkerLostError(RuntimeError):
+    """A worker that held rows has left the cluster, or has come back without them."""
+
+
+class RawPartition:
+    """A partition as Dask computed it. Being one result, its parts are kept, lost and recomputed together."""
+
+    def __init__(self, X: Any, y: Any, weights: Any = None) -> None:
+        self.X, self.y, self.weights = X, y, weights
+
+
 class Partition:
     """One partition. Its methods run in the order below."""
 
@@ -31,7 +42,8 @@ class Partition:
         explain_non_finite(self.X, "closs.dask.fit")
         self.sample_weights = check_weights(weights, len(self.y))
 
-    def census(self) -> tuple[Any, Any, bool]:
+    def class_totals(self) -> tuple[Any, Any, bool]:
+        """Its classes, their sample weights, and whether it is sparse."""
         classes, codes = encode(self.y)
         return classes, np.bincount(codes, self.sample_weights), sp.issparse(self.X)
 
@@ -60,6 +72,19 @@ class Partition:
         self.rows = nystrom_rows(self.X, self.targets.labels, self.targets.weights, settings, self.team, basis, cap)
 
 
+@dataclass(frozen=True)
+class Description:
+    """The attributes of a partition's `Rows` that the client needs."""
+
+    shape: tuple[int, int]
+    order: Literal["C", "F"]
+    count: int
+    total_weight: float
+    class_weights: Floats
+    row_entries: float
+    allows_single: bool
+
+
 class Share:
     """A worker's partitions of one fit."""
 
@@ -69,12 +94,15 @@ class Share:
 
 
 def _share(fit: str) -> Share:
-    return SHARES[fit, get_worker().address]
+    address = get_worker().address
+    if (fit, address) not in SHARES:
+        raise WorkerLostError(f"The worker at {address} has restarted, and no longer holds its rows.")
+    return SHARES[fit, address]
 
 
 def open_share(fit: str, n_threads: int | None, dask_worker: Any) -> None:
     SHARES[fit, dask_worker.address] = Share(
-        n_threads or min(dask_worker.state.nthreads, thread_count(None, inherit=False))
+        thread_count(n_threads) if n_threads else min(dask_worker.state.nthreads, thread_count(None, inherit=False))
     )
 
 
@@ -82,8 +110,9 @@ def close_share(fit: str, dask_worker: Any) -> None:
     SHARES.pop((fit, dask_worker.address), None)
 
 
-def load(fit: str, index: int, X: Any, y: Any, weights: Any = None) -> tuple[int, int]:
+def load(fit: str, index: int, raw: RawPartition) -> tuple[int, int]:
     """Adopts a partition, and returns its shape."""
+    X, y, weights = raw.X, raw.y, raw.weights
     for name, other in (("y", y), ("sample_weight", weights)):
         indexed = hasattr(X, "iloc") and hasattr(other, "iloc")
         if other is not None and (len(other) != X.shape[0] or (indexed and not X.index.equals(other.index))):
@@ -118,9 +147,11 @@ def open_kernel_rows(fit: str, settings: Settings, basis: Basis, cache_size: flo
     return {}
 
 
-def describe_rows(fit: str) -> dict[int, Any]:
-    names = ("shape", "order", "count", "total_weight", "class_weights", "row_entries", "allows_single")
-    return {index: {name: getattr(part.rows, name) for name in names} for index, part in _share(fit).partitions.items()}
+def describe_rows(fit: str) -> dict[int, Description]:
+    return {
+        index: Description(*(getattr(partition.rows, field.name) for field in fields(Description)))
+        for index, partition in _share(fit).partitions.items()
+    }
 
 
 def _usable(value: Any) -> Any:

@@ -1,0 +1,62 @@
+"""Sums over a cluster's rows."""
+
+from ..._core import Team
+from ..._rows import Evaluation
+from ..._types import Floats
+from ..problem import Settings
+from . import worker
+from .link import Link
+
+
+class ClusterRows:
+    """`RowSums` for all partitions: each of its sums is the sum of theirs. The multipliers stay on the workers."""
+
+    multipliers = None
+
+    def __init__(self, link: Link, settings: Settings, team: Team) -> None:
+        self.link, self.team = link, team
+        self.loss, self.margin, self.intercept = settings.loss, settings.margin, settings.intercept
+        parts: list[worker.Description] = link.by_partition(worker.describe_rows)
+        self.shape, self.order = parts[0].shape, parts[0].order
+        self.count = sum(part.count for part in parts)
+        self.total_weight = sum(part.total_weight for part in parts)
+        self.class_weights: Floats = worker.add(*(part.class_weights for part in parts))
+        self.row_entries = sum(part.row_entries * part.count for part in parts) / self.count
+        self.allows_single = all(part.allows_single for part in parts)
+
+    def prepare(self, units: Floats | None) -> None:
+        self.link.total("prepare", units)
+
+    def measure(self, coefficients: Floats, temperature: float) -> float:
+        return self.link.total("measure", coefficients, temperature)
+
+    def rounding(self, coefficients: Floats, temperature: float) -> float:
+        return self.link.total("rounding", coefficients, temperature)
+
+    def evaluate(self, settings: Evaluation) -> tuple[Floats, Floats]:
+        return self.link.total("evaluate", settings)
+
+    def line(self, direction: Floats | None, step_size: float, temperature: float, tau: float) -> Floats:
+        return self.link.total("line", direction, step_size, temperature, tau)
+
+    def select(self, importance: Floats, scale: float, seed: int, single: bool) -> float:
+        return self.link.total("select", importance, scale, seed, single)
+
+    def hessian_product(self, vector: Floats) -> Floats:
+        return self.link.total("hessian_product", vector)
+
+    def hessian_diagonal(self) -> Floats:
+        return self.link.total("hessian_diagonal")
+
+    def hessian_blocks(
+        self, importance: Floats, scale: float, seed: int, single: bool, pairs: bool, spare: Floats | None
+    ) -> Floats:
+        return self.link.total("hessian_blocks", importance, scale, seed, single, pairs, None)
+
+    def flows(self, multipliers: Floats | None, predicted: bool) -> Floats:
+        assert multipliers is None
+        return self.link.total("flows", None, predicted)
+
+    def dual_terms(self, multipliers: Floats | None, keep: Floats | None, temperature: float) -> tuple[float, Floats]:
+        assert multipliers is None
+        return self.link.total("dual_terms", None, keep, temperature)
