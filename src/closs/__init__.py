@@ -7,7 +7,9 @@ from typing import Any
 from . import boosting, losses, plot
 from ._estimators.gentleboost import GentleBoostC
 from ._estimators.kernel import KernelMCL
+from ._estimators.kernel_cv import KernelMCLCV
 from ._estimators.linear import LinearMCL
+from ._estimators.linear_cv import LinearMCLCV
 from ._estimators.paths import regularization_path, temperature_path
 from ._estimators.search import PathSearchCV
 from ._solvers.report import FitReport
@@ -16,7 +18,9 @@ __all__ = [
     "FitReport",
     "GentleBoostC",
     "KernelMCL",
+    "KernelMCLCV",
     "LinearMCL",
+    "LinearMCLCV",
     "PathSearchCV",
     "boosting",
     "losses",

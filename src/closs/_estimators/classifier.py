@@ -119,10 +119,14 @@ class MarginClassifier(ClassifierMixin, ExplainsForeignParameters, Saveable):
         loss, temperature, margin = (self._fitted[name] for name in ("loss", "temperature", "margin"))
         with thread_team(self.n_threads) as team:
             values = _core.loss_formula(team, formula, loss, self._of_active(scores), None, temperature, margin)
+        return self._among_all_classes(values, log=absent < 0)
+
+    def _among_all_classes(self, values: Floats, *, log: bool) -> Floats:
+        """From the probabilities of the active classes, or their logarithms, to those of all."""
         if self._active.all():
             return values
-        out = np.full(scores.shape, absent)
-        if absent < 0:
+        out = np.full((len(values), len(self._active)), _LOG_OF_NOTHING if log else 0.0)
+        if log:
             np.minimum(out, values.min(axis=1, keepdims=True), out=out)
         out[:, self._active] = values
         return out

@@ -61,6 +61,10 @@ class Scorers:
         if any(isinstance(one, str) and one.startswith(_NAMES_OF_PROBABILITY_SCORERS) for one in self.given.values()):
             raise ValueError(_NO_PROBABILITIES)
 
+    def quickest(self, name: str) -> Any:
+        """The scorer, or a quicker function with the same results."""
+        return _neg_log_loss if self.given[name] == "neg_log_loss" else self.scorers[name]
+
     def score(self, name: str, model: Any, rows: Arguments) -> dict[str, float]:
         """One scorer's result, by name. A lone callable may return several."""
         scorer, metadata = self.scorers[name], rows.metadata
@@ -68,9 +72,7 @@ class Scorers:
             mapping = MethodMapping().add(caller="score", callee="score")
             router = MetadataRouter(owner="PathSearchCV").add(scorer=scorer, method_mapping=mapping)
             metadata = router.route_params(caller="score", params=metadata)["scorer"]["score"]
-        if self.given[name] == "neg_log_loss":
-            scorer = _neg_log_loss
-        result = _call(scorer, model, rows.X, rows.y, metadata)
+        result = call_scorer(self.quickest(name), model, rows.X, rows.y, metadata)
         scores = result if isinstance(result, dict) and not self.several else {name: result}
         for score in scores.values():
             if not isinstance(score.item() if np.size(score) == 1 and hasattr(score, "item") else score, numbers.Real):
@@ -88,15 +90,15 @@ class Scorers:
             raise error
 
 
-def _call(scorer: Any, model: Any, X: MatrixLike, y: Any, metadata: dict[str, Any]) -> Any:
+def call_scorer(scorer: Any, model: Any, X: MatrixLike, y: Any, metadata: dict[str, Any]) -> Any:
     """Calls a scorer. Which arguments its metric takes is not public, so it is called again if it refuses these."""
     try:
         return scorer(model, X, y, **metadata)
     except TypeError as error:
-        if routing_enabled() or "sample_weight" not in metadata or "sample_weight" not in str(error):
+        if "sample_weight" not in metadata or "sample_weight" not in str(error):
             raise
         warnings.warn(f"The scorer {scorer!r} takes no sample_weight, so its scores are unweighted.", stacklevel=2)
-        return _call(scorer, model, X, y, {})
+        return call_scorer(scorer, model, X, y, {})
     except ValueError as error:
         # A metric of probabilities infers its columns' classes from y, unless it is given `labels`.
         if len(np.unique(y)) >= len(model.classes_):
