@@ -14,6 +14,7 @@ level_sources = files(
   'design/csr.c',
   'design/sweep.c',
   'kernels/factor.c',
+  'kernels/few_rows.c',
   'losses/list.c',
   'rows/dual_terms.c',
   'rows/evaluate.c',

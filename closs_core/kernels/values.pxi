@@ -16,9 +16,17 @@ cdef const index_t *indices_below(const index_t[::1] indices, index_t limit) exc
 
 
 cdef c.Side side(Matrix matrix, const index_t[::1] rows) except *:
-    if rows is None or matrix.raw.compute != NULL or not 0 < matrix.raw.columns < 2**31:
-        raise ValueError("a kernel needs rows of a stored matrix that has from 1 to 2**31 - 1 columns")
+    if rows is None:
+        raise ValueError("expected an array of row indices")
     return c.Side(&matrix.raw, indices_below(rows, matrix.raw.rows), rows.shape[0])
+
+
+cdef int check_sides(Matrix left, Matrix right, index_t columns) except -1:
+    if left.sparse != right.sparse or not left.raw.columns == right.raw.columns == columns:
+        raise ValueError("a kernel needs two matrices of one storage and width")
+    if left.raw.compute != NULL or right.raw.compute != NULL or not 0 < columns < 2**31 - 1:
+        raise ValueError("a kernel needs stored matrices, with at least one column and fewer than 2**31 - 1")
+    return 0
 
 
 cdef c.Kernel kernel_function(name, double gamma, double coef0, int degree) except *:
@@ -45,8 +53,7 @@ cdef class Kernel:
         self.raw.centre, self.raw.shifted, self.raw.shifted_count = &centre[0], &self.shifted[0], len(self.shifted)
 
     cdef int run(self, Team team, Matrix left, left_rows, Matrix right, right_rows, c.Sink sink, bint single) except -1:
-        if left.sparse != right.sparse or not left.raw.columns == right.raw.columns == self.centre.shape[0]:
-            raise ValueError("a kernel needs two matrices of one storage and width")
+        check_sides(left, right, self.centre.shape[0])
         sink.symmetric = left is right and left_rows is right_rows and sink.slots == NULL
         cdef c.Side a = side(left, left_rows), b = side(right, right_rows)
         with nogil:
@@ -94,3 +101,21 @@ cdef class Kernel:
         sink.scores = table(scores, sink.classes, len(right_rows))
         if sink.classes:
             self.run(team, left, left_rows, right, right_rows, sink, single)
+
+
+def few_row_scores(Team team not None, name, double gamma, double coef0, int degree, Matrix support not None,
+                   const double[:, ::1] coefficients not None, Matrix x not None):
+    """K(x, support) coefficients', with no set-up and no BLAS. It takes a pass over the model for each row of x."""
+    check_sides(support, x, x.raw.columns)
+    if not support.sparse and support.raw.column_step != 1 and support.raw.columns > 1:
+        raise ValueError("each support vector must be contiguous")
+    if coefficients.shape[1] != support.raw.rows:
+        raise ValueError(f"{coefficients.shape[1]} coefficients for {support.raw.rows} support vectors")
+    cdef c.Kernel kernel = kernel_function(name, gamma, coef0, degree)
+    cdef index_t classes = coefficients.shape[0]
+    scores = np.empty((x.raw.rows, classes))
+    cdef double *out = <double *>address(scores)
+    with nogil:
+        c.few_row_scores(&team.raw, &kernel, &support.raw, &coefficients[0, 0], classes, &x.raw, out)
+    team.check()
+    return scores

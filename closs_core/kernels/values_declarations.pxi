@@ -34,3 +34,8 @@ cdef extern from "kernels/factor.h" nogil:
     index_t eliminate_candidates "DISPATCH(eliminate_candidates)"(
         index_t, double *, double *, const double *, index_t, index_t *, double *
     )
+
+cdef extern from "kernels/few_rows.h" nogil:
+    void few_row_scores "DISPATCH(few_row_scores)"(
+        Team *, const Kernel *, const Matrix *, const double *, index_t, const Matrix *, double *
+    )

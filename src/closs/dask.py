@@ -72,7 +72,9 @@ def fit(
         validate_data(shared, X._meta, skip_check_array=True)
     try:
         with thread_team(estimator.n_threads) as team:
-            data, problem, pool = surviving(lambda _: _pose(shared, ClusterData(link, shared.class_weight, team)))
+            data, problem, pool = surviving(
+                lambda _: _pose(shared, ClusterData(link, shared.class_weight, team), deadline)
+            )
             earlier = estimator if pool is None else shared  # a kernel fit starts cold, since its pool may be another
             (fitted,) = earlier._walk(shared, problem, [(estimator.C, estimator.temperature)], started)
     except NonFiniteError as error:
@@ -87,7 +89,7 @@ def fit(
     return estimator._adopt(fitted)
 
 
-def _pose(model: BaseMCL, data: ClusterData) -> tuple[ClusterData, Problem, Indices | None]:
+def _pose(model: BaseMCL, data: ClusterData, deadline: float) -> tuple[ClusterData, Problem, Indices | None]:
     """The data, the model's problem on it, and for a kernel the rows that its landmarks are drawn from."""
     model.n_features_in_, model.classes_, model._active = data.features, data.classes, data.active
     settings = model._settings(data.active, data.weight_unit)
@@ -95,7 +97,7 @@ def _pose(model: BaseMCL, data: ClusterData) -> tuple[ClusterData, Problem, Indi
         return data, data.linear(settings), None
     assert model.n_components is not None
     spec = model._spec(*(data.entry_moments() if model._needs_moments() else (0, 1)))
-    return data, *data.nystrom(settings, spec, model.n_components, model.cache_size)
+    return data, *data.nystrom(settings, spec, model.n_components, model.cache_size, deadline)
 
 
 def _use_one_thread(model: Any) -> None:

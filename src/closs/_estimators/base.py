@@ -11,7 +11,6 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._core import Team
-from .._problems.matrices import check_matrix, explain_non_finite
 from .._problems.problem import NonFiniteError, Problem, Settings, weight_unit
 from .._problems.targets import Targets, check_targets
 from .._solvers.report import FitReport
@@ -123,11 +122,11 @@ class BaseMCL(MarginClassifier):
 
     def _check_data(self, X: MatrixLike, y: Any, sample_weight: Any) -> tuple[Table, Targets]:
         """Validates the arguments of `fit`, and records their features and classes."""
-        X = check_matrix(self, X, reset=True)
+        X = self._validated(X, reset=True)
         targets = check_targets(X, y, sample_weight, self.class_weight, type(self).__name__)
         self.classes_, self._active = targets.classes, targets.active
         if not targets.weights.all():  # the core does not read such rows at first
-            explain_non_finite(X, type(self).__name__)
+            self._refuse_non_finite(X)
         return X, targets
 
     def _problem(self, X: Table, targets: Targets, team: Team) -> Problem:
@@ -138,7 +137,7 @@ class BaseMCL(MarginClassifier):
         try:
             return self._pose(X, targets, self._settings(targets.active, unit), team)
         except NonFiniteError as error:
-            explain_non_finite(X, type(self).__name__)
+            self._refuse_non_finite(X)
             raise ValueError(str(error)) from None
 
     def _walk(

@@ -1,22 +1,28 @@
 """Prediction, for any classifier that gives each row a margin vector."""
 
+import contextlib
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .. import _core
-from .._core import Team
+from .._core import Matrix, Team
+from .._problems.kernel.blocks import row_count
 from .._problems.matrices import check_matrix, explain_non_finite
-from .._system.threads import thread_team
+from .._problems.prediction import FEW_ROWS
+from .._system.threads import thread_count, thread_team
 from .._types import Floats, MatrixLike, Table
 from .habits import ExplainsForeignParameters
 from .parameters import COMMON_RULES, check_parameters
 from .saving import Saveable
 
 _LOG_OF_NOTHING = float(np.log(np.finfo(np.float64).tiny))  # for a class that had no weight
+_THREADS_RULE = {"n_threads": COMMON_RULES["n_threads"]}
+_FEW_VALUES = 10_000  # up to this many, a mask of the finite ones is quicker than scikit-learn's check
 
 
 class _needs_warmth:
@@ -33,6 +39,29 @@ class _needs_warmth:
                 "decision_function, or wrap the model in sklearn.calibration.CalibratedClassifierCV."
             )
         return self.method.__get__(model, owner)
+
+
+def _plain_rows(X: MatrixLike, names: np.ndarray[Any, Any] | None) -> Table | None:
+    """X as scikit-learn's validation would return it, if that is plain to see; else None.
+
+    That validation takes many times as long as the prediction of one row. It is left every case that could need an
+    error or a warning. `names` are the columns' names in the fit.
+    """
+    if names is not None:
+        if not (hasattr(X, "iloc") and X.ndim == 2 and len(X) <= FEW_ROWS and X.columns.tolist() == names.tolist()):
+            return None
+        X = X.to_numpy()
+    elif type(X) in (sp.csr_array, sp.csr_matrix):
+        with contextlib.suppress(ValueError):
+            return Matrix(X).source  # which has checked its arrays
+    elif type(X) is list and len(X) == 1:
+        with contextlib.suppress(ValueError):
+            X = np.asarray(X)
+    if type(X) is not np.ndarray or X.ndim != 2:
+        return None
+    if X.dtype.kind in "biu":
+        return X.astype(np.float64)
+    return X if X.dtype in (np.float64, np.float32) and X.flags.aligned else None
 
 
 class MarginClassifier(ClassifierMixin, ExplainsForeignParameters, Saveable):
@@ -76,17 +105,36 @@ class MarginClassifier(ClassifierMixin, ExplainsForeignParameters, Saveable):
         return name.endswith("_") or name in ("_active", "_fitted", "_multipliers")
 
     def _checked(self, X: MatrixLike) -> Table:
-        check_is_fitted(self)
-        check_parameters(type(self).__name__, vars(self), {"n_threads": COMMON_RULES["n_threads"]})
-        return check_matrix(self, X, reset=False)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        check_parameters(type(self).__name__, vars(self), _THREADS_RULE)
+        return self._validated(X, reset=False)
+
+    def _validated(self, X: MatrixLike, *, reset: bool) -> Table:
+        """X as the core reads it. With `reset`, it records the number and names of the columns."""
+        plain = None if reset else _plain_rows(X, getattr(self, "feature_names_in_", None))
+        if plain is not None and plain.shape[0] > 0 and plain.shape[1] == getattr(self, "n_features_in_", None):
+            return plain
+        return check_matrix(self, X, reset=reset)
+
+    def _refuse_non_finite(self, X: Table) -> None:
+        values = X if isinstance(X, np.ndarray) else X.data
+        if values.size > _FEW_VALUES or not np.isfinite(values).all():
+            explain_non_finite(X, type(self).__name__)
+
+    def _team(self, rows: int) -> contextlib.AbstractContextManager[Team]:
+        """A few rows call no BLAS, and limiting its threads would be much of their time."""
+        if rows <= FEW_ROWS:
+            return contextlib.nullcontext(Team(thread_count(self.n_threads)))
+        return thread_team(self.n_threads)
 
     def margin_vectors(self, X: MatrixLike) -> Floats:
         """The scores of each class, shape (n_samples, n_classes). Each row sums to zero."""
         X = self._checked(X)
-        with thread_team(self.n_threads) as team:
+        with self._team(row_count(X)) as team, np.errstate(under="ignore"):
             scores = self._scores(X, team)
-        if not (np.isfinite(scores.min()) and np.isfinite(scores.max())):
-            explain_non_finite(X, type(self).__name__)
+        if not np.isfinite(scores).all():
+            self._refuse_non_finite(X)
             raise ValueError("The scores overflow: X holds values far too large for this model.")
         return scores
 
@@ -117,7 +165,7 @@ class MarginClassifier(ClassifierMixin, ExplainsForeignParameters, Saveable):
 
     def _probabilities(self, scores: Floats, formula: str, absent: float) -> Floats:
         loss, temperature, margin = (self._fitted[name] for name in ("loss", "temperature", "margin"))
-        with thread_team(self.n_threads) as team:
+        with self._team(len(scores)) as team:
             values = _core.loss_formula(team, formula, loss, self._of_active(scores), None, temperature, margin)
         return self._among_all_classes(values, log=absent < 0)
 

@@ -4,20 +4,25 @@ from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.utils.validation import check_is_fitted
 
-from .._core import Design, Matrix, Team
-from .._problems.kernel.blocks import NAMES, KernelSpec, entry_moments, resolve_gamma
+from .._core import Team
+from .._problems.kernel.blocks import NAMES, KernelSpec, entry_moments, resolve_gamma, row_count, take_rows
 from .._problems.kernel.exact import ExactProblem
-from .._problems.kernel.nystrom import LandmarkProblem, choose_basis, nystrom_rows, pool_keys, pool_size
-from .._problems.linear import LinearProblem
-from .._problems.matrices import as_matrix, explain_non_finite
+from .._problems.kernel.nystrom import LandmarkProblem, NystromProblem
+from .._problems.prediction import kernel_scores, precomputed_scores, primal_coefficients
 from .._problems.problem import Settings
 from .._problems.targets import Targets
 from .._system import memory
-from .._types import Floats, Indices, Table
+from .._system.threads import thread_team
+from .._types import Floats, Indices, MatrixLike, Table
 from . import parameters as check
 from .base import BaseMCL, Pair
+from .given_rows import as_given, is_float_matrix
 from .parameters import Rule
+
+KernelProblem = ExactProblem | NystromProblem | LandmarkProblem
+WITH_GAMMA = ("rbf", "poly", "laplacian")
 
 
 class KernelMCL(BaseMCL):
@@ -32,6 +37,7 @@ class KernelMCL(BaseMCL):
         Weight of the summed loss. With two classes it matches ``2 * C`` in ``SVC``.
     kernel : {"linear", "rbf", "poly", "laplacian", "precomputed"} or callable, default="rbf"
         A callable takes two matrices of rows and returns their kernel matrix. It must be positive semidefinite.
+        The rows are of the kind given to `fit`, such as a frame or a list of strings.
     gamma : float, "scale" or "auto", default="scale"
         As in ``SVC``: "scale" is ``1 / (n_features * X.var())``, and "auto" is ``1 / n_features``.
     degree : int, default=3
@@ -53,9 +59,14 @@ class KernelMCL(BaseMCL):
     ----------
     support_ : array of shape (n_support,)
         Indices of the training rows that the model uses. An exact model can hold them all.
-    support_vectors_ : array or CSR matrix of shape (n_support, n_features); empty for a precomputed kernel
+    support_vectors_ : array or CSR matrix of shape (n_support, n_features)
+        Empty for a precomputed kernel. For a callable one, those rows as they were given.
     dual_coef_ : array of shape (n_classes, n_support), or (1, n_support) with two classes
         ``decision_function(X)`` is ``K(X, support_vectors_) @ dual_coef_.T + intercept_``.
+    gamma_ : float
+        The gamma used, with the "rbf", "poly" and "laplacian" kernels.
+    coef_ : array of shape (n_classes, n_features), or (1, n_features) with two classes
+        With the linear kernel only, and read-only.
     intercept_, classes_, n_features_in_, feature_names_in_, n_iter_, report_
         As in `LinearMCL`.
 
@@ -140,60 +151,101 @@ class KernelMCL(BaseMCL):
         if self.kernel == "poly" and self.coef0 < 0:
             raise ValueError(f"coef0 must be >= 0, or the polynomial kernel is indefinite. Got {self.coef0!r}.")
 
-    def _check_rows(self, X: Table, kernel: Any) -> None:
-        if kernel == "precomputed" and sp.issparse(X):
+    @property
+    def gamma_(self) -> float:
+        """The gamma that the fit used, for a kernel that has one."""
+        check_is_fitted(self)
+        if self._fitted["kernel"] not in WITH_GAMMA:
+            raise AttributeError(f"gamma_ exists only for the kernels {', '.join(map(repr, WITH_GAMMA))}.")
+        return float(self._fitted["gamma"])
+
+    @gamma_.setter
+    def gamma_(self, gamma: float) -> None:
+        check.check_parameters(type(self).__name__, {"gamma_": gamma}, {"gamma_": check.NON_NEGATIVE})
+        self._fitted = {**self._fitted, "gamma": float(gamma)}  # copies of the model may share the dict
+
+    @property
+    def coef_(self) -> Floats:
+        """``dual_coef_ @ support_vectors_``, for the linear kernel. It is read-only, as it is derived from those."""
+        check_is_fitted(self)
+        if self._fitted["kernel"] != "linear":
+            raise AttributeError("coef_ exists only for kernel='linear'.")
+        with thread_team(self.n_threads) as team:
+            coefficients = primal_coefficients(self.support_vectors_, self._checked_expansion()[1], team)
+        coefficients.flags.writeable = False
+        return coefficients
+
+    def _kernel(self) -> Any:
+        """The fit's, whatever `set_params` has done since. A fit under way has only the parameter."""
+        return self._fitted["kernel"] if hasattr(self, "_fitted") else self.kernel
+
+    def _validated(self, X: MatrixLike, *, reset: bool) -> Table:
+        if callable(self._kernel()):
+            X = as_given(self, X, None if reset else self.support_vectors_)
+            if not is_float_matrix(X if reset else self.support_vectors_):
+                return X
+        X = super()._validated(X, reset=reset)
+        if self._kernel() == "precomputed" and sp.issparse(X):
             raise ValueError("A precomputed kernel must be dense, not sparse.")
-        explain_non_finite(X, type(self).__name__)
+        self._refuse_non_finite(X)  # an infinite distance would pass for a kernel value of 0
+        return X
+
+    def _refuse_non_finite(self, X: Table) -> None:
+        if not callable(self._kernel()):  # a callable may give NaN a meaning; its results are checked
+            super()._refuse_non_finite(X)
 
     def _needs_moments(self) -> bool:
-        return self.gamma == "scale" and self.kernel in ("rbf", "poly", "laplacian")
+        return self.gamma == "scale" and self.kernel in WITH_GAMMA
 
     def _spec(self, mean: float, variance: float) -> KernelSpec:
         if not np.isfinite(variance):
             raise ValueError("X holds values too large to square, so the kernel overflows; scale the features.")
-        gamma = resolve_gamma(self.gamma, mean, variance, self.n_features_in_)
+        gamma = resolve_gamma(self.gamma, mean, variance, getattr(self, "n_features_in_", 1))
         return KernelSpec(self.kernel, gamma, int(self.degree), float(self.coef0))
 
-    def _pose(self, X: Table, targets: Targets, settings: Settings, team: Team) -> ExactProblem | LandmarkProblem:
-        self._check_rows(X, self.kernel)
+    def _pose(self, X: Table, targets: Targets, settings: Settings, team: Team) -> ExactProblem | NystromProblem:
         if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
             raise ValueError(f"A precomputed kernel must be a square matrix. Got shape {X.shape}.")
-        counts, cap = targets.counts(), memory.kernel_cap(self.cache_size)
-        blocks = self._spec(*(entry_moments(X, counts, team) if self._needs_moments() else (0, 1))).between(X, X, team)
-        if self.n_components is None:
-            return ExactProblem(blocks, targets.labels, targets.weights, settings, cap)
-        _, pool = pool_keys(counts, 0, settings.seed, pool_size(self.n_components, len(counts)))
-        basis = choose_basis(blocks, pool, self.n_components, settings.intercept, settings.seed)
-        rows = nystrom_rows(X, targets.labels, targets.weights, settings, team, basis, cap)
-        linear = LinearProblem(rows, basis.mean, basis.variance * rows.total_weight, settings)
-        return LandmarkProblem(linear, blocks, basis.landmarks)
+        moments = entry_moments(X, targets.counts(), team) if self._needs_moments() else (0, 1)
+        blocks = self._spec(*moments).between(X, X, team)
+        if self.n_components is not None:
+            return NystromProblem(blocks, targets, settings, self.n_components, self.cache_size)
+        return ExactProblem(blocks, targets.labels, targets.weights, settings, memory.kernel_cap(self.cache_size))
 
-    def _store(self, problem: ExactProblem | LandmarkProblem, coefficients: Floats) -> None:
+    def _store(self, problem: KernelProblem, coefficients: Floats) -> None:
         spec, used = problem.blocks.spec, np.count_nonzero(coefficients, axis=0) > 0
         used[0] |= not used.any()  # kernel functions refuse an empty matrix
         self.support_ = np.flatnonzero(used)
         self.dual_coef_ = np.ascontiguousarray(coefficients[:, self.support_])
-        self.support_vectors_ = np.empty((0, 0)) if spec.kernel == "precomputed" else problem.blocks.left[self.support_]
+        vectors = np.empty((0, 0)) if spec.kernel == "precomputed" else take_rows(problem.blocks.left, self.support_)
+        self.support_vectors_ = np.ascontiguousarray(vectors) if isinstance(vectors, np.ndarray) else vectors
         self._fitted.update(vars(spec))
 
-    def _recall(self, problem: ExactProblem | LandmarkProblem) -> Floats | None:
-        if self.support_[-1] >= problem.count:
+    def _recall(self, problem: KernelProblem) -> Floats | None:
+        support, dual_coef = self._checked_expansion()
+        if not 0 <= support.min() <= support.max() < problem.count:
             return None
-        coefficients = np.zeros((len(self.dual_coef_), problem.count))
-        coefficients[:, self.support_] = self.dual_coef_
+        coefficients = np.zeros((len(dual_coef), problem.count))
+        coefficients[:, support] = dual_coef
         return coefficients
 
+    def _checked_expansion(self) -> tuple[Indices, Floats]:
+        """`support_` and `dual_coef_`, which the user or a file may have set to anything."""
+        support, dual_coef = np.asarray(self.support_), np.ascontiguousarray(self.dual_coef_, np.float64)
+        count = support.size if self._fitted["kernel"] == "precomputed" else row_count(self.support_vectors_)
+        if not (count and support.shape == dual_coef.shape[1:] == (count,) and support.dtype.kind in "iu"):
+            raise ValueError(
+                f"The fitted attributes disagree: each of the {count} support vectors needs an index and a column. "
+                f"Got a support_ of {support.dtype} and shape {support.shape}, and a dual_coef_ of {dual_coef.shape}."
+            )
+        return support, dual_coef if dual_coef.flags.aligned else dual_coef.copy()
+
     def _scores(self, X: Table, team: Team) -> Floats:
-        spec = KernelSpec(*(self._fitted[name] for name in ("kernel", "gamma", "degree", "coef0")))
-        self._check_rows(X, spec.kernel)
-        if spec.kernel == "precomputed":
-            weights = np.zeros((len(self.dual_coef_), X.shape[1]))
-            weights[:, self.support_] = self.dual_coef_
-            return self._margins(Design(Matrix(X), team, len(weights)).product(weights))
-        scores = np.zeros((X.shape[0], len(self.dual_coef_)))
-        blocks = spec.between(as_matrix(self.support_vectors_), X, team)
-        blocks.add_scores(np.arange(len(self.support_)), self.dual_coef_.T, np.arange(len(scores)), scores.T)
-        return self._margins(scores)
+        fitted, (support, dual_coef) = self._fitted, self._checked_expansion()
+        if fitted["kernel"] == "precomputed":
+            return self._margins(precomputed_scores(X, support, dual_coef, team))
+        spec = KernelSpec(fitted["kernel"], fitted["gamma"], fitted["degree"], fitted["coef0"])
+        return self._margins(kernel_scores(spec, X, self.support_vectors_, dual_coef, team))
 
 
 KernelMCL.__module__ = "closs"

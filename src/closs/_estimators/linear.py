@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .._core import Design, Matrix, Team
+from .._core import Team
 from .._problems.linear import LinearProblem
+from .._problems.prediction import linear_scores
 from .._problems.problem import Settings
 from .._problems.targets import Targets
 from .._types import Floats, Table
@@ -113,7 +114,7 @@ class LinearMCL(BaseMCL):
         return self.coef_
 
     def _scores(self, X: Table, team: Team) -> Floats:
-        return self._margins(Design(Matrix(X), team, len(self.coef_)).product(self.coef_))
+        return self._margins(linear_scores(X, self.coef_, team))
 
 
 LinearMCL.__module__ = "closs"

@@ -112,7 +112,7 @@ def weigh(classes: np.ndarray[Any, Any], codes: Indices, sample_weights: Floats,
 
 def check_targets(X: Table, y: Any, sample_weight: Any, class_weight: Any, owner: str) -> Targets:
     y = check_labels(y, owner)
-    if len(y) != X.shape[0]:
+    if not hasattr(X, "shape") or len(y) != X.shape[0]:
         check_consistent_length(X, y)
     classes, codes = encode(y)
     weights = check_weights(sample_weight, len(y))

@@ -108,7 +108,7 @@ class ClusterData:
         return mean, np.average(variances + (means - mean) ** 2, weights=self.counts)
 
     def nystrom(
-        self, settings: Settings, spec: KernelSpec, components: int, cache_size: float | None
+        self, settings: Settings, spec: KernelSpec, components: int, cache_size: float | None, deadline: float
     ) -> tuple[LandmarkProblem, Indices]:
         """The problem, and the global indices of the pool of rows that its coefficients refer to."""
         size = pool_size(components, self.count)
@@ -119,8 +119,8 @@ class ClusterData:
         pieces = self._each("take", pool, placed=True)
         X = as_matrix(sp.vstack(pieces) if self.sparse else np.vstack(pieces))
         blocks = spec.between(X, X, self.team)
-        basis = choose_basis(blocks, np.arange(len(pool)), components, settings.intercept, settings.seed)
+        basis = choose_basis(blocks, np.arange(len(pool)), components, settings.intercept, settings.seed, deadline)
         open_rows = functools.partial(self.link.by_partition, worker.open_kernel_rows, settings, basis, cache_size)
         open_rows()
         linear = self._problem(settings, open_rows, basis.mean, basis.variance * self.weights.sum())
-        return LandmarkProblem(linear, blocks, basis.landmarks), pool
+        return LandmarkProblem(linear, blocks, basis.landmarks, cut_short=basis.cut_short), pool

@@ -14,7 +14,8 @@ from ..._system.threads import serial_blas, thread_count
 from ..._types import Floats, Indices
 from ..columns import centre, column_squares
 from ..kernel.blocks import entry_moments
-from ..kernel.nystrom import Basis, nystrom_rows, pool_keys
+from ..kernel.features import Basis, nystrom_rows
+from ..kernel.nystrom import pool_keys
 from ..linear import local_rows
 from ..matrices import as_matrix, explain_non_finite
 from ..problem import Settings

@@ -9,14 +9,14 @@ from scipy.linalg import solve_triangular
 
 from ... import _core
 from ..._types import Floats, Indices
-from .blocks import KernelBlocks
+from .blocks import EPSILON, KernelBlocks
 
 # Candidates drawn at once. Matrix products want many, but they repeat each other until the rank is about their number.
 FEWEST_CANDIDATES, MOST_CANDIDATES = 48, 128
 KEPT_SHARE = 0.5  # of the candidates, by a selective factor
 ROUNDING_FLOOR = 1e-13  # of a diagonal entry: a smaller residual is mostly the rounding of the elimination
 NOISE_MARGIN = 16  # a residual must also be this many times the error of the kernel's values
-WEAKEST_PIVOT = 1e-3  # of the largest residual; dividing by smaller ones would magnify rounding
+ROUNDING_MARGIN = 4  # times the typical rounding of a sum, as an allowance for it
 FIRST_CAPACITY = 512  # columns; it doubles from there
 
 
@@ -26,6 +26,15 @@ class Factor(NamedTuple):
     columns: Floats
     pivots: Indices
     residual: Floats  # the diagonal of E
+
+
+def _weakest_share(noise: float) -> float:
+    """The least share of the largest residual that a pivot may have, if `noise` is the share that is uncertain.
+
+    A small pivot magnifies errors by the inverse of its share, so pivoting turns greedy as the noise comes near. The
+    power was chosen on smooth kernels that had been rounded to five decimals.
+    """
+    return min(max(noise**0.25, 1e-3), 0.7)
 
 
 class PivotedCholesky:
@@ -84,12 +93,13 @@ class PivotedCholesky:
             return False
         eligible = self.residual > self._floor
         chances = self.residual * (eligible if importance is None else eligible & (importance > 0))
-        weakest = WEAKEST_PIVOT * chances.max()
+        largest = chances.argmax()
+        if chances[largest] == 0:
+            return False
+        weakest = chances[largest] * _weakest_share(self._floor[largest] / chances[largest])
         chances[chances < weakest] = 0
         if importance is not None:
             chances *= importance
-        if not chances.any():
-            return False
         propose = self._most_explaining if self.selective else self._accepted
         chosen, lower = propose(chances, weakest / 2, rank)
         new = self._transposed[self.rank : self.rank + len(chosen)]
@@ -102,6 +112,13 @@ class PivotedCholesky:
         if self.rank == 0:  # a kernel of zeros: one idle column keeps the shapes ordinary
             return Factor(np.zeros((len(self.rows), 1)), np.zeros(1, np.int64), self.residual.copy())
         return Factor(_core.transposed_copy(self.blocks.team, self.transposed), self.pivots, self.residual.copy())
+
+    def landmarks(self) -> "Landmarks":
+        """The pivots as a basis, without a copy of the whole factor."""
+        if self.rank == 0:
+            return Landmarks(self.rows, self.factor())
+        corner = Factor(self.transposed.T[self.pivots], np.arange(self.rank), np.zeros(self.rank))
+        return Landmarks(self.rows[self.pivots], corner, self.blocks.rounding())
 
     # Each of the next two draws candidates and chooses among them. It leaves the chosen rows of the residual matrix E
     # after the factor's columns, and returns the choice and the Cholesky factor of its block of E.
@@ -166,11 +183,13 @@ class Landmarks:
     In the features K(x, landmarks) root^-T, the kernel's penalty is the plain sum of squares.
     """
 
-    def __init__(self, rows: Indices, factor: Factor) -> None:
+    def __init__(self, rows: Indices, factor: Factor, value_rounding: float = EPSILON) -> None:
         self.rows = rows[factor.pivots]
         self.root = np.ascontiguousarray(factor.columns[factor.pivots])
         if self.root[0, 0] == 0:  # a kernel of zeros
             self.root[0, 0] = 1
+        self.value_rounding = value_rounding  # as `KernelBlocks.rounding` gives it
+        self.norms = np.sqrt(np.einsum("ij,ij->i", self.root, self.root))  # sqrt(K(z, z))
 
     def whiten(self, values: Floats) -> Floats:
         """Features from kernel values, each a row; likewise any sum of such rows."""
@@ -179,3 +198,17 @@ class Landmarks:
     def coefficients(self, feature_coefficients: Floats) -> Floats:
         """The landmarks' coefficients in the same model as these coefficients of the features."""
         return solve_triangular(self.root, feature_coefficients.T, lower=True, trans="T", check_finite=False).T
+
+    def score_rounding(self, feature_coefficients: Floats) -> Floats:
+        """For each class, how far rounding may move the score sum_l beta_l K(x, z_l), over sqrt(K(x, x)).
+
+        Independent errors add up as the root of the sum of their squares (Higham and Mary 2019).
+        """
+        return ROUNDING_MARGIN * self.value_rounding * self._sizes(feature_coefficients)
+
+    def penalty_rounding(self, feature_coefficients: Floats) -> float:
+        """Likewise for the penalty, the classes' sum of beta' K beta / 2."""
+        return ROUNDING_MARGIN * self.value_rounding * float(np.sum(self._sizes(feature_coefficients) ** 2)) / 2
+
+    def _sizes(self, feature_coefficients: Floats) -> Floats:
+        return np.asarray(np.linalg.norm(self.coefficients(feature_coefficients) * self.norms, axis=1))

@@ -1,46 +1,45 @@
 """The kernel problem restricted to landmarks, which is a linear problem in their features."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+import functools
+import math
+import time
+from dataclasses import replace
 
 import numpy as np
 
-from ..._core import Design, Matrix, Rows, Team
+from ... import _core
+from ..._core import Bound
 from ..._solvers.continuation import Certify
-from ..._solvers.result import Point, Result
+from ..._solvers.result import NO_BOUND, Certificate, Point, Result
 from ..._solvers.stopping import StoppingRule
 from ..._system import memory
-from ..._types import Floats, Indices, Table
-from ..linear import LinearProblem, local_rows
+from ..._types import Floats, Indices
+from ..linear import LinearProblem
 from ..problem import Settings
-from .blocks import KernelBlocks, KernelSpec
+from ..targets import Targets
+from .blocks import KernelBlocks, take_rows
 from .checks import checked_diagonal
-from .factor import Landmarks, pivoted_cholesky
+from .factor import Landmarks, PivotedCholesky
+from .features import Basis, nystrom_rows
 
 POOL_FACTOR = 4  # landmarks are picked from a random sample this many times their number
-PIECE_VALUES = 2**20  # kernel values made at once, when features are stored
-
-
-@dataclass
-class Basis:
-    """All that is needed to turn any rows into features."""
-
-    spec: KernelSpec
-    vectors: Table  # the landmarks' own rows
-    landmarks: Landmarks
-    mean: Floats  # of each feature
-    variance: Floats
+SET_UP_SHARE = 0.5  # of max_time, for the landmarks and features; the solver seldom takes less than they do
 
 
 def pool_size(components: int, rows: int) -> int:
     size = min(POOL_FACTOR * components, rows)
-    memory.require(16 * size * min(components, rows), f"n_components={components}", "Lower n_components.")
+    memory.require(_choosing_bytes(size, min(components, rows)), f"n_components={components}", "Lower n_components.")
     return size
 
 
+def _choosing_bytes(pool: int, rank: int) -> float:
+    """The factor of the pool, and its smaller copy while it grows, or else the landmarks' block of it."""
+    return 16 * pool * rank
+
+
 def pool_keys(counts: Floats, offset: int, seed: int, size: int) -> tuple[Floats, Indices]:
-    """The `size` smallest random keys and their rows, which are a sample without replacement weighted by `counts`.
+    """The `size` smallest random keys and their rows, which are a sample without replacement weighted by `counts`
+    (Efraimidis and Spirakis 2006).
 
     A row's key depends only on its place, `offset` being the first's, so partitions of the rows give the same sample.
     """
@@ -52,144 +51,105 @@ def pool_keys(counts: Floats, offset: int, seed: int, size: int) -> tuple[Floats
     return keys[chosen], rows[chosen]
 
 
-def choose_basis(blocks: KernelBlocks, pool: Indices, components: int, intercept: bool, seed: int) -> Basis:
-    diagonal = checked_diagonal(blocks, pool, seed)
-    factor = pivoted_cholesky(blocks, pool, diagonal, min(components, len(pool)), seed, components < len(pool))
-    landmarks = Landmarks(pool, factor)
-    mean = factor.columns.mean(axis=0) * intercept
-    variance = np.einsum("ij,ij->j", factor.columns, factor.columns) / len(pool) - mean**2
-    vectors = blocks.left[landmarks.rows] if blocks.spec.kernel != "precomputed" else None
-    return Basis(blocks.spec, vectors, landmarks, mean, np.maximum(variance, 0))
+def choose_basis(
+    blocks: KernelBlocks, pool: Indices, components: int, intercept: bool, seed: int, deadline: float = math.inf
+) -> Basis:
+    """Up to `components` landmarks from the pool; fewer if the features of all rows of `blocks` would otherwise leave
+    the solver too little of the time until `deadline`."""
+    diagonal, rank = checked_diagonal(blocks, pool, seed), min(components, len(pool))
+    cholesky = PivotedCholesky(blocks, pool, diagonal, seed, selective=rank < len(pool))
+    # The features are the same arithmetic as the factor, on other rows. A selective factor does it twice over.
+    started, features_share, cut_short = time.perf_counter(), blocks.count / len(pool) / (1 + cholesky.selective), False
+    while not cut_short and cholesky.add_block(rank):
+        late = (time.perf_counter() - started) * (1 + features_share) > SET_UP_SHARE * (deadline - started)
+        cut_short = late and 0 < cholesky.rank < rank and not cholesky.exhausted
 
-
-class _Computed(NamedTuple):
-    """A matrix for the core, whose rows are made on demand and from any thread."""
-
-    shape: tuple[int, int]
-    compute: Callable[[Indices, Floats], None]
-
-
-class _Values:
-    """K(X[rows], landmarks), with the first rows stored."""
-
-    def __init__(self, basis: Basis, X: Table, team: Team) -> None:
-        precomputed = basis.vectors is None
-        self.blocks = basis.spec.between(X, X if precomputed else basis.vectors, team)
-        self.columns = basis.landmarks.rows if precomputed else np.arange(len(basis.mean))
-        self.stored = np.empty((0, len(self.columns)))
-
-    def store(self, count: int, transform: Callable[[Floats], Floats] = np.asarray) -> Floats:
-        stored = np.empty((count, len(self.columns)))
-        piece = max(PIECE_VALUES // len(self.columns), 1)
-        for first in range(0, count, piece):
-            rows = np.arange(first, min(first + piece, count))
-            stored[first : first + piece] = transform(self.blocks.values(rows, self.columns))
-        return stored
-
-    def __call__(self, rows: Indices, out: Floats) -> None:
-        known = np.searchsorted(rows, len(self.stored))  # the core asks for rows in rising order
-        for line, row in zip(out, rows[:known].tolist(), strict=False):  # out is strided, so `take` would copy twice
-            line[...] = self.stored[row]
-        if known < len(rows):
-            self.blocks.serial().fill(rows[known:], self.columns, out[known:])
-
-
-class StreamedRows(Rows):
-    """Rows whose features do not fit under the cap. The weights are whitened instead, so that a pass costs one kernel
-    product. Only the rows sampled for curvature are whitened themselves."""
-
-    def __init__(
-        self, values: _Values, basis: Basis, labels: Indices, weights: Floats, settings: Settings, team: Team
-    ) -> None:
-        self.landmarks, self.size = basis.landmarks, len(basis.mean)
-
-        def design(make: Callable[[Indices, Floats], None], shift: Floats) -> Design:
-            return Design(
-                Matrix(_Computed((len(labels), self.size), make)), team, settings.classes, shift, settings.intercept
-            )
-
-        def features(rows: Indices, out: Floats) -> None:
-            values(rows, out)
-            out[...] = basis.landmarks.whiten(out)
-
-        super().__init__(
-            design(values, basis.landmarks.root @ basis.mean), labels, weights, settings.loss, settings.margin
-        )
-        self.curvature_design = design(features, basis.mean)
-
-    def _mapped(self, weights: Floats, transform: Callable[[Floats], Floats]) -> Floats:
-        return np.hstack([transform(weights[:, : self.size]), weights[:, self.size :]])
-
-    def prepare(self, units: Floats | None) -> None:
-        super().prepare(None)
-
-    def measure(self, weights: Floats, temperature: float) -> float:
-        return super().measure(self._mapped(weights, self.landmarks.coefficients), temperature)
-
-    def rounding(self, weights: Floats, temperature: float) -> float:
-        return super().rounding(self._mapped(weights, self.landmarks.coefficients), temperature)
-
-    def line(self, direction: Floats | None, step_size: float, temperature: float, tau: float) -> Floats:
-        direction = None if direction is None else self._mapped(direction, self.landmarks.coefficients)
-        return super().line(direction, step_size, temperature, tau)
-
-    def evaluate(self, settings: Mapping[str, object]) -> tuple[Floats, Floats]:
-        gradient, totals = super().evaluate(settings)
-        return self._mapped(gradient, self.landmarks.whiten), totals
-
-    def hessian_product(self, vector: Floats) -> Floats:
-        product = super().hessian_product(self._mapped(vector, self.landmarks.coefficients))
-        return self._mapped(product, self.landmarks.whiten)
-
-    def dual_terms(self, multipliers: Floats | None, keep: Floats | None, temperature: float) -> tuple[float, Any]:
-        payoff, gradient = super().dual_terms(multipliers, keep, temperature)
-        return payoff, self._mapped(gradient, self.landmarks.whiten)
-
-
-def nystrom_rows(
-    X: Table, labels: Indices, weights: Floats, settings: Settings, team: Team, basis: Basis, cap: float
-) -> Rows:
-    values, row_bytes = _Values(basis, X, team), 8 * len(basis.mean)
-    if len(labels) * row_bytes <= cap:
-        return local_rows(
-            values.store(len(labels), basis.landmarks.whiten), labels, weights, settings, team, basis.mean
-        )
-    if settings.solver == "dual":
-        raise memory.TooLargeError(
-            f"solver='dual' needs all Nystrom features in memory, {len(labels) * row_bytes / 1e6:,.1f} MB, but "
-            f"cache_size allows {cap / 1e6:,.1f} MB. Raise cache_size, or use solver='auto'."
-        )
-    values.stored = values.store(int(cap // row_bytes))
-    return StreamedRows(values, basis, labels, weights, settings, team)
+    landmarks, columns = cholesky.landmarks(), cholesky.transposed if cholesky.rank else np.zeros((1, len(pool)))
+    mean = columns.mean(axis=1) * intercept
+    variance = np.einsum("ij,ij->i", columns, columns) / len(pool) - mean**2
+    vectors = take_rows(blocks.left, landmarks.rows) if blocks.spec.kernel != "precomputed" else None
+    return Basis(blocks.spec, vectors, landmarks, mean, np.maximum(variance, 0), cut_short)
 
 
 class LandmarkProblem:
-    """A linear problem in the features of some landmarks, whose states have a coefficient for each row of `blocks`."""
+    """A linear problem in the features of some landmarks, whose points have a coefficient for each row of `blocks`."""
 
-    def __init__(self, linear: LinearProblem, blocks: KernelBlocks, landmarks: Landmarks) -> None:
-        self.linear, self.blocks, self.landmarks = linear, blocks, landmarks
-        self.settings = linear.settings
-        self.count: int = blocks.left.shape[0]
+    def __init__(
+        self, linear: LinearProblem, blocks: KernelBlocks, landmarks: Landmarks, *, cut_short: bool = False
+    ) -> None:
+        self.linear, self.blocks, self.landmarks, self.cut_short = linear, blocks, landmarks, cut_short
+        self.settings, self.count = linear.settings, blocks.count
 
     def solve(
         self, C: float, temperature: float, start: Point | None, rule: StoppingRule, certify: Certify | None = None
     ) -> Result:
+        """`certify` replaces the certificate of the restricted problem. It is given the features' coefficients."""
         start = start and replace(start, coefficients=self._projected(start.coefficients))
+        certify = certify or functools.partial(self._certificate, C, temperature)
         result = self.linear.solve(C, temperature, start, rule, certify)
-        return replace(result, point=self._expanded(result.point))
+        if self.cut_short:  # the bound is of no use to the problem that was asked for, which has more landmarks
+            result = replace(result, status="max_time", certificate=Certificate(result.certificate.objective, NO_BOUND))
+        return replace(result, point=replace(result.point, coefficients=self._expanded(result.point.coefficients)))
 
-    def _expanded(self, state: Point) -> Point:
+    def _certificate(self, C: float, temperature: float, model: Floats, bound: Bound) -> Certificate:
+        """Triangular solves and Cholesky factors are backward stable (Higham 2002, chapters 8 and 10), so the features'
+        model and the landmarks' differ by no more than the rounding of the latter, which is allowed for."""
+        linear, shifted = self.linear, np.array(model)
+        if self.settings.intercept:
+            _core.shift_intercepts(shifted, linear.shift)
+        objective = linear.penalty.value(shifted) + C * linear.rows.measure(shifted, temperature)
+        rounding = self.landmarks.penalty_rounding(model[:, : len(linear.shift)])
+        return Certificate(objective, bound, rounding + C * linear.rows.rounding(shifted, temperature))
+
+    def _expanded(self, model: Floats) -> Floats:
         size = len(self.landmarks.rows)
-        weights = np.zeros((len(state.coefficients), self.count + state.coefficients.shape[1] - size))
-        weights[:, self.landmarks.rows] = self.landmarks.coefficients(state.coefficients[:, :size])
-        weights[:, self.count :] = state.coefficients[:, size:]
-        return replace(state, coefficients=weights)
+        coefficients = np.zeros((len(model), self.count + model.shape[1] - size))
+        coefficients[:, self.landmarks.rows] = self.landmarks.coefficients(model[:, :size])
+        coefficients[:, self.count :] = model[:, size:]
+        return coefficients
 
-    def _projected(self, weights: Floats) -> Floats:
-        """The nearest model that the landmarks span."""
-        support = np.flatnonzero(weights[:, : self.count].any(axis=0))
-        scores = np.zeros((len(weights), len(self.landmarks.rows)))
-        if np.isin(support, self.landmarks.rows).all():  # exactly, without squaring the condition number
-            return np.hstack([weights[:, self.landmarks.rows] @ self.landmarks.root, weights[:, self.count :]])
-        self.blocks.add_scores(support, weights[:, support].T, self.landmarks.rows, scores)
-        return np.hstack([self.landmarks.whiten(scores), weights[:, self.count :]])
+    def _projected(self, coefficients: Floats) -> Floats:
+        """The nearest model that the landmarks span, as coefficients of their features."""
+        rows, intercept = self.landmarks.rows, coefficients[:, self.count :]
+        support = np.flatnonzero(coefficients[:, : self.count].any(axis=0))
+        if np.isin(support, rows).all():  # exactly, without squaring the condition number
+            return np.hstack([coefficients[:, rows] @ self.landmarks.root, intercept])
+        scores = np.zeros((len(coefficients), len(rows)))
+        self.blocks.add_scores(support, coefficients[:, support].T, rows, scores)
+        return np.hstack([self.landmarks.whiten(scores), intercept])
+
+
+class NystromProblem:
+    """The restricted problem on rows in this process. The first solve chooses the landmarks, within its time limit."""
+
+    def __init__(
+        self, blocks: KernelBlocks, targets: Targets, settings: Settings, components: int, cache_size: float | None
+    ) -> None:
+        self.blocks, self.targets, self.settings, self.components = blocks, targets, settings, components
+        self.count = blocks.count
+        self.restricted: LandmarkProblem | None = None
+        _, self.pool = pool_keys(targets.counts(), 0, settings.seed, POOL_FACTOR * components)
+        self.cap = self._feature_cap(min(components, len(self.pool), blocks.rank_bound()), cache_size)
+
+    def _feature_cap(self, rank: int, cache_size: float | None) -> float:
+        """The bytes to allow the features, once all else has its share. It refuses a fit that cannot have that."""
+        n, m, budget = self.count, self.settings.classes, memory.Budget()
+        # The solver's state by rows and by landmarks, the landmarks' factor, and the core's workspace.
+        state = 8 * (n * (6 * m + 10) + 14 * m * rank + 6 * m * m + rank**2) + memory.ALWAYS_AVAILABLE / 2
+        what, advice = f"n_components={self.components}", "Lower n_components."
+        if self.settings.solver == "newton-cholesky":
+            state += 8 * rank**2 * (m * (m - 1) / 2 + (m - 1) ** 2)
+            what, advice = f"{what} with solver='newton-cholesky'", "Lower n_components, or use solver='auto'."
+        budget.require(max(state, _choosing_bytes(len(self.pool), rank)), what, advice)
+        if cache_size is None and state + 8 * n * rank <= memory.ALWAYS_AVAILABLE:
+            return math.inf
+        return max(min(budget.kernel_cap(cache_size), 0.8 * (budget.free - state)), 0)
+
+    def solve(self, C: float, temperature: float, start: Point | None, rule: StoppingRule) -> Result:
+        if self.restricted is None:
+            blocks, targets, settings = self.blocks, self.targets, self.settings
+            basis = choose_basis(blocks, self.pool, self.components, settings.intercept, settings.seed, rule.deadline)
+            rows = nystrom_rows(blocks.left, targets.labels, targets.weights, settings, blocks.team, basis, self.cap)
+            linear = LinearProblem(rows, basis.mean, basis.variance * rows.total_weight, settings)
+            self.restricted = LandmarkProblem(linear, blocks, basis.landmarks, cut_short=basis.cut_short)
+        return self.restricted.solve(C, temperature, start, rule)

@@ -1,0 +1,148 @@
+"""Rows as Nystrom features (Williams and Seeger 2001), stored or computed on demand."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import _core
+from ..._core import Design, Matrix, Rows, Team
+from ..._system import memory
+from ..._types import Floats, Indices, MatrixLike
+from ..problem import Settings
+from .blocks import KernelSpec, row_count
+from .factor import Landmarks
+
+Compute = Callable[[Indices, Floats], None]  # writes the rows with these indices
+
+
+@dataclass
+class Basis:
+    """All that is needed to turn any rows into features."""
+
+    spec: KernelSpec
+    vectors: MatrixLike  # the landmarks' own rows; None for a precomputed kernel
+    landmarks: Landmarks
+    mean: Floats  # of each feature
+    variance: Floats
+    cut_short: bool = False  # whether time ran out before all landmarks were chosen
+
+
+class _Computed(NamedTuple):
+    """A matrix for the core, whose rows are made on demand and from any thread."""
+
+    shape: tuple[int, int]
+    compute: Compute
+
+
+class _Values:
+    """K(X, landmarks), with the first `count` rows stored."""
+
+    def __init__(self, basis: Basis, X: MatrixLike, count: int, team: Team) -> None:
+        precomputed = basis.vectors is None
+        self.blocks = basis.spec.between(X, X if precomputed else basis.vectors, team)
+        self.columns = basis.landmarks.rows if precomputed else np.arange(len(basis.mean))
+        self.stored = self.blocks.values(np.arange(count), self.columns)
+
+    def __call__(self, rows: Indices, out: Floats) -> None:
+        known = np.searchsorted(rows, len(self.stored))  # the core asks for rows in rising order
+        for line, row in zip(out, rows[:known].tolist(), strict=False):  # out is strided, so `take` would copy twice
+            line[...] = self.stored[row]
+        if known < len(rows):
+            self.blocks.serial().fill(rows[known:], self.columns, out[known:])
+
+
+class FeatureRows(Rows):
+    """Rows whose design is their features. The model that the user gets has kernel values in their place, with larger
+    coefficients that cancel, so `rounding` is that model's."""
+
+    def __init__(
+        self, design: Design, X: MatrixLike, basis: Basis, labels: Indices, weights: Floats, settings: Settings
+    ) -> None:
+        super().__init__(design, labels, weights, settings.loss, settings.margin)
+        self.landmarks, self.size = basis.landmarks, len(basis.mean)
+        # sqrt(K(x, x)). A callable's diagonal is dear, and pivoting makes landmarks of the largest rows.
+        self.norms = self.landmarks.norms.max(keepdims=True)
+        if not (callable(basis.spec.kernel) or basis.spec.decays):
+            self.norms = np.sqrt(np.abs(basis.spec.between(X, X, design.team).diagonal(np.arange(len(labels)))))
+
+    def _for_design(self, coefficients: Floats) -> Floats:
+        return coefficients
+
+    def rounding(self, coefficients: Floats, temperature: float) -> float:
+        scores = self.design.product(self._for_design(coefficients))
+
+        def loss() -> float:
+            values = _core.loss_formula(self.team, "value", self.loss, scores, self.labels, temperature, self.margin)
+            return float(self.weights @ values)
+
+        # Every loss rises with the scores of the wrong classes, and a violation has the errors of two scores.
+        own = np.arange(self.count), self.labels
+        plain, own_scores = loss(), scores[own]
+        scores += 2 * self.landmarks.score_rounding(coefficients[:, : self.size]).max() * self.norms[:, None]
+        scores[own] = own_scores
+        return max(loss() - plain, 0)
+
+
+class StreamedRows(FeatureRows):
+    """Rows whose features do not fit under the cap. Their design is the kernel values, and the coefficients are mapped
+    instead, so that a pass costs one kernel product. Only the rows sampled for curvature become features."""
+
+    def __init__(
+        self, values: _Values, X: MatrixLike, basis: Basis, labels: Indices, weights: Floats, settings: Settings
+    ) -> None:
+        def design(compute: Compute, shift: Floats) -> Design:
+            matrix = Matrix(_Computed((len(labels), len(shift)), compute))
+            return Design(matrix, values.blocks.team, settings.classes, shift, settings.intercept)
+
+        def features(rows: Indices, out: Floats) -> None:
+            values(rows, out)
+            _core.solve_rows(Team(1), basis.landmarks.root, out)
+
+        super().__init__(design(values, basis.landmarks.root @ basis.mean), X, basis, labels, weights, settings)
+        self.curvature_design = design(features, basis.mean)
+
+    def _for_design(self, coefficients: Floats) -> Floats:
+        return np.hstack([self.landmarks.coefficients(coefficients[:, : self.size]), coefficients[:, self.size :]])
+
+    def _from_design(self, sums: Floats) -> Floats:
+        return np.hstack([self.landmarks.whiten(sums[:, : self.size]), sums[:, self.size :]])
+
+    def prepare(self, units: Floats | None) -> None:
+        super().prepare(None)
+
+    def measure(self, coefficients: Floats, temperature: float) -> float:
+        return super().measure(self._for_design(coefficients), temperature)
+
+    def line(self, direction: Floats | None, step_size: float, temperature: float, tau: float) -> Floats:
+        return super().line(None if direction is None else self._for_design(direction), step_size, temperature, tau)
+
+    def evaluate(self, settings: Mapping[str, object]) -> tuple[Floats, Floats]:
+        gradient, totals = super().evaluate(settings)
+        return self._from_design(gradient), totals
+
+    def hessian_product(self, vector: Floats) -> Floats:
+        return self._from_design(super().hessian_product(self._for_design(vector)))
+
+    def dual_terms(self, multipliers: Floats | None, keep: Floats | None, temperature: float) -> tuple[float, Floats]:
+        payoff, gradient = super().dual_terms(multipliers, keep, temperature)
+        return payoff, self._from_design(gradient)
+
+
+def nystrom_rows(
+    X: MatrixLike, labels: Indices, weights: Floats, settings: Settings, team: Team, basis: Basis, cap: float
+) -> FeatureRows:
+    """Stores the features if they fit in `cap` bytes, and otherwise as many rows of kernel values as do."""
+    count, row_bytes = row_count(X), 8 * len(basis.mean)
+    if count * row_bytes <= cap:
+        features = _Values(basis, X, count, team).stored
+        _core.solve_rows(team, basis.landmarks.root, features)
+        design = Design(Matrix(features), team, settings.classes, basis.mean, settings.intercept)
+        return FeatureRows(design, X, basis, labels, weights, settings)
+    if settings.solver == "dual":
+        raise memory.TooLargeError(
+            f"solver='dual' needs all Nystrom features in memory, {count * row_bytes / 1e6:,.1f} MB, but cache_size "
+            f"and the free memory allow {cap / 1e6:,.1f} MB. Raise cache_size, or use solver='auto'."
+        )
+    return StreamedRows(_Values(basis, X, int(cap // row_bytes), team), X, basis, labels, weights, settings)
