@@ -16,6 +16,7 @@ install_subdir(
   exclude_directories: [
     '__pycache__',
     '_estimators/__pycache__',
+    '_export/__pycache__',
     '_problems/__pycache__',
     '_problems/cluster/__pycache__',
     '_problems/kernel/__pycache__',

@@ -21,7 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import closs.dask
-from closs import GentleBoostC, KernelMCL, LinearMCL, PathSearchCV
+from closs import GentleBoostC, KernelMCL, LinearMCL, LinearMCLCV, PathSearchCV
 from closs._core import Team
 from closs._problems.cluster import graph, link, worker
 from closs._problems.cluster.problem import ClusterData
@@ -221,6 +221,7 @@ def test_data_frames_lazy_predictions_and_use_without_dask(client, tmp_path):
     [
         (KernelMCL(), spread(X), spread(y), "n_components"),
         (PathSearchCV(LinearMCL(), {}), spread(X), spread(y), "cross-validates"),
+        (LinearMCLCV(), spread(X), spread(y), "cross-validates"),
         (LinearMCL(solver="dual"), spread(X), spread(y), "dual"),
         (LinearMCL(), spread(X), spread(y, (200, 200)), "line up"),
         (LinearMCL(), spread(X, (100, 300)), spread(y, (200, 200)), "line up"),
