@@ -23,7 +23,6 @@ level_sources = files(
   'rows/hessian_product.c',
   'runtime/coefficients.c',
   'solvers/ascent.c',
-  'solvers/working_sets.c',
 )
 # Written in terms of `real`, and compiled at each level for float64 and for float32.
 typed_sources = files(
@@ -31,6 +30,7 @@ typed_sources = files(
   'design/dense.c',
   'design/dense_slices.c',
   'kernels/tile.c',
+  'kernels/cache_product.c',
   'kernels/values.c',
   'runtime/matmul.c',
   'solvers/cholesky.c',
@@ -38,8 +38,10 @@ typed_sources = files(
   'solvers/momentum.c',
 )
 single_sources = files(
-  'kernels/cache_product.c',
-  'kernels/working_set.c',
+  'kernels/cache_gather.c',
+  'solvers/batch_ascent.c',
+  'solvers/pair_ascent.c',
+  'solvers/pair_selection.c',
 )
 
 loss_list = ''

@@ -1,13 +1,13 @@
-/* Stored rows of a kernel matrix: what dual ascent sees of a kernel problem. */
+/* Stored rows of a kernel matrix: their products with coefficients, and blocks gathered from them. */
 #pragma once
 #include "kernels/values.h"
 
-/* Some rows of a cache, coarse or single. Its rows are finite up to a padded length. */
+/* Some rows of a cache. Its rows are finite up to a padded length. */
 typedef struct {
     const char *values;
     Storage storage;
     index_t stride;
-    const index_t *slots;
+    const index_t *slots; /* where each of the rows lies */
     index_t count;
 } KernelRows;
 
@@ -20,21 +20,36 @@ typedef struct {
     index_t classes;
 } KernelChange;
 
+/* The kernel value that a stored 1 stands for. */
 INLINE float unit_of(Storage storage) { return storage == COARSE ? 1.0f / COARSE_STEPS : 1; }
 
-/* Amounts below a floor are left out, since subnormal products are very slow. */
-INLINE float narrowed(double amount, double floor) { return fabs(amount) > floor ? (float)amount : 0; }
+/* A vector of stored values, in units of unit_of. The storage is COARSE, or that of `real`. */
+INLINE vreal stored_vector(const Storage storage, const char *at) {
+    if (storage != COARSE) return REAL_AT(at);
+#if defined(__AVX2__) && defined(CLOSS_SINGLE)
+    return _mm256_cvtepi32_ps(_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)at)));
+#else
+    typedef uint16_t counts __attribute__((vector_size(REAL_LANES * sizeof(uint16_t)), aligned(2)));
+    typedef int32_t words __attribute__((vector_size(REAL_LANES * sizeof(int32_t))));
+    return __builtin_convertvector(__builtin_convertvector(*(const counts *)at, words), vreal);
+#endif
+}
 
-/* A working set is a design whose matrix is its own Gram matrix, and whose shift is its scores at the start. These are
- * its weights: what has changed since. */
+/* Adds a change's effect to all scores, while one thread runs the task `beside`, if given. The float64 copy takes
+ * DOUBLE rows, and the float32 copy the others. */
+typedef void CacheProduct(Team *, KernelChange, index_t columns, Table scores, Task beside, void *context);
+PER_LEVEL(CacheProduct, cache_product_f64);
+PER_LEVEL(CacheProduct, cache_product_f32);
+
+/* A square matrix of kernel values, COARSE or SINGLE, whose rows are padded with zeros. */
 typedef struct {
-    float *scores;        /* classes x padded rows */
-    double *coefficients; /* rows x classes */
-} WorkingSet;
+    char *values;
+    Storage storage;
+    index_t size, stride;
+} Gram;
 
-/* The rows' Gram matrix plus a constant, and what the last change adds to their scores; both with padded rows. */
-PER_LEVEL(void(Team *, KernelRows, const index_t *columns, float constant, KernelChange last, float *gram,
-               float *scores),
-          kernel_gather);
-/* Adds a change's effect to all scores, while one thread runs the task `beside`, if given. */
-PER_LEVEL(void(Team *, KernelChange, index_t columns, Table scores, Task beside, void *context), kernel_apply);
+/* Fills the first rows of a Gram matrix from the cached `rows`, and their mirror image in the other rows. */
+PER_LEVEL(void(Team *, KernelRows rows, const index_t *columns, Gram), cache_gather);
+
+/* scores (classes x padded count) = a change's effect on these columns alone */
+PER_LEVEL(void(Team *, KernelChange, const index_t *columns, index_t count, float *scores), cache_gather_product);

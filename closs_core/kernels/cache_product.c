@@ -1,36 +1,27 @@
-/* Products of cached kernel rows with changes of their coefficients, in float32. */
+/* Products of cached kernel rows with changes of their coefficients. */
 #include "kernels/cache.h"
-
-INLINE vreal stored_vector(const Storage storage, const char *at) {
-    if (storage == SINGLE) return REAL_AT(at);
-#ifdef __AVX2__
-    return _mm256_cvtepi32_ps(_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)at)));
-#else
-    typedef uint16_t counts __attribute__((vector_size(VECTOR_BYTES / 2), aligned(2)));
-    typedef int32_t words __attribute__((vector_size(VECTOR_BYTES)));
-    return __builtin_convertvector(__builtin_convertvector(*(const counts *)at, words), vreal);
-#endif
-}
 
 /* Rows are taken GROUP at a time across half of SPAN columns, which stay in L1 while each class with a coefficient uses
  * them. When most coefficients are not 0, DEPTH rows at a time meet all classes in register tiles instead. */
 enum { GROUP = 8, SPAN = 2064, DEPTH = 16 };
-#define DENSE_SHARE 0.4
+#define DENSE_SHARE 0.4 /* of the coefficients not 0, from which register tiles were faster */
+/* Of the largest amount. Smaller ones are lost in rounding, and their products could be subnormal, which is slow. */
+#define LEAST_AMOUNT (sizeof(real) == SINGLE ? 1e-12 : 1e-100)
 
 typedef struct {
     index_t count;
     struct {
         const char *row;
-        float amount;
+        real amount;
     } terms[GROUP];
 } Group;
 
 typedef struct {
     KernelRows k;
     index_t classes, columns, span;
-    const Group *groups;  /* by group of rows, then by class; null for register tiles */
-    const float *amounts; /* rows x classes */
-    float *sums;
+    const Group *groups; /* by group of rows, then by class; null for register tiles */
+    const real *amounts; /* rows x classes */
+    real *sums;
     double scale;
     Table scores;
     Task beside;
@@ -38,9 +29,9 @@ typedef struct {
 } Product;
 
 INLINE void add_terms(const Storage storage, const int count, const Group *group, index_t first, index_t length,
-                      float *sums) {
+                      real *sums) {
     const char *rows[GROUP];
-    float amounts[GROUP];
+    real amounts[GROUP];
     for (int t = 0; t < count; t++)
         rows[t] = group->terms[t].row + first * storage, amounts[t] = group->terms[t].amount;
     for (index_t k = 0; k < length; k += REAL_LANES) {
@@ -51,7 +42,7 @@ INLINE void add_terms(const Storage storage, const int count, const Group *group
     }
 }
 
-INLINE void add_groups(const Storage storage, const Product *p, index_t first, index_t length, float *sums) {
+INLINE void add_groups(const Storage storage, const Product *p, index_t first, index_t length, real *sums) {
     for (index_t g = 0; g < ceil_div(p->k.count, GROUP); g++)
         for (index_t j = 0; j < p->classes; j++) {
             const Group *group = p->groups + g * p->classes + j;
@@ -63,8 +54,8 @@ INLINE void add_groups(const Storage storage, const Product *p, index_t first, i
 
 /* The first classes' tile reads the cache's `rows`, and leaves their values in `kept` for the other tiles. */
 INLINE void add_tile(const Storage storage, const int reads, const int classes, const int vectors,
-                     const char *const *rows, vreal kept[][3], index_t depth, index_t k, const float *amounts,
-                     index_t step, float *sums) {
+                     const char *const *rows, vreal kept[][3], index_t depth, index_t k, const real *amounts,
+                     index_t step, real *sums) {
     vreal tile[4][3];
     UNROLLED(int j = 0; j < classes; j++)
     UNROLLED(int v = 0; v < vectors; v++) tile[j][v] = REAL_AT(sums + j * SPAN + k + v * REAL_LANES);
@@ -81,7 +72,7 @@ INLINE void add_tile(const Storage storage, const int reads, const int classes, 
     UNROLLED(int v = 0; v < vectors; v++) REAL_AT(sums + j * SPAN + k + v * REAL_LANES) = tile[j][v];
 }
 
-INLINE void add_all_classes(const Storage storage, const Product *p, index_t first, index_t length, float *sums) {
+INLINE void add_all_classes(const Storage storage, const Product *p, index_t first, index_t length, real *sums) {
     const index_t m = p->classes;
     for (index_t top = 0; top < p->k.count; top += DEPTH) {
         const index_t depth = MIN(DEPTH, p->k.count - top);
@@ -109,7 +100,7 @@ INLINE void add_all_classes(const Storage storage, const Product *p, index_t fir
     }
 }
 
-INLINE void add_span(const Storage storage, const Product *p, index_t first, index_t length, float *sums) {
+INLINE void add_span(const Storage storage, const Product *p, index_t first, index_t length, real *sums) {
     if (p->groups)
         add_groups(storage, p, first, length, sums);
     else
@@ -123,32 +114,35 @@ static void multiply_span(void *context, index_t task, int thread) {
         return;
     }
     const index_t first = task * p->span, count = MIN(p->span, p->columns - first), length = round_up(count, PAD);
-    float *sums = p->sums + thread * p->classes * SPAN;
-    memset(sums, 0, p->classes * SPAN * sizeof(float));
-    if (p->k.storage == COARSE)
+    real *sums = p->sums + thread * p->classes * SPAN;
+    memset(sums, 0, p->classes * SPAN * sizeof(real));
+    if (sizeof(real) == SINGLE && p->k.storage == COARSE)
         add_span(COARSE, p, first, length, sums);
     else
-        add_span(SINGLE, p, first, length, sums);
+        add_span((Storage)sizeof(real), p, first, length, sums);
     for (index_t j = 0; j < p->classes; j++)
         for (index_t k = 0; k < count; k++)
             p->scores.at[j * p->scores.class_step + first + k] += p->scale * sums[j * SPAN + k];
 }
 
-void LEVEL(kernel_apply)(Team *team, KernelChange change, index_t columns, Table scores, Task beside, void *context) {
+void TYPED(cache_product)(Team *team, KernelChange change, index_t columns, Table scores, Task beside, void *context) {
     const KernelRows k = change.rows;
     const index_t classes = change.classes;
-    const size_t sum_bytes = team->threads * classes * SPAN * sizeof(float);
+    const size_t sum_bytes = team->threads * classes * SPAN * sizeof(real);
     const index_t group_count = ceil_div(k.count, GROUP) * classes;
-    char *memory = team_memory(team, sum_bytes + group_count * sizeof(Group) + k.count * classes * sizeof(float));
+    char *memory = team_memory(team, sum_bytes + group_count * sizeof(Group) + k.count * classes * sizeof(real));
     if (!memory) return;
     Group *groups = (Group *)(memory + sum_bytes);
-    float *amounts = (float *)(groups + group_count);
+    real *amounts = (real *)(groups + group_count);
     index_t present = 0;
     double scale = 0;
     for (index_t e = 0; e < k.count * classes; e++) scale = MAX(scale, fabs(change.amounts[e]));
     const double inverse = 1 / MAX(scale, 1e-300);
-    for (index_t e = 0; e < k.count * classes; e++)
-        amounts[e] = narrowed(change.amounts[e] * inverse, 1e-12), present += amounts[e] != 0;
+    for (index_t e = 0; e < k.count * classes; e++) {
+        const double amount = change.amounts[e] * inverse;
+        amounts[e] = fabs(amount) > LEAST_AMOUNT ? (real)amount : 0;
+        present += amounts[e] != 0;
+    }
     if (present > DENSE_SHARE * k.count * classes) groups = NULL;
     for (index_t g = 0; groups && g < group_count; g++) groups[g].count = 0;
     for (index_t i = 0; groups && i < k.count; i++)
@@ -161,6 +155,6 @@ void LEVEL(kernel_apply)(Team *team, KernelChange change, index_t columns, Table
     const index_t spans = round_up(ceil_div(columns, groups ? SPAN / 2 : SPAN), 4);
     const index_t span = round_up(ceil_div(columns, spans), 6 * PAD);
     team_run(team, (present ? ceil_div(columns, span) : 0) + (beside != NULL), multiply_span,
-             &(Product){k, classes, columns, span, groups, amounts, (float *)memory, unit_of(k.storage) / inverse,
+             &(Product){k, classes, columns, span, groups, amounts, (real *)memory, unit_of(k.storage) / inverse,
                         scores, beside, context});
 }

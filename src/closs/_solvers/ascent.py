@@ -21,6 +21,7 @@ USEFUL_GAP = 0.1  # a point with a larger gap is no better a start for Newton th
 class Round(NamedTuple):
     passes: float  # the work done, in passes over all rows
     estimate: Certificate | None  # of the objective and the bound, if the round made one; it proves nothing
+    outrun: bool = False  # the ascent has found that Newton would be sooner
 
 
 class DualAscent(Protocol):
@@ -43,8 +44,9 @@ def ascend(ascent: DualAscent, temperature: float, rule: StoppingRule, newton_pa
     """Runs an ascent to the end, or gives up as "stalled" once Newton, which costs `newton_passes`, would be sooner."""
     progress = Progress(rule, PATIENCE)
     best: tuple[Point, Certificate] | None = None
+    outrun = False
     while True:
-        giving_up = progress.iterations >= newton_passes
+        giving_up = outrun or progress.iterations >= newton_passes
         stop = giving_up or progress.limit() is not None
         if stop or ascent.may_be_converged():
             point, certificate = ascent.certify()
@@ -55,7 +57,7 @@ def ascend(ascent: DualAscent, temperature: float, rule: StoppingRule, newton_pa
             if stop or (settled and rule.is_converged(best[1])):
                 result = progress.result(*best, "dual")
                 return replace(result, status="stalled") if giving_up and not settled else result
-        passes, estimate = ascent.advance(rule.max_iter - progress.iterations)
+        passes, estimate, outrun = ascent.advance(rule.max_iter - progress.iterations)
         progress.record(passes, temperature, estimate.objective if estimate else math.inf)
         if estimate:
             progress.note_gap(estimate)

@@ -81,3 +81,46 @@ class CholeskyCosts:
 
     def solve(self, *, single: bool) -> float:
         return self.entries * TRIANGULAR_SOLVES * (1 if single else 2)
+
+
+# Exact kernel fits
+KERNEL_VALUE, PYTHON_VALUE = 20, 500  # beyond its inner product, in float32; and for a callable or precomputed kernel
+CACHED_VALUE, GATHERED_VALUE = 12, 40  # to use a stored value in a product, and to copy it into a Gram matrix
+HINGE_STEP, ENTROPY_STEP = 4e3, 1.5e4  # a row's step in a working set, at T = 0 and above
+HINGE_GAP, ENTROPY_GAP = 500, 1200  # a pair's share of computing the rows' gaps
+GRAM_VALUE = 7  # to read one in a step
+ROUND, ROUND_TERM = 1.5e7, 600  # a round's Python, and its passes over the scores, for each row and class
+DENSE_PASSES = 4  # the ascent seldom needs fewer when every row supports
+NEWTON_FIT = 2.5e8  # the least that a fit by Newton's method costs
+NEWTON_TERM, COLD_NEWTON_FACTOR = 250, 2.5  # a whole fit, for each row, class and column; and how much more when cold
+NEWTON_ROW_COLUMNS = 60  # the arithmetic on a row, as a number of columns
+
+
+def kernel_value(entries: float, *, compiled: bool) -> float:
+    return entries + (KERNEL_VALUE if compiled else PYTHON_VALUE)
+
+
+def pair_ascent(steps: float, gaps: float, values: float, temperature: float) -> float:
+    step, gap = (ENTROPY_STEP, ENTROPY_GAP) if temperature > 0 else (HINGE_STEP, HINGE_GAP)
+    return steps * step + gaps * gap + values * GRAM_VALUE
+
+
+def ascent_round(rows: int, classes: int) -> float:
+    return ROUND + ROUND_TERM * rows * classes
+
+
+def batched_row(rows: int, classes: int) -> float:
+    """A row's steps in a batch, and its change to all the scores."""
+    return 3 * ENTROPY_STEP + 2500 * classes + rows * (CACHED_VALUE / 2 + classes)
+
+
+def dense_ascent(rows: int, classes: int, value: float) -> float:
+    """The least for a fit in which every row supports: the cache, the passes and the certificate."""
+    return rows * (rows * (1.5 * value + 2 * classes) + DENSE_PASSES * batched_row(rows, classes))
+
+
+def factored_newton(rows: int, classes: int, rank: float, value: float, *, cold: bool) -> float:
+    """A factor of this rank, and a fit by Newton's method on its columns."""
+    factor = rows * rank * (4 * value + 2 * rank)
+    fit = NEWTON_FIT + NEWTON_TERM * rows * (classes + 2) * (rank + NEWTON_ROW_COLUMNS)
+    return factor + fit * (COLD_NEWTON_FACTOR if cold else 1)

@@ -1,110 +1,210 @@
-"""The loop of dual block ascent on the exact kernel problem."""
+"""Dual block coordinate ascent on the exact kernel problem, in rounds.
+
+A cold round solves a working set of (row, class) pairs, and then brings all rows' scores up to date with one product
+over the rows that moved. Where most pairs have a multiplier, a round is a pass in batches of whole rows instead.
+"""
 
 import math
 import time
+from collections.abc import Callable
 
 import numpy as np
 
 from ... import _core
-from ..._solvers.ascent import Round, intercept_settled, negligible_multiplier
+from ..._solvers import costs
+from ..._solvers.ascent import Round, intercept_settled
 from ..._solvers.result import Certificate, Point
 from ..._solvers.stopping import StoppingRule, extra_margin
-from ..._types import Indices
-from .dual import KernelDual, Standing
-from .selection import choose, in_sets, smallest
+from .batches import batch_round, smallest
+from .dual import KernelDual
+from .matrix import COARSE_ERROR, SINGLE_ERROR
+from .pairs import SMALL_VALUES, WorkingSet
 from .starts import Start
 
-# These four were tuned one at a time on dense sets, for C from 0.01 to 100 and T from 1 to 0.
-INTERCEPT_SHARE = 0.15  # as in the linear ascent, but of the kernel's mean diagonal
-INTERCEPT_ROWS = 0.005  # at small C the intercept is as stiff as the entropy of this share of the rows
-WARM_SET, COLD_SET = 192, 640  # rows solved together; cold rows move few classes, so larger sets pay
-WARM_EFFORT, COLD_EFFORT = 2.1, 3  # extra epochs' work on each set
+# These were tuned one at a time on dense sets, for C from 0.01 to 300 and T from 1 to 0.
+# The augmented Lagrangian's weight, as a share of the kernel's mean diagonal. Centred blocks need less.
+BATCH_INTERCEPT_SHARE, PAIR_INTERCEPT_SHARE = 0.15, 0.05
+INTERCEPT_ROWS = 0.005  # at small C the weight matches the curvature of the entropy of this share of the rows
+REDUCTION = 0.1  # of the gap, that a working set is solved to
+LAST_TARGET = 0.7  # of the gap that is left for a working set to reach; its own measure lags by an epoch
+MOST_EPOCHS = 1000  # on one working set, whose scores gather rounding
+MOMENTUM = 0.99
 
-COLD = 0.05  # of the margin: the temperature below which most multipliers are 0
 HOT = 0.3  # of the margin: the temperature above which most rows come to support
-REDUCTION = 0.003  # of a set's gain, at which its epochs stop
-GROUP_ROWS = 8192  # between looks at the clock
-DROP_AT = 10.0  # times the gap allowed: small rows are dropped this early, so that the rest can make up for them
-DROP_SHARE = 0.15  # of the gap allowed, for rows left out
-SCORE_ERROR = 0.25  # from the cache, in units of T sqrt(tol); it adds half its square, 3%, to the gap
-CERTIFY_AT = 0.92  # of the gap allowed; leaves room for that
+PAIR_DROP_SHARE, ROW_DROP_SHARE = 0.35, 0.15  # of the gap allowed, for the multipliers left at 0
+DROP_AT = 10.0  # times the gap allowed: batches drop small rows this early, so that the rest can make up for them
+SCORE_ERROR = 0.25  # from a cache, in units of T sqrt(tol); it adds half its square, 3%, to the gap
+COARSE_SCORE_ERROR = 0.01  # of margin plus temperature, that 16-bit Gram matrices may cause in one round
+CERTIFY_AT = 0.92  # of the gap allowed; leaves room for the error of float32 scores
+SETBACKS = 3  # rounds without a new least gap, after which the ascent turns more careful
+LEAST_PASSES = 0.25  # that a round counts for: it also reads every row's scores
+LATE_URGENCY = 10
+SLICE = 1e9  # work between looks at the clock, in the units of `costs`: about 10 ms
 
 
 class KernelAscent:
+    """One fit. It gives up once `is_newton_sooner` than the larger of its cost so far and the cost that it expects."""
+
     def __init__(
-        self, dual: KernelDual, seed: int, C: float, T: float, start: Start | None, rule: StoppingRule
+        self,
+        dual: KernelDual,
+        seed: int,
+        C: float,
+        T: float,
+        start: Start | None,
+        rule: StoppingRule,
+        is_newton_sooner: Callable[[float], bool],
     ) -> None:
         self.dual, self.rng, self.rule, rows = dual, np.random.default_rng(seed), rule, dual.rows
+        self.is_newton_sooner, self.giving_up = is_newton_sooner, False
+        self.hot = HOT * rows.margin <= T and rows.count**2 > SMALL_VALUES
         # Errors in K add up in a score as the root of the sum of its class's squared coefficients does.
         size = 0.5 * C * math.sqrt(float(rows.weights @ rows.weights) / rows.classes)
-        dual.cache.prepare(SCORE_ERROR * T * math.sqrt(rule.tol) / size)
-        self.standing, self.dropped, self.moved = dual.begin(C, T, start), False, False
+        dual.matrix.prepare(dense=self.hot, error=SCORE_ERROR * T * math.sqrt(rule.tol) / size)
+        dual.matrix.cost = 0
+        self.mean_diagonal = float(dual.diagonal @ rows.weights) / rows.total_weight
+        self.estimate = dual.begin(C, T, start)
+        self.bound: _core.Bound | None = None  # of that estimate
+        self.intercept_weight = self._intercept_weight(PAIR_INTERCEPT_SHARE)
+        self.least_gap, self.setbacks, self.dropped = math.inf, 0, False
+        self.care = 0  # each step up halves the momentum and the multipliers' budget, and the first ends 16-bit blocks
 
     def advance(self, most_passes: float) -> Round:
-        dual, rows, allowed = self.dual, self.dual.rows, self._allowed()
-        unit = max(dual.temperature, rows.margin)
-        spare = DROP_SHARE * math.sqrt(dual.temperature / unit) * allowed
-        if dual.temperature >= HOT * rows.margin and self.rule.deadline == math.inf:  # it could not stop halfway
-            dual.cache.expect_all()
-        work = self._round(choose(dual.gaps, dual.sizes, spare / dual.C, self.rng), self.standing, allowed)
-        self.standing, self.moved = dual.standing(), True
-        if not self.dropped and self.standing.slack < DROP_AT * self._allowed():
-            small = smallest(np.where(dual.sizes > 0, dual.sizes * unit, dual.C * dual.gaps), spare)
-            dual.multipliers[small] = 0
-            dual.apply(small)
-            self.standing, self.dropped = dual.standing(), True
-        objective, penalty, slack = self.standing
-        return Round(work, Certificate(objective, _core.Bound(objective - slack, penalty)))
+        dual, before, cost = self.dual, self.estimate, self.dual.matrix.cost
+        working_set = None
+        if not self.hot:
+            self._pose(PAIR_INTERCEPT_SHARE)
+            dual.neglect(self._budget(PAIR_DROP_SHARE, max(self._allowed(), REDUCTION * before.gap)), self._seed())
+            working_set = WorkingSet(dual, before.gap / before.objective, self.rng)
+        if working_set is not None and working_set.is_sooner_than_batches():
+            passes = self._pair_round(working_set, most_passes)
+        else:
+            passes = self._batch_round()
+        dual.matrix.cost += costs.ascent_round(dual.rows.count, dual.rows.classes)
+        self._watch()
+        objective, penalty, gap = self.estimate
+        if not self.giving_up and gap > self._allowed():
+            # While the gap falls, the rounds to come are taken to gain and cost what this one did.
+            gain = math.log(max(before.gap / before.objective / (gap / objective), 1.1))
+            rounds = min(math.log(gap / self._allowed()) / gain, 3 if gap > 0.5 * objective else 30)
+            self.giving_up = self._is_outrun(rounds * (dual.matrix.cost - cost), most_passes - passes)
+        estimate = Certificate(objective, _core.Bound(objective - gap, penalty))
+        return Round(max(passes, LEAST_PASSES), estimate, self.giving_up)
 
     def may_be_converged(self) -> bool:
-        standing, allowed = self.standing, self._allowed() * (CERTIFY_AT if self.moved else 1)
-        return (
-            self.is_intercept_settled()
-            and standing.slack < allowed
-            and standing.objective - self.dual.bound(standing).value < allowed
-        )
+        estimate, allowed = self.estimate, self._allowed() * (1 if self.dual.exact else CERTIFY_AT)
+        if not (estimate.gap < allowed and self.is_intercept_settled()):
+            return False
+        self.bound = self.dual.bound(estimate)
+        return estimate.objective - self.bound.value < allowed
 
     def certify(self) -> tuple[Point, Certificate]:
         dual = self.dual
-        dual.rescore()
-        self.standing = dual.standing()
-        point = Point(dual.weights(), dual.C, dual.temperature, 0.0, dual.multipliers.T)
-        return point, Certificate(self.standing.objective, dual.bound(self.standing))
+        if not dual.exact:
+            dual.rescore()
+            self._measure()
+        model, bound = dual.model(), self.bound or dual.bound(self.estimate)
+        scores, objective = dual.scores[:, : dual.rows.count], self.estimate.objective
+        certificate = dual.certifier.certify(model, scores, dual.C, dual.temperature, bound, self.rule, objective)
+        return Point(model, dual.C, dual.temperature, 0.0, dual.multipliers.T), certificate
 
     def is_intercept_settled(self) -> bool:
-        dual, (objective, penalty, _) = self.dual, self.standing
-        return intercept_settled(
-            self._stiffness() * dual.imbalance, objective, penalty, dual.rows.margin + dual.temperature
-        )
+        dual, (objective, penalty, _) = self.dual, self.estimate
+        move = self.intercept_weight * dual.imbalance
+        return intercept_settled(move, objective, penalty, dual.rows.margin + dual.temperature)
+
+    def _is_outrun(self, expected: float, passes_left: float) -> bool:
+        spent = self.dual.matrix.cost
+        # Once half of max_iter has gone, an unfinished fit is a worse risk than a slow one.
+        urgency = LATE_URGENCY if passes_left < self.rule.max_iter / 2 else 1
+        return self.is_newton_sooner(urgency * max(spent, expected))
+
+    def _measure(self) -> None:
+        self.estimate, self.bound = self.dual.estimate(), None
+
+    def _seed(self) -> int:
+        return int(self.rng.integers(2**63))
 
     def _allowed(self) -> float:
-        return self.rule.allowed_gap(self.standing.objective, self.standing.penalty)
+        return self.rule.allowed_gap(self.estimate.objective, self.estimate.penalty)
 
-    def _stiffness(self) -> float:
-        """The intercept moves as a constant of this size in the kernel would move it, under an augmented Lagrangian."""
+    def _budget(self, share: float, gap: float) -> float:
+        return share * gap * 0.5**self.care if self.dual.temperature > 0 else 0.0
+
+    def _intercept_weight(self, share: float) -> float:
         dual, rows = self.dual, self.dual.rows
         yielding = (rows.margin + dual.temperature / (INTERCEPT_ROWS + 4 / rows.count)) / dual.C
-        return (INTERCEPT_SHARE * float(dual.diagonal @ rows.weights) + yielding) / rows.total_weight * rows.intercept
+        return (share * self.mean_diagonal + yielding / rows.total_weight) * rows.intercept
 
-    def _round(self, chosen: Indices, standing: Standing, allowed: float) -> float:
-        """Solves for these rows, a working set at a time. Returns the work done, in passes."""
-        dual, rows, cache = self.dual, self.dual.rows, self.dual.cache
-        C, temperature, stiffness = dual.C, dual.temperature, self._stiffness()
-        most, effort = (COLD_SET, COLD_EFFORT) if temperature < COLD * rows.margin else (WARM_SET, WARM_EFFORT)
-        negligible = negligible_multiplier(rows, C, temperature, allowed)
-        headroom = extra_margin(allowed, standing.objective) if temperature == 0 else 0
-        size, chosen = in_sets(chosen, min(most, cache.capacity))
-        done = 0
-        for group, slots in cache.serve(chosen, min(GROUP_ROWS, cache.capacity) // size * size):
-            multipliers, seed = dual.multipliers.take(group, axis=0), int(self.rng.integers(2**63))
-            _core.WorkingSetAscent(
-                rows, C, temperature, multipliers, group, size, cache.values, slots, dual.diagonal[group],
-                dual.scores, dual.intercept, stiffness, seed,
-            ).run(REDUCTION, effort, negligible, 1.0, headroom)  # fmt: skip
-            dual.multipliers[group] = multipliers
-            dual.update(group)
-            done += len(group)
-            if time.perf_counter() > self.rule.deadline:
+    def _pose(self, intercept_share: float) -> None:
+        dual = self.dual
+        aim = extra_margin(self._allowed(), self.estimate.objective) if dual.temperature == 0 else 0
+        self.intercept_weight = self._intercept_weight(intercept_share)
+        dual.pose(dual.C, dual.temperature, dual.rows.margin * (1 + aim), self.intercept_weight)
+
+    def _watch(self) -> None:
+        """Rounds that gain nothing may be held up by momentum, by rounding or by the multipliers left at 0."""
+        gap = self.estimate.gap / self.estimate.objective
+        self.setbacks = 0 if gap < self.least_gap or (gap > 0.9 and self.least_gap > 0.9) else self.setbacks + 1
+        self.least_gap = min(self.least_gap, gap)
+        if self.setbacks >= SETBACKS:
+            self.care, self.setbacks, self.least_gap = self.care + 1, 0, gap
+            if not self.dual.exact and not self.hot:
+                self.dual.rescore()
+                self._measure()
+
+    def _pair_round(self, working_set: WorkingSet, most_passes: float) -> float:
+        dual, rows, matrix = self.dual, self.dual.rows, self.dual.matrix
+        (objective, _, gap), allowed, unit = self.estimate, self._allowed(), rows.margin + dual.temperature
+        largest = dual.C * float(rows.weights.max())
+        coarse_error = COARSE_ERROR * largest * math.sqrt(working_set.sizes.max())
+        coarse = matrix.blocks.spec.decays and working_set.values > SMALL_VALUES / 4 and self.care == 0
+        ascent = working_set.ascent(np.uint16 if coarse and coarse_error < COARSE_SCORE_ERROR * unit else np.float32)
+        chosen = working_set.chosen
+        inside = dual.C * float(dual.gaps[chosen].sum())
+        last = LAST_TARGET * (allowed - self._budget(PAIR_DROP_SHARE, allowed))
+        target = min(max(last, REDUCTION * min(inside, objective)), inside / 2)
+
+        most_steps = min(MOST_EPOCHS * len(chosen), 10 * most_passes * rows.count)
+        step_cost = costs.pair_ascent(
+            1, 2 * rows.classes * working_set.shared, working_set.values / max(len(chosen), 1), dual.temperature
+        )
+        spent, steps = matrix.cost, 0.0
+        while len(chosen) and steps < most_steps and not self.giving_up:
+            work = min(SLICE, max(matrix.cost / 4, SLICE / 10))
+            solved = ascent.run(target, min(work / step_cost, most_steps - steps), MOMENTUM * 0.5**self.care)
+            steps, matrix.cost = ascent.work[0], spent + costs.pair_ascent(*ascent.work, dual.temperature)
+            if solved or time.perf_counter() > self.rule.deadline:
                 break
-        dual.intercept = _core.centred(dual.intercept + stiffness * dual.imbalance)
-        return max(done / rows.count, 0.05)  # a round also reads every row's scores
+            # Each tenth of the gap takes longer than the one before.
+            self.giving_up = self._is_outrun(
+                (matrix.cost - spent) * math.log10(max(min(gap, objective) / allowed, 1)), most_passes
+            )
+
+        moved, changes = dual.follow(chosen)
+        if target <= 1.3 * last and gap - inside < allowed / 2 and not (dual.exact and matrix.is_exact):
+            dual.rescore()  # this should be the last round, and its certificate needs float64 anyway
+        else:
+            error = SINGLE_ERROR * self.mean_diagonal * float(np.linalg.norm(changes)) / math.sqrt(rows.classes)
+            dual.add_scores(moved, changes, single=error < unit * target / objective)
+        self._measure()
+        return (len(moved) + steps / 10) / rows.count
+
+    def _batch_round(self) -> float:
+        dual, rows = self.dual, self.dual.rows
+        unit = max(dual.temperature, rows.margin)
+        budget = self._budget(ROW_DROP_SHARE, self._allowed()) * math.sqrt(dual.temperature / unit)
+        self._pose(BATCH_INTERCEPT_SHARE)
+        dual.neglect(budget / 2, self._seed())
+        if self.hot and dual.matrix.cache and self.rule.deadline == math.inf:  # it could not stop halfway
+            dual.matrix.cache.fill_whole()
+        passes = batch_round(dual, budget, self.rng, self.rule.deadline)
+        dual.intercept[...] += self.intercept_weight * dual.imbalance
+        self._measure()
+        if not self.dropped and self.estimate.gap < DROP_AT * self._allowed():
+            small = smallest(np.where(dual.sizes > 0, dual.sizes * unit, dual.C * dual.gaps), budget)
+            dual.multipliers[small] = 0
+            dual.add_scores(*dual.follow(small))
+            self.dropped = True
+            self._measure()
+        return passes

@@ -1,94 +1,94 @@
 """A point of the exact kernel problem's dual, the model that it implies, and the gap between them."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ... import _core
 from ..._core import Bound, ScoredRows
 from ..._types import Floats, Indices
-from .cache import RowCache
+from .certificate import Certifier
 from .checks import indefinite
-from .scores import exact_scores
+from .matrix import KernelMatrix
 from .starts import Start
 
+INDEFINITE_PENALTY = 1e-3  # a penalty this far below 0, as a share of the other terms, is no rounding
 
-class Standing(NamedTuple):
+
+class Estimate(NamedTuple):
+    """From the scores as they stand, which may have been computed in float32."""
+
     objective: float
     penalty: float
-    slack: float  # the sum of the rows' gaps, which is the whole gap once the multipliers are balanced
+    gap: float  # the sum of the rows' gaps, which is the duality gap once each class's coefficients sum to zero
 
 
-class KernelDual:
-    """The multipliers, the coefficients that they imply, and the scores of those without the intercept."""
+class KernelDual(_core.KernelIterate):
+    """The iterate, with the kernel matrix that keeps its scores up to date. It lasts from one fit to the next."""
 
-    def __init__(self, rows: ScoredRows, cache: RowCache, diagonal: Floats) -> None:
-        self.rows, self.cache, self.diagonal = rows, cache, diagonal
-        self.multipliers = np.zeros((rows.count, rows.classes))
-        self.coefficients = np.zeros_like(self.multipliers)  # for a loss that is not relative, not yet centred
-        self.scores = np.zeros((rows.classes, cache.width))
-        self.intercept = np.zeros(rows.classes)
-        self.imbalance = np.zeros(rows.classes)  # each class's sum of coefficients
-        self.gaps = np.zeros(rows.count)  # as of the last `standing`
-        self.sizes = np.zeros(rows.count)  # of each row's largest coefficient
+    def __init__(self, rows: ScoredRows, matrix: KernelMatrix, certifier: Certifier) -> None:
+        super().__init__(rows, certifier.diagonal)
+        self.matrix, self.certifier = matrix, certifier
+        self.gaps = np.zeros(rows.count)  # each row's, over C, as of the last `estimate`
         self.exact = True  # whether the scores are in float64
 
-    def begin(self, C: float, temperature: float, start: Start | None) -> Standing:
+    def begin(self, C: float, temperature: float, start: Start | None) -> Estimate:
         """Moves to `start`, or to zero if that bounds the problem better."""
-        self.C, self.temperature, every = C, temperature, np.arange(self.rows.count)
-        if start is not None and start.scores is not None:
-            self.multipliers, self.intercept, self.scores[:, : len(every)] = start
-            self.update(every)
-            self.imbalance, self.exact = self.coefficients.sum(axis=0), True
-            return self.standing()
+        self.C, self.temperature = C, temperature
+        self.pose(C, temperature, self.rows.margin, 0)
         if start is not None:
-            self.multipliers, self.intercept, _ = start
+            self.multipliers[...], self.intercept[...] = start
             self.rows.flows(self.multipliers.T)  # projects them
             if self.sizes.any():  # along a path much of the change is one common factor, which needs no kernel rows
                 held, implied = self.coefficients, _core.implied_coefficients(self.rows, C, self.multipliers)
                 factor = np.vdot(implied, held) / np.vdot(held, held)
-                for array in (held, self.scores, self.imbalance):
-                    array *= factor
-            self.apply(every)
-            standing = self.standing()
-            if standing.slack < standing.objective:
-                return standing
+                held *= factor
+                self.scores[...] *= factor
+            changes = self.follow(np.arange(self.rows.count))
+            if self.matrix.is_exact and not self.exact:
+                self.rescore()
+            else:
+                self.add_scores(*changes)
+            estimate = self.estimate()
+            if estimate.gap < estimate.objective:
+                return estimate
         for array in (self.multipliers, self.coefficients, self.scores, self.intercept, self.imbalance, self.sizes):
             array.fill(0)
         self.exact = True
-        return self.standing()
+        return self.estimate()
 
-    def update(self, chosen: Indices) -> tuple[Indices, Floats]:
-        """Brings these rows' coefficients up to date. Returns those that moved, and their changes."""
-        self.exact = False
-        arrays = self.coefficients, self.sizes, self.imbalance
-        return _core.update_coefficients(self.rows, self.C, self.multipliers, chosen, *arrays)
+    def follow(self, chosen: Indices) -> tuple[Indices, Floats]:
+        """Makes these rows' coefficients follow their multipliers. Returns the rows that moved, and their changes."""
+        changes = self.update_coefficients(chosen)
+        self.imbalance[...] = np.ones(self.rows.count) @ self.coefficients
+        return changes
 
-    def apply(self, chosen: Indices) -> None:
-        """Brings the scores up to date as well."""
-        self.cache.add_scores(*self.update(chosen), self.scores)
+    def add_scores(self, moved: Indices, changes: Floats, *, single: bool = True) -> None:
+        self.matrix.add_scores(moved, changes, self.scores, single=single)
+        self.exact = self.exact and (self.matrix.is_exact or (self.matrix.cache is None and not single))
 
     def rescore(self) -> None:
-        if not self.exact:
-            (self.scores[:, : self.rows.count],) = exact_scores(self.cache.blocks, self.cache.rows, [self.coefficients])
-            self.imbalance, self.exact = self.coefficients.sum(axis=0), True
+        self.matrix.exact_scores(self.coefficients, self.scores)
+        self.exact = True
 
-    def weights(self) -> Floats:
+    def model(self) -> Floats:
         """Classes x (rows, then the intercept)."""
-        weights = np.column_stack([self.coefficients.T, self.intercept])
-        return weights if _core.is_relative(self.rows.loss) else _core.centred(weights)
+        model = np.empty((self.rows.classes, self.rows.count + 1))
+        model[:, :-1], model[:, -1] = self.coefficients.T, _core.centred(self.intercept)
+        return model if _core.is_relative(self.rows.loss) else _core.centred(model)
 
-    def standing(self) -> Standing:
-        loss, linear, entropy, pull = self._totals(self.multipliers, self.gaps)
-        penalty = 0.5 * (linear - pull - float(self.intercept @ self.imbalance))
+    def estimate(self) -> Estimate:
+        self.intercept[...] -= self.intercept.mean()
+        loss, linear, entropy, violation = self._totals(self.multipliers, self.gaps)
+        penalty = 0.5 * (linear - violation - float(self.intercept @ self.imbalance))
         if not math.isfinite(loss + penalty):
             raise FloatingPointError("the objective overflows")
-        if penalty < -1e-3 * (loss + linear):
+        if penalty < -INDEFINITE_PENALTY * (loss + linear) and not self.matrix.blocks.spec.compiled:
             raise indefinite()
-        return Standing(max(penalty, 0) + loss, max(penalty, 0), loss - pull - entropy)
+        return Estimate(max(penalty, 0) + loss, max(penalty, 0), loss - violation - entropy)
 
-    def bound(self, standing: Standing) -> Bound:
+    def bound(self, estimate: Estimate) -> Bound:
         """The bound from a balanced copy of the multipliers.
 
         Balancing the model itself would cost it far more, and a pass over the kernel. For the change d of a class's
@@ -96,11 +96,14 @@ class KernelDual:
         """
         rows, balanced = self.rows, self.multipliers.copy()
         _core.feasible_terms(rows, balanced.T, 0)
-        reach = np.sqrt(self.diagonal) @ np.abs(_core.implied_coefficients(rows, self.C, balanced) - self.coefficients)
-        _, linear, entropy, pull = self._totals(balanced, np.empty(rows.count))
-        penalty = max(linear - pull - standing.penalty + 0.5 * float(reach @ reach), 0)
+        change = _core.implied_coefficients(rows, self.C, balanced)
+        change -= self.coefficients
+        norms = self.certifier.norms @ np.abs(change, out=change)
+        _, linear, entropy, violation = self._totals(balanced, np.empty(rows.count))
+        penalty = max(linear - violation - estimate.penalty + 0.5 * float(norms @ norms), 0)
         return Bound(linear + entropy - penalty, penalty)
 
-    def _totals(self, multipliers: Floats, gaps: Floats) -> Any:
+    def _totals(self, multipliers: Floats, gaps: Floats) -> list[float]:
+        """C times the weighted sums of the loss, margin x multipliers, T x entropy and violations x multipliers."""
         scores = self.scores[:, : self.rows.count]
-        return self.C * self.rows.gaps(scores, self.intercept, multipliers.T, self.temperature, gaps)
+        return list((self.C * self.rows.gaps(scores, self.intercept, multipliers.T, self.temperature, gaps)).tolist())

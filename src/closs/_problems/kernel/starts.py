@@ -16,39 +16,38 @@ MOMENTUM = 0.6  # of a path's last move, added to the next start; the whole move
 class Start(NamedTuple):
     multipliers: Floats  # rows x classes
     intercept: Floats
-    scores: Floats | None = None  # classes x rows, in float64, of the coefficients that the multipliers imply
 
 
 class Starts:
-    """`used` lists which of a state's coefficients belong to `rows`."""
+    """`used` lists which of a point's coefficients belong to `rows`."""
 
     def __init__(self, rows: ScoredRows, used: Indices) -> None:
         self.rows, self.used = rows, used
         self.behind: tuple[Point, Start] | None = None
 
-    def coefficients(self, state: Point) -> Floats:
+    def coefficients(self, point: Point) -> Floats:
         """Classes x rows."""
-        whole = len(self.used) == state.coefficients.shape[1] - self.rows.intercept
-        return state.coefficients[:, : len(self.used)] if whole else state.coefficients[:, self.used]
+        whole = len(self.used) == point.coefficients.shape[1] - self.rows.intercept
+        return point.coefficients[:, : len(self.used)] if whole else point.coefficients[:, self.used]
 
-    def at(self, state: Point) -> Start:
-        """The state's own point, as new arrays."""
-        rows, multipliers = self.rows, state.multipliers
+    def at(self, point: Point) -> Start:
+        """The point's own point, as new arrays."""
+        rows, multipliers = self.rows, point.multipliers
         if multipliers is None or multipliers.shape != (rows.classes, rows.count):
-            coefficients, own = self.coefficients(state), (rows.labels, np.arange(rows.count))
+            coefficients, own = self.coefficients(point), (rows.labels, np.arange(rows.count))
             centring = 0 if _core.is_relative(rows.loss) else coefficients[own]
-            multipliers = (centring - coefficients) / (state.C * rows.weights)
+            multipliers = (centring - coefficients) / (point.C * rows.weights)
             multipliers[own] = 0
-        intercept = state.coefficients[:, -1].copy() if rows.intercept else np.zeros(rows.classes)
+        intercept = point.coefficients[:, -1].copy() if rows.intercept else np.zeros(rows.classes)
         return Start(np.array(multipliers.T, order="C"), intercept)
 
-    def after(self, state: Point, C: float, temperature: float) -> Start:
+    def after(self, point: Point, C: float, temperature: float) -> Start:
         """A guess for the next problem. While a path keeps its direction, so do the multipliers."""
-        here, behind = self.at(state), self.behind
-        self.behind = state, here
-        if behind is None or (share := _onward(behind[0], state, C, temperature)) == 0:
-            return Start(rescaled(here.multipliers.T, state.C, C), here.intercept.copy())
-        multipliers, intercept = (now + share * (now - old) for now, old in zip(here[:2], behind[1][:2], strict=True))
+        here, behind = self.at(point), self.behind
+        self.behind = point, here
+        if behind is None or (share := _onward(behind[0], point, C, temperature)) == 0:
+            return Start(rescaled(here.multipliers.T, point.C, C), here.intercept.copy())
+        multipliers, intercept = (now + share * (now - old) for now, old in zip(here, behind[1], strict=True))
         return Start(multipliers, intercept)
 
 
