@@ -10,17 +10,13 @@ project(
 py = import('python').find_installation(pure: false)
 
 subdir('closs_core')
-install_subdir(
-  'src/closs',
-  install_dir: py.get_install_dir(),
-  exclude_directories: [
-    '__pycache__',
-    '_estimators/__pycache__',
-    '_export/__pycache__',
-    '_problems/__pycache__',
-    '_problems/cluster/__pycache__',
-    '_problems/kernel/__pycache__',
-    '_solvers/__pycache__',
-    '_system/__pycache__',
-  ],
-)
+
+# Meson excludes only exact paths, so Python names the cache of each folder.
+caches = run_command(
+  py,
+  '-c',
+  'import os, sys; [print(os.path.relpath(top + "/__pycache__", sys.argv[1])) for top, *_ in os.walk(sys.argv[1])]',
+  meson.current_source_dir() / 'src/closs',
+  check: true,
+).stdout().split()
+install_subdir('src/closs', install_dir: py.get_install_dir(), exclude_directories: caches)

@@ -60,8 +60,16 @@ blas_int = run_command(
 
 c_args = ['-DCLOSS_BLAS_INT=' + blas_int, '-fno-math-errno', '-ffp-contract=fast']
 levels = {'baseline': []}
-if host_machine.cpu_family() == 'x86_64' and host_machine.system() != 'windows'  # MinGW misaligns AVX spills
-  levels += {'avx2': ['-mavx2', '-mfma']}
+link_args = []
+avx2 = ['-mavx2', '-mfma']
+if host_machine.system() == 'windows'
+  link_args += '-static'  # MinGW's runtime and pthreads, which Python would not find
+  if cc.get_id() == 'gcc'
+    avx2 += '-Wa,-muse-unaligned-vector-move'  # GCC does not align the stack for AVX there (its bug 54412)
+  endif
+endif
+if host_machine.cpu_family() == 'x86_64' and cc.has_multi_arguments(avx2)
+  levels += {'avx2': avx2}
   c_args += '-DCLOSS_HAVE_AVX2'
 endif
 
@@ -84,6 +92,7 @@ py.extension_module(
   '_core',
   '_core.pyx',
   c_args: c_args + ['-O1'],  # glue only, and slow to compile when fully optimised
+  link_args: link_args,
   link_whole: libraries,
   dependencies: [threads, libm],
   subdir: 'closs',
