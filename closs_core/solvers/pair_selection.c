@@ -26,7 +26,7 @@ double LEVEL(pairs_least_gap)(const KernelDual *d, double budget, uint64_t seed)
     const index_t step = ceil_div(d->rows, SAMPLED_ROWS);
     double counts[BINS + 1] = {0}, z[d->classes], spent = 0;
     for (index_t first = 0; first < d->rows; first += step) {
-        const index_t row = MIN(first + (index_t)(uniform(&seed) * (double)step), d->rows - 1);
+        const index_t row = first + (index_t)(uniform(&seed) * (double)MIN(step, d->rows - first));
         const double top = log(budget / (d->C * d->weights[row] * d->T)), coldness = 1 / d->T;
         excess_violations(d, row, z);
         for (int j = 0; j < d->classes; j++) {
