@@ -16,6 +16,7 @@ level_sources = files(
   'kernels/factor.c',
   'kernels/few_rows.c',
   'losses/list.c',
+  'rows/absolute_sums.c',
   'rows/dual_terms.c',
   'rows/evaluate.c',
   'rows/formulas.c',
@@ -23,6 +24,10 @@ level_sources = files(
   'rows/hessian_product.c',
   'runtime/coefficients.c',
   'solvers/ascent.c',
+  'solvers/face_preconditioners.c',
+  'solvers/subproblem.c',
+  'solvers/working_hessian.c',
+  'solvers/working_sets.c',
 )
 # Written in terms of `real`, and compiled at each level for float64 and for float32.
 typed_sources = files(
@@ -32,6 +37,7 @@ typed_sources = files(
   'kernels/tile.c',
   'kernels/cache_product.c',
   'kernels/values.c',
+  'rows/packed_hessian.c',
   'runtime/matmul.c',
   'solvers/cholesky.c',
   'solvers/epochs.c',
@@ -42,6 +48,14 @@ single_sources = files(
   'solvers/batch_ascent.c',
   'solvers/pair_ascent.c',
   'solvers/pair_selection.c',
+)
+
+penalty_sources = files(
+  'penalties/centred_lasso.c',
+  'penalties/group_lasso.c',
+  'penalties/lasso.c',
+  'penalties/tables.c',
+  'penalties/unpenalised.c',
 )
 
 loss_list = ''
@@ -82,6 +96,7 @@ foreach level, flags : levels
 endforeach
 libraries += static_library(
   'common',
+  penalty_sources,
   files('losses/balance.c', 'runtime/blas.c', 'runtime/dispatch.c', 'runtime/pool.c', 'runtime/team.c', 'trees/grow.c', 'trees/predict.c'),
   c_args: c_args,
   dependencies: threads,

@@ -1,5 +1,8 @@
 cdef extern from "losses/loss.h" nogil:
+    ctypedef enum Curvature:
+        ALL_PAIRS, OWN_CLASS_PAIRS, SINGLE_CLASSES
     ctypedef struct Loss:
+        Curvature curvature
         const char *name
         int (*balance)(int, const double *, double *) noexcept nogil
     bint is_relative(const Loss *)

@@ -32,3 +32,14 @@ def balance(loss, const double[:, ::1] flows):
     if failed:
         raise MemoryError
     return keep
+
+
+def derivative_bounds(loss, int classes):
+    """Bounds on the loss's derivatives in a row's scores: on an entry of the gradient, on its Euclidean norm, and on
+    the largest eigenvalue of T times the Hessian."""
+    cdef c.Curvature kind = find_loss(loss).curvature
+    if kind == c.ALL_PAIRS:
+        return 1.0, sqrt(2), 0.5
+    if kind == c.OWN_CLASS_PAIRS:
+        return classes - 1.0, sqrt(classes * (classes - 1.0)), classes / 4.0
+    return 1.0, sqrt(classes - 1), 0.25

@@ -8,11 +8,13 @@ cdef double NARROW_BRACKET = 1e-3  # relative width at which the slope is taken 
 
 
 cdef (double, double) line_search(
-    rows, Penalty penalty, Vector point, Vector direction, double C, double temperature, double tau, double decrement
+    rows, Penalty penalty, Vector point, Vector direction, double C, double temperature, double tau, double decrement,
+    double longest
 ) except *:
     """Minimises the smoothed objective along `direction`, by a safeguarded Newton iteration on its slope.
 
-    The slope at 0 is -decrement. Returns the step size, and the summed loss there at the target temperature.
+    The slope at 0 is -decrement. Returns the step size, which is at most `longest`, and the summed loss there at the
+    target temperature.
     """
     cdef double low = 0, high = INFINITY, step_size = 1, loss, slope, curvature, guess
     cdef (double, double) from_penalty
@@ -21,7 +23,7 @@ cdef (double, double) line_search(
         loss, slope, curvature = rows.line(None if trial else direction.array, step_size, temperature, tau).tolist()
         from_penalty = penalty.line_derivatives(point, direction, step_size)
         slope, curvature = from_penalty[0] + C * slope, from_penalty[1] + C * curvature
-        if fabs(slope) <= SLOPE_SHARE * decrement:
+        if fabs(slope) <= SLOPE_SHARE * decrement or (slope < 0 and step_size >= longest):
             return step_size, loss
         if slope < 0:
             low = step_size
@@ -31,7 +33,7 @@ cdef (double, double) line_search(
             break
         guess = step_size - slope / max(curvature, 1e-300)
         if high == INFINITY:
-            step_size = min(guess, MOST_GROWTH * step_size)
+            step_size = min(guess, MOST_GROWTH * step_size, longest)
         elif low + SAFEGUARD * (high - low) < guess < high - SAFEGUARD * (high - low):
             step_size = guess
         else:

@@ -1,7 +1,8 @@
 # One Newton step on the smoothed objective. closs/_solvers/continuation.py gives the method and drives it.
 
 # `decrement` is -g'd for the gradient g and the direction d. `near_margin` is the weight of the rows with curvature.
-Step = namedtuple("Step", "objective decrement step_size near_margin")
+# Unless `may_certify`, the multipliers that the step predicts are known to give a poor bound.
+Step = namedtuple("Step", "objective decrement step_size near_margin may_certify", defaults=[True])
 
 # `near_margin` is capped at this many times the sum of the multipliers, so that a hard margin, whose multipliers are
 # all tiny, is solved as tightly as a soft one.
@@ -23,16 +24,15 @@ cdef class Newton:
 
     cdef readonly object rows
     cdef readonly Penalty penalty
-    cdef readonly double squares, tau
+    cdef readonly double squares, tau, C, temperature
     cdef Vector point, slope  # B, and the gradient of F there
-    cdef double C, temperature
-    cdef double smoothing  # T + tau at the last linearisation; 0 before the first
+    cdef readonly double smoothing  # T + tau at the last linearisation; 0 before the first
     cdef double loss  # summed at `point`, at temperature T
     cdef double pending_step  # along the last direction, which the rows' violations have yet to take
     cdef double typical_multiplier  # 0 if the rows hold no multipliers
-    cdef double near_margin
+    cdef readonly double near_margin
     cdef object totals
-    cdef uint64_t seed
+    cdef readonly uint64_t seed
 
     def __init__(self, rows, Penalty penalty not None, double squares, uint64_t seed):
         self.rows, self.penalty, self.squares, self.seed = rows, penalty, squares, seed
@@ -41,6 +41,16 @@ cdef class Newton:
     def coefficients(self):
         """B. No later step changes the array."""
         return self.point.array
+
+    def snapshot(self):
+        """A function that returns the present `coefficients`, however many steps later it is called."""
+        coefficients = self.coefficients
+        return lambda: coefficients
+
+    @property
+    def least_gain(self):
+        """About the least that the features gain over a model without them: under the ridge, their penalty."""
+        return self.penalty.value_at(self.point)
 
     @property
     def gradient(self):
@@ -82,10 +92,9 @@ cdef class Newton:
             memory=CURVATURE_MEMORY if averaged else 0,
             negligible=min(negligible / max(self.C * rows.total_weight * smoothing, 1e-300), LARGEST_SKIPPED),
         ))
-        self.slope = self.point.like(gradient)
+        self.slope = Vector(gradient, rows.order)
         self.slope.scale(self.C)
-        self.penalty.add_gradient(self.point, self.slope)
-        self.slope.centre()
+        self.complete_gradient()
 
         mass, squared_mass, self.near_margin, payoff = self.totals[:c.TRACES].tolist()
         self.tau, self.smoothing, self.pending_step, self.seed = tau, smoothing, 0, self.seed + 2
@@ -93,33 +102,46 @@ cdef class Newton:
         self.near_margin = min(self.near_margin, NEAR_MARGIN_PER_MASS * mass)
         return self.C * (self.loss - payoff) if tau > 0 else 0.0
 
+    cdef int complete_gradient(self) except -1:
+        """From the loss's gradient to that of F, on the coefficients that sum to zero."""
+        self.penalty.add_gradient(self.point, self.point.like(self.slope.array))
+        self.slope.centre()
+        return 0
+
     def curvature(self, double effort):
         """The Newton matrix at the last linearisation, with samples `effort` times the usual size."""
         cdef double scale = self.C / self.smoothing, total_weight = self.rows.total_weight
-        ridge, traces = np.empty(self.point.raw.columns), self.totals[c.TRACES:]
+        ridge = np.empty(self.point.raw.columns)
         self.penalty.hessian_diagonal(self.point, ridge)
         if self.rows.intercept:
             mean_square = 1 + self.squares / total_weight
             ridge[-1] = INTERCEPT_DAMPING * min(1 / mean_square, scale * total_weight / self.rows.count)
+        return Curvature(scale, ridge, *self.sampling(effort), self.seed)
+
+    cpdef tuple sampling(self, double effort):
+        """The `importance` and `oversampling` of a Curvature."""
+        traces = self.totals[c.TRACES:]
         # Each class gets an equal share of any sample, so that rare ones keep their curvature.
         importance = 1 / (len(traces) * (traces + (1e-12 * traces.max() + 1e-100)))
         # When few rows are near the margin, sample more densely, or the sampled Hessian is singular along directions
         # that only rows of low curvature span.
-        oversampling = effort / max(self.totals[c.NEAR_MARGIN] / total_weight, 1e-6)
-        return Curvature(scale, ridge, importance, oversampling, self.seed)
+        return importance, effort / max(self.totals[c.NEAR_MARGIN] / self.rows.total_weight, 1e-6)
 
     def advance(self, direction):
         """Moves along `direction` as far as the line search says. The step's objective is at temperature T."""
         cdef Vector along = self.point.like(direction)
         cdef double decrement = -self.slope.dot(along)
         self.pending_step, self.loss = line_search(
-            self.rows, self.penalty, self.point, along, self.C, self.temperature, self.tau, decrement
+            self.rows, self.penalty, self.point, along, self.C, self.temperature, self.tau, decrement, INFINITY
         )
         self.point = self.point.copy()
         self.point.add(self.pending_step, along)
         objective = self.penalty.value_at(self.point) + self.C * self.loss
         return Step(objective, decrement, self.pending_step, self.near_margin)
 
-    def bound(self):
-        """The lower bound from the multipliers that the last step predicts, which the rows then hold."""
-        return dual_bound(self.rows, self.penalty, None, self.C, self.temperature, predicted=True)[0]
+    def bound(self, *, bint predicted=True, bint for_display=False):
+        """The lower bound from the rows' multipliers. If `predicted`, those first become what the last step predicts.
+
+        A subclass may learn from a bound, but not from one `for_display`, so that showing progress changes no result.
+        """
+        return dual_bound(self.rows, self.penalty, None, self.C, self.temperature, predicted=predicted)[0]

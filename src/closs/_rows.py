@@ -3,7 +3,7 @@
 from typing import Literal, Protocol, TypedDict
 
 from ._core import Team
-from ._types import Floats
+from ._types import Floats, Indices
 
 
 class Evaluation(TypedDict):
@@ -79,3 +79,30 @@ class RowSums(Protocol):
 
     def dual_terms(self, multipliers: Floats | None, keep: Floats | None, temperature: float) -> tuple[float, Floats]:
         """Scales the multipliers by `keep`. Returns their margin and entropy terms in the dual, and their gradient."""
+
+
+class WorkingSums(RowSums, Protocol):
+    """What a fit with a sparsity penalty needs besides. A working set is some entries of a table of coefficients, and
+    its vectors hold a number for each. No sum here is scaled."""
+
+    def absolute_sums(self) -> Floats:
+        """Each shifted column's sum of absolute values."""
+
+    def use_columns(self, columns: Indices | None) -> float:
+        """From now on, tables hold only these features, in rising order, and the intercepts. None stands for all. The
+        rows keep their state. Returns the number of entries stored in those columns."""
+
+    def select_coefficients(
+        self, classes: Indices, columns: Indices, importance: Floats, seed: int, single: bool
+    ) -> float:
+        """Sets the working set, sorted by column and class, and samples rows as `select` does."""
+
+    def working_product(self, vector: Floats) -> Floats:
+        """The sampled Hessian on the working set, times `vector`."""
+
+    def working_diagonal(self) -> Floats:
+        """Its diagonal."""
+
+    def working_blocks(self, importance: Floats, terms: float, seed: int) -> Floats:
+        """An estimate of its block for each class, as lower triangles packed by row. Dense rows are sampled by
+        `importance`, and sparse ones at about `terms` for each coefficient."""

@@ -83,7 +83,7 @@ def fit(
         link.close()
     if pool is not None:
         fitted.support_ = pool[fitted.support_]
-    if fitted.temperature == 0:
+    if fitted.temperature == 0 and not getattr(fitted, "l1_ratio", 0):
         costs = fitted.C * fitted.margin * data.class_weights
         warn_if_constant(fitted.report_, fitted.loss, costs, intercept=fitted.fit_intercept)
     return estimator._adopt(fitted)

@@ -4,6 +4,7 @@ from .design import *
 from .kernel_dual import *
 from .kernel_values import *
 from .penalties import *
+from .proximal import *
 from .rows import *
 from .runtime import *
 from .solvers import *

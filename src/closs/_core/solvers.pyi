@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import NamedTuple
 
 from .._rows import RowSums
@@ -59,13 +60,19 @@ class Step(NamedTuple):
     decrement: float
     step_size: float
     near_margin: float
+    may_certify: bool = True
 
 class Newton:
     rows: RowSums
     penalty: Penalty
     squares: float
+    C: float
+    temperature: float
     tau: float
-    coefficients: Floats
+    smoothing: float
+    near_margin: float
+    seed: int
+    least_gain: float
     gradient: Floats
     def __init__(self, rows: RowSums, penalty: Penalty, squares: float, seed: int) -> None: ...
     def start(self, coefficients: Floats, C: float, temperature: float, *, has_multipliers: bool = False) -> float: ...
@@ -75,7 +82,11 @@ class Newton:
     ) -> float: ...
     def curvature(self, effort: float) -> Curvature: ...
     def advance(self, direction: Floats) -> Step: ...
-    def bound(self) -> Bound: ...
+    def bound(self, *, predicted: bool = True, for_display: bool = False) -> Bound: ...
+    def sampling(self, effort: float) -> tuple[Floats, float]: ...
+    def snapshot(self) -> Callable[[], Floats]: ...
+    @property
+    def coefficients(self) -> Floats: ...
 
 class Ascent:
     imbalance: Floats

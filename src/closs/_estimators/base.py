@@ -113,7 +113,8 @@ class BaseMCL(MarginClassifier):
         X, targets = shared._check_data(X, y, sample_weight)
         with thread_team(self.n_threads) as team:
             models = self._walk(shared, shared._problem(X, targets, team), points, started, keep)
-        if keep is None:  # a search shows its candidates' faults in their scores
+        # A search shows its candidates' faults in their scores, and a sparsity penalty is meant to drop features.
+        if keep is None and not getattr(self, "l1_ratio", 0):
             for model in models:
                 if model.temperature == 0:
                     costs = model.C * self.margin * np.bincount(targets.labels, targets.weights)

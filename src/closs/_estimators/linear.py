@@ -1,16 +1,23 @@
 """The linear estimator."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import scipy.sparse as sp
+from sklearn.utils.validation import check_is_fitted
 
 from .._core import Team
 from .._problems.linear import LinearProblem
+from .._problems.matrices import check_sparse
 from .._problems.prediction import linear_scores
 from .._problems.problem import Settings
+from .._problems.sparsity import SparseProblem
 from .._problems.targets import Targets
-from .._types import Floats, Table
-from .base import BaseMCL
+from .._types import Floats, MatrixLike, Table
+from . import parameters as check
+from .base import BaseMCL, Pair
+from .sparse_coefficients import packed, sparse_scores, unpacked
 
 
 class LinearMCL(BaseMCL):
@@ -28,12 +35,18 @@ class LinearMCL(BaseMCL):
     margin : float, default=1.0
         u >= 0. ``margin=0, temperature=1`` is multinomial logistic regression.
     loss : {"crammer_singer", "weston_watkins", "lee_lin_wahba"}, default="crammer_singer"
+    l1_ratio : float, default=0.0
+        From 0 to 1. The penalty is ``1 - l1_ratio`` times the one above, plus `l1_ratio` times a norm that makes
+        coefficients exactly 0. With two classes, the lasso at C is ``LogisticRegression``'s at the same C.
+    sparsity : {"weights", "features"}, default="weights"
+        That norm: the sum of all absolute values, or the sum of each feature's Euclidean norm over the classes, by
+        which a feature leaves every class at once.
     fit_intercept : bool, default=True
         The intercepts are not penalised.
     class_weight : dict or "balanced", optional
         Multiplies the sample weights. Probabilities then describe the reweighted classes.
     solver : {"auto", "newton-cholesky", "newton-cg", "dual"}, default="auto"
-        All reach the same optimum. "auto" chooses by estimated cost and memory.
+        All reach the same optimum. "auto" chooses by estimated cost and memory. "dual" needs ``l1_ratio=0``.
     tol : float, default=1e-4
         The relative duality gap to reach.
     max_iter : int, default=1000
@@ -52,6 +65,7 @@ class LinearMCL(BaseMCL):
     Attributes
     ----------
     coef_ : float64 array of shape (n_classes, n_features), or (1, n_features) with two classes
+        A CSR matrix after `sparsify`.
     intercept_ : array of shape (n_classes,), or (1,) with two classes
     classes_ : array of shape (n_classes,)
     n_features_in_ : int
@@ -68,7 +82,13 @@ class LinearMCL(BaseMCL):
     ('converged', 15.6042)
     """
 
-    coef_: Floats
+    coef_: Floats | sp.csr_matrix
+
+    _rules: ClassVar[dict[str, check.Rule]] = {
+        **BaseMCL._rules,
+        "l1_ratio": check.Rule("a number from 0 to 1", lambda value: check.NON_NEGATIVE.holds(value) and value <= 1),
+        "sparsity": check.one_of(["weights", "features"]),
+    }
 
     def __init__(
         self,
@@ -77,6 +97,8 @@ class LinearMCL(BaseMCL):
         temperature: float = 1.0,
         margin: float = 1.0,
         loss: str = "crammer_singer",
+        l1_ratio: float = 0.0,
+        sparsity: str = "weights",
         fit_intercept: bool = True,
         class_weight: Any = None,
         solver: str = "auto",
@@ -92,6 +114,8 @@ class LinearMCL(BaseMCL):
         self.temperature = temperature
         self.margin = margin
         self.loss = loss
+        self.l1_ratio = l1_ratio
+        self.sparsity = sparsity
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
         self.solver = solver
@@ -103,18 +127,94 @@ class LinearMCL(BaseMCL):
         self.random_state = random_state
         self.verbose = verbose
 
+    @property
+    def penalty(self) -> str:
+        """scikit-learn's name for `l1_ratio`. By it, ``SelectFromModel`` keeps every feature that a lasso uses."""
+        return "l1" if self.l1_ratio == 1 else "l2" if self.l1_ratio == 0 else "elasticnet"
+
+    def margin_vectors(self, X: MatrixLike) -> Floats:
+        """The scores of each class, shape (n_samples, n_classes). Each row sums to zero."""
+        scores = super().margin_vectors(X)
+        return scores if self._is_centred() else self._centred(scores.T).T
+
+    def decision_function(self, X: MatrixLike) -> Floats:
+        """``X @ coef_.T + intercept_``; with two classes, of shape (n_samples,).
+
+        Those are the margin vectors, but that under ``sparsity="weights"`` a row need not sum to zero.
+        """
+        scores = super().margin_vectors(X)
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    def sparsify(self) -> Self:
+        """Make `coef_` a CSR matrix. If most of it is 0, it takes less memory, and prediction skips features."""
+        check_is_fitted(self)
+        self.coef_ = sp.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Make `coef_` an array, as `fit` leaves it."""
+        check_is_fitted(self)
+        self.coef_ = self._dense_coef()
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {**state, "coef_": packed(state["coef_"])} if "coef_" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({**state, "coef_": unpacked(state["coef_"])} if "coef_" in state else state)
+
+    def _check_parameters(self, points: list[Pair]) -> None:
+        super()._check_parameters(points)
+        if self.solver == "dual" and self.l1_ratio > 0:
+            raise ValueError(
+                "solver='dual' needs l1_ratio=0: it keeps the coefficients as a weighted sum of the rows, which holds "
+                "only under the ridge penalty. Use solver='auto'."
+            )
+
+    def _settings(self, active: np.ndarray[Any, Any], weight_unit: float = 1.0) -> Settings:
+        return replace(super()._settings(active, weight_unit), l1_ratio=float(self.l1_ratio), sparsity=self.sparsity)
+
     def _pose(self, X: Table, targets: Targets, settings: Settings, team: Team) -> LinearProblem:
-        return LinearProblem.of(X, targets.labels, targets.weights, settings, team)
+        kind = SparseProblem if settings.l1_ratio > 0 else LinearProblem
+        return kind.of(X, targets.labels, targets.weights, settings, team)
 
     def _store(self, problem: LinearProblem, coefficients: Floats) -> None:
-        # Sparse fits leave the classes contiguous, which is also how sparse prediction reads them.
+        # Fits of sparse rows leave the classes contiguous, which is also how prediction on such rows reads them.
         self.coef_ = coefficients if coefficients.flags.f_contiguous else np.ascontiguousarray(coefficients)
+        if not _holds_centred(problem):
+            self._fitted["centred"] = False
 
     def _recall(self, problem: LinearProblem) -> Floats:
-        return self.coef_
+        if self._is_centred() or not _holds_centred(problem):
+            return self._dense_coef()
+        return self._centred(self._dense_coef().copy())
 
     def _scores(self, X: Table, team: Team) -> Floats:
+        if sp.issparse(self.coef_):
+            check_sparse(self.coef_)
+            return self._margins(sparse_scores(X, sp.csr_matrix(self.coef_), team))
         return self._margins(linear_scores(X, self.coef_, team))
+
+    def _dense_coef(self) -> Floats:
+        if not sp.issparse(self.coef_):
+            return self.coef_
+        check_sparse(self.coef_)
+        return np.asarray(sp.csr_matrix(self.coef_).toarray(order="F"))
+
+    def _is_centred(self) -> bool:
+        """Whether each feature's coefficients sum to zero over the classes."""
+        return bool(self._fitted.get("centred", True))
+
+    def _centred(self, by_class: Floats) -> Floats:
+        """In place. Classes that had no weight stay at 0."""
+        active = slice(None) if self._active.all() else self._active
+        by_class[active] -= by_class[active].mean(axis=0)
+        return by_class
+
+
+def _holds_centred(problem: LinearProblem) -> bool:
+    return not isinstance(problem, SparseProblem) or problem.penalty.centred
 
 
 LinearMCL.__module__ = "closs"

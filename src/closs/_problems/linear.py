@@ -4,15 +4,16 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
 from .. import _core
-from .._core import Bound, Design, Matrix, Newton, Ridge, Rows, Team
+from .._core import Bound, Design, Matrix, Newton, Penalty, Ridge, Rows, Team, WorkingRows
 from .._rows import RowSums
 from .._solvers import costs
 from .._solvers.ascent import ascend, ascend_then_newton
-from .._solvers.continuation import Certify, continuation
+from .._solvers.continuation import Certify, Steps, continuation
 from .._solvers.equations import Equations
 from .._solvers.linear_ascent import LinearAscent
 from .._solvers.result import Certificate, Point, Result
@@ -40,12 +41,12 @@ class LinearProblem:
         if not squares.sum() < LARGEST_SQUARES:
             raise NonFiniteError("X holds values too large to square; scale the features.")
         self.rows, self.shift, self.squares, self.settings = rows, shift, squares, settings
-        self.penalty = Ridge(len(shift))
-        self.newton: tuple[Newton, Equations] | None = None
+        self.penalty: Penalty = Ridge(len(shift))
+        self.newton: tuple[Newton, Steps[Any]] | None = None
         self.newton_fits = memory.fits(self._newton_bytes())
 
     @classmethod
-    def of(cls, X: Table, labels: Indices, weights: Floats, settings: Settings, team: Team) -> "LinearProblem":
+    def of(cls, X: Table, labels: Indices, weights: Floats, settings: Settings, team: Team) -> Self:
         rows = local_rows(X, labels, weights, settings, team)
         return cls(rows, rows.design.shift, column_squares(rows.design, rows.weights), settings)
 
@@ -145,7 +146,7 @@ class LinearProblem:
                 rows.multipliers[...] = start.multipliers
         return continuation(*self.newton, certify, C, T, start, rule)
 
-    def _prepare_newton(self, C: float) -> tuple[Newton, Equations]:
+    def _prepare_newton(self, C: float) -> tuple[Newton, Steps[Any]]:
         rows, solver = self.rows, self.settings.solver
         needed, full = self._newton_bytes(), costs.CholeskyCosts(rows, full=True).memory
         memory.require(needed, "Newton's method", memory.FEWER_CLASSES)
@@ -163,4 +164,4 @@ def local_rows(
     if settings.intercept and shift is None:
         shift = centre(matrix, weights, team)
     design = Design(matrix, team, settings.classes, shift, settings.intercept)
-    return Rows(design, labels, weights, settings.loss, settings.margin)
+    return (WorkingRows if settings.l1_ratio > 0 else Rows)(design, labels, weights, settings.loss, settings.margin)

@@ -19,6 +19,8 @@ class Settings:
     solver: str
     seed: int
     weight_unit: float = 1.0  # the problem's weights are the user's over this, and its C is the user's times this
+    l1_ratio: float = 0.0
+    sparsity: str = "weights"
 
 
 def weight_unit(largest_weight: float) -> float:

@@ -14,13 +14,13 @@ The constants were tuned one at a time on dense sets, and checked on a grid of h
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from .. import _core
 from .._core import Bound, Newton, Step, Tolerance
 from .._types import Floats
-from .equations import Equations
 from .result import NO_BOUND, Certificate, Point, Result
 from .stopping import Progress, StoppingRule, extra_margin
 
@@ -44,6 +44,19 @@ TIGHTENING, LEAST_TIGHTENING = 0.2, 1e-3  # of the solver's own gap, each time t
 
 # Given coefficients and a bound of the problem that Newton sees, the certificate of the model that the user would get.
 Certify = Callable[[Floats, Bound], Certificate]
+Method = TypeVar("Method", bound=Newton)
+Method_contra = TypeVar("Method_contra", bound=Newton, contravariant=True)
+
+
+class Steps(Protocol[Method_contra]):
+    """Finds Newton's directions: `Equations` for a smooth penalty, and `ProximalSteps` for a sparse one."""
+
+    @property
+    def solver(self) -> str:
+        """The name to report."""
+
+    def step(self, newton: Method_contra, tolerance: Tolerance, effort: float) -> Step:
+        """Moves on from the last linearisation, with samples `effort` times the usual size."""
 
 
 @dataclass
@@ -88,41 +101,44 @@ class _Stage:
 
 
 def continuation(
-    newton: Newton, equations: Equations, certify: Certify, C: float, T: float, start: Point | None, rule: StoppingRule
+    newton: Method, steps: Steps[Method], certify: Certify, C: float, T: float, start: Point | None, rule: StoppingRule
 ) -> Result:
     """Solves the problem at (C, T). If `start` has multipliers, the rows must hold them."""
     rows, progress = newton.rows, Progress(rule, PATIENCE)
     stage, objective, bound = _first_stage(newton, C, T, start)
-    best, best_bound = newton.coefficients, bound
+    best, best_bound = newton.snapshot(), bound
     tightening, since_bound, may_be_final, stop = 1.0, 0, False, False
     while True:
         # Only the latest bound may end the fit, so that the rows keep the multipliers that proved it.
         if stop or (since_bound == 0 and _is_within(rule, Certificate(objective, bound), tightening)):
-            certificate, tightening = certify(best, best_bound), tightening * TIGHTENING
+            coefficients = best()
+            certificate, tightening = certify(coefficients, best_bound), tightening * TIGHTENING
             if stop or rule.is_converged(certificate) or tightening < LEAST_TIGHTENING:
-                return progress.result(Point(best, C, T, stage.tau, rows.multipliers), certificate, equations.solver)
-            objective = newton.move_to(best)  # cached violations gather rounding
+                return progress.result(
+                    Point(coefficients, C, T, stage.tau, rows.multipliers), certificate, steps.solver
+                )
+            objective = newton.move_to(coefficients)  # cached violations gather rounding
 
-        allowed = rule.allowed_gap(objective, newton.penalty.value(newton.coefficients))
+        allowed = rule.allowed_gap(objective, newton.least_gain)
         aim, allowed = extra_margin(allowed, objective) * rows.margin, allowed * tightening
         complementarity = newton.linearise(
             stage.tau, NEGLIGIBLE * allowed, aim, update_multipliers=stage.steps == 0, averaged=not may_be_final
         )
         tolerance = stage.step_tolerance(complementarity, allowed, objective, rule.deadline)
-        step = newton.advance(equations.solve(newton, tolerance, stage.effort))
+        step = steps.step(newton, tolerance, stage.effort)
         stage.steps, since_bound = stage.steps + 1, since_bound + 1
         progress.record(1, T + stage.tau, step.objective)
         if step.objective < objective:
-            best, objective = newton.coefficients, step.objective
+            best, objective = newton.snapshot(), step.objective
 
         may_be_final = step.decrement < tolerance.final_decrement
-        if may_be_final or progress.limit() or since_bound >= LONGEST_UNBOUNDED:
+        if (may_be_final and step.may_certify) or progress.limit() or since_bound >= LONGEST_UNBOUNDED:
             bound, since_bound = newton.bound(), 0
             best_bound = max(best_bound, bound)
             progress.note_gap(Certificate(objective, best_bound))
             stop = progress.limit() is not None
         if rule.display:  # this bound is for display alone, so that `verbose` changes no result
-            progress.show(Certificate(objective, max(best_bound, newton.bound())).gap)
+            progress.show(Certificate(objective, max(best_bound, newton.bound(for_display=True))).gap)
         if stage.is_over(step, complementarity, allowed):
             stage = stage.next(rows.margin)
 
@@ -143,7 +159,7 @@ def _first_stage(newton: Newton, C: float, T: float, start: Point | None) -> tup
             bound, smoothing = NO_BOUND, start.temperature + start.tau
             if (start.C, start.temperature) == (C, T):
                 if has_multipliers:
-                    bound = max(bound, _core.dual_bound(rows, newton.penalty, None, C, T)[0])
+                    bound = max(bound, newton.bound(predicted=False))
                 smoothing = max(smoothing, rows.margin * min(RESTART_TEMPERATURE, Certificate(objective, bound).gap))
             else:
                 change = abs(math.log(C / start.C))

@@ -6,9 +6,11 @@ so that a fit is reproducible.
 """
 
 import math
+from typing import NamedTuple
 
 from .._core import is_relative, padded
 from .._rows import RowSums
+from .._types import Indices
 
 CALL = 2e6  # a call into the core, with its Python
 SINGLE_ENTRY, DOUBLE_ENTRY, SPARSE_ENTRY = (
@@ -124,3 +126,63 @@ def factored_newton(rows: int, classes: int, rank: float, value: float, *, cold:
     factor = rows * rank * (4 * value + 2 * rank)
     fit = NEWTON_FIT + NEWTON_TERM * rows * (classes + 2) * (rank + NEWTON_ROW_COLUMNS)
     return factor + fit * (COLD_NEWTON_FACTOR if cold else 1)
+PACKED_ENTRY = 3  # for each class, in a float32 product with a packed sparse row and one with its transpose
+COORDINATE_SWEEPS = 150  # for each entry of a subproblem's matrix: to assemble it, and for coordinate descent on it
+WORKING_BLOCK_TERMS = 8  # for each unknown; a class's few unknowns are cheap to sample for
+FACES = 3  # factorisations in a subproblem
+
+
+class EstimateCosts(NamedTuple):
+    build: float  # with its factors
+    iteration: float
+    memory: float  # bytes
+    terms: float  # to sample
+
+
+class SubproblemCosts:
+    """Of the estimates of the Hessian in a proximal Newton step, on columns that hold `stored` entries.
+
+    `counts` are the working coefficients of each class, and `sampled` the rows that products run over.
+    """
+
+    def __init__(
+        self, rows: RowSums, shape: tuple[int, ...], stored: float, counts: Indices, sampled: float, single: bool
+    ) -> None:
+        (self.classes, self.columns), self.counts, self.size = shape, counts.astype(float), float(counts.sum())
+        self.rows, self.sampled, self.is_sparse = rows, sampled, rows.order == "F"
+        self.entries, precision = stored / rows.count + 1, 1 if single else 2
+        rate = precision * (PACKED_ENTRY if self.is_sparse else SINGLE_ENTRY)
+        self.product = (
+            sampled * (self.classes + 2) * (rate * self.entries + CLASS_TERM) + VECTOR_UPDATES * self.size + CALL
+        )
+        gram_entry = SPARSE_GRAM_ENTRY if self.is_sparse else precision * DENSE_GRAM_ENTRY
+        self.term = GRAM_TERM + GRAM_READ * self.entries + gram_entry * self.entries**2
+
+    def diagonal(self) -> EstimateCosts:
+        return EstimateCosts(self.product, self.product, 0, 0)
+
+    def blocks(self) -> EstimateCosts:
+        entries, terms = float(self.counts @ self.counts), WORKING_BLOCK_TERMS * self.size
+        if self.is_sparse:  # a class's block reads only its own features
+            own = self.entries * self.size / (self.classes * self.columns)
+            gram, memory = terms * (GRAM_TERM + GRAM_READ * self.entries + SPARSE_GRAM_ENTRY * own**2), 0.0
+        else:
+            gram, memory = terms * self.term, 8.0 * self.classes * self.columns * padded(self.columns)
+        factors = FACES * 2 * float(self.counts**2 @ (FACTOR_CUBE * self.counts + FACTOR_SQUARE))
+        build = gram + factors + SAMPLING * self.rows.count * self.classes
+        return EstimateCosts(build, self.product + TRIANGULAR_SOLVES * entries, memory + 16 * entries, terms)
+
+    def matrix(self) -> EstimateCosts:
+        m, entries = self.classes, self.size**2
+        blocks = m * (m - 1) // 2 if is_relative(self.rows.loss) else m
+        gram_entries = blocks * self.columns * padded(self.columns)
+        terms = max(FULL_TERMS * self.size, CALL / self.term)
+        gram = (
+            min(terms, self.sampled * blocks) * self.term
+            + FACTOR_SQUARE * gram_entries / 4
+            + SAMPLING * self.rows.count * m
+        )
+        factors = FACES * 2 * entries * (FACTOR_CUBE * self.size + FACTOR_SQUARE) + COORDINATE_SWEEPS * entries
+        return EstimateCosts(
+            gram + factors, self.product + 2 * TRIANGULAR_SOLVES * entries, 8 * gram_entries + 24 * entries, terms
+        )

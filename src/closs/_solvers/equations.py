@@ -3,7 +3,17 @@
 import math
 from typing import NamedTuple
 
-from .._core import ClassBlocks, ConjugateGradients, Curvature, Diagonal, FullHessian, Newton, Preconditioner, Tolerance
+from .._core import (
+    ClassBlocks,
+    ConjugateGradients,
+    Curvature,
+    Diagonal,
+    FullHessian,
+    Newton,
+    Preconditioner,
+    Step,
+    Tolerance,
+)
 from .._rows import RowSums
 from .._types import Floats
 from . import costs
@@ -47,6 +57,9 @@ class Equations:
     @property
     def solver(self) -> str:
         return self.options[0].solver
+
+    def step(self, newton: Newton, tolerance: Tolerance, effort: float) -> Step:
+        return newton.advance(self.solve(newton, tolerance, effort))
 
     def solve(self, newton: Newton, tolerance: Tolerance, effort: float) -> Floats:
         """The direction at the last linearisation, from samples `effort` times the usual size."""

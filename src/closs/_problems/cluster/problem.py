@@ -17,6 +17,7 @@ from ..kernel.nystrom import LandmarkProblem, choose_basis, pool_size
 from ..linear import LinearProblem
 from ..matrices import as_matrix
 from ..problem import Settings, weight_unit
+from ..sparsity import SparseProblem
 from ..targets import class_factors, encode
 from . import worker
 from .link import Link
@@ -50,9 +51,13 @@ class ClusterProblem(LinearProblem):
                 if self.newton is not None:
                     start = Point(self.newton[0].coefficients, C, T, self.newton[0].tau)
                 self.newton = None
-            return LinearProblem._continue(self, certify, C, T, start, rule)
+            return super(ClusterProblem, self)._continue(certify, C, T, start, rule)
 
         return surviving(attempt)
+
+
+class SparseClusterProblem(ClusterProblem, SparseProblem):
+    """The same, under a sparsity penalty."""
 
 
 class ClusterData:
@@ -88,7 +93,8 @@ class ClusterData:
             self._each("weigh", self.classes, self.factors)
             open_rows()
 
-        problem = ClusterProblem(ClusterRows(self.link, settings, self.team), shift, squares, settings)
+        kind = SparseClusterProblem if settings.l1_ratio > 0 else ClusterProblem
+        problem = kind(ClusterRows(self.link, settings, self.team), shift, squares, settings)
         problem.reopen = reopen
         return problem
 

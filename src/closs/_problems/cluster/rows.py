@@ -2,14 +2,14 @@
 
 from ..._core import Team
 from ..._rows import Evaluation
-from ..._types import Floats
+from ..._types import Floats, Indices
 from ..problem import Settings
 from . import worker
 from .link import Link
 
 
 class ClusterRows:
-    """`RowSums` for all partitions: each of its sums is the sum of theirs. The multipliers stay on the workers."""
+    """`WorkingSums` for all partitions: each of its sums is the sum of theirs. The multipliers stay on the workers."""
 
     multipliers = None
 
@@ -60,3 +60,23 @@ class ClusterRows:
     def dual_terms(self, multipliers: Floats | None, keep: Floats | None, temperature: float) -> tuple[float, Floats]:
         assert multipliers is None
         return self.link.total("dual_terms", None, keep, temperature)
+
+    def absolute_sums(self) -> Floats:
+        return self.link.total("absolute_sums")
+
+    def use_columns(self, columns: Indices | None) -> float:
+        return self.link.total("use_columns", columns)
+
+    def select_coefficients(
+        self, classes: Indices, columns: Indices, importance: Floats, seed: int, single: bool
+    ) -> float:
+        return self.link.total("select_coefficients", classes, columns, importance, seed, single)
+
+    def working_product(self, vector: Floats) -> Floats:
+        return self.link.total("working_product", vector)
+
+    def working_diagonal(self) -> Floats:
+        return self.link.total("working_diagonal")
+
+    def working_blocks(self, importance: Floats, terms: float, seed: int) -> Floats:
+        return self.link.total("working_blocks", importance, terms, seed)

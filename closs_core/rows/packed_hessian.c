@@ -1,0 +1,242 @@
+/* The Hessian of CSR rows on a working set of coefficients. */
+#include "rows/sampling.h"
+#include "rows/working_rows.h"
+
+typedef struct {
+    int32_t place;
+    real value;
+} Entry;
+
+#define LEAST_WEIGHT 1e-20  /* smaller curvature weights are dropped, so that float32 meets no subnormal numbers */
+enum { MOST_VECTORS = 10 }; /* of classes, held in registers while a row is read */
+
+typedef struct {
+    const Rows *rows;
+    const PackedHessian *hessian;
+    Sampling sampling;
+} Packing;
+
+static void pack_curvature(const Work *w, const Packing *p, index_t row, double factor, index_t at) {
+    const index_t m = w->data->design.classes, width = p->hessian->width, own = p->rows->labels[row];
+    const double *s = held(w, p->rows->curvature, row), *diagonal = w->tiles[1] + row - w->first;
+    real *out = (real *)p->hessian->curvature + at * width;
+    double total = 0;
+    for (index_t j = 0; j < m; j++) {
+        const double weight = factor * s[j * w->stride];
+        out[j] = weight > LEAST_WEIGHT ? (real)weight : 0, total += weight;
+        w->totals[j] += factor * diagonal[j * w->stride];
+    }
+    for (index_t j = m; j < width; j++) out[j] = 0;
+    out[own] = 0;
+    PackedRow *packed = p->hessian->rows + at;
+    packed->label = (int32_t)own, packed->own_curvature = factor * diagonal[own * w->stride];
+    packed->coupling = p->rows->loss->curvature == ALL_PAIRS && total > LEAST_WEIGHT ? 1 / total : 0;
+}
+
+static int32_t pack_entries(const Design *design, const int32_t *places, index_t row, Entry *out) {
+    const Matrix x = design->matrix;
+    int32_t count = 0;
+    for (index_t e = matrix_index(&x, x.indptr, row), end = matrix_index(&x, x.indptr, row + 1); e < end; e++) {
+        const index_t k = matrix_index(&x, x.indices, e);
+        out[count] = (Entry){places[k], (real)(matrix_value(&x, e) - (design->shift ? design->shift[k] : 0))};
+        count += places[k] >= 0;
+    }
+    if (design->constant != 0 && places[x.columns] >= 0)
+        out[count++] = (Entry){places[x.columns], (real)design->constant};
+    return count;
+}
+
+static void visit_pack(Work *w, void *context) {
+    const Packing *p = context;
+    const PackedHessian *h = p->hessian;
+    const Matrix *x = &w->data->design.matrix;
+    const index_t start = part_start(w->data, w->part);
+    double *chances = w->columns[0], gap = first_gap(w, &p->sampling);
+    weigh_rows(w, p->rows, &p->sampling, w->tiles[1], chances);
+    index_t at = start + h->counts[w->part];
+    for (index_t i = 0, row = w->first; i < w->count; i++, row++) {
+        const double factor = p->rows->reweighting[row] = (float)draw(&gap, chances[i]);
+        if (factor == 0) continue;
+        PackedRow *packed = h->rows + at;
+        packed->first = at > start ? packed[-1].first + packed[-1].count : matrix_index(x, x->indptr, start) + start;
+        packed->count = pack_entries(&w->data->design, h->places, row, (Entry *)h->entries + packed->first);
+        pack_curvature(w, p, row, factor * p->rows->weights[row], at++);
+    }
+    h->counts[w->part] = at - start;
+}
+
+static double pack(const Data *data, const Rows *rows, const PackedHessian *h, Sampling sampling) {
+    memset(h->counts, 0, data->parts * sizeof(index_t));
+    sweep(data, (Pass){.visit = visit_pack,
+                       .context = &(Packing){rows, h, sampling},
+                       .totals = h->traces,
+                       .total_count = data->design.classes});
+    double count = 0;
+    for (index_t part = 0; part < data->parts; part++) count += h->counts[part];
+    return count;
+}
+
+/* scores = the row times `vectors` vectors of the table's classes. With few, two sums hide the latency of an addition.
+ */
+INLINE void score_vectors(const int vectors, const Entry *entries, index_t count, const real *table, index_t width,
+                          real *scores) {
+    const int chains = vectors <= MOST_VECTORS / 2 ? 2 : 1;
+    vreal sums[MOST_VECTORS] = {{0}};
+    index_t e = 0;
+    for (; e + chains <= count; e += chains)
+        for (int c = 0; c < chains; c++)
+            for (int v = 0; v < vectors; v++)
+                sums[c * vectors + v] +=
+                    entries[e + c].value * REAL_AT(table + entries[e + c].place * width + v * REAL_LANES);
+    for (int v = 0; v < vectors; v++) {
+        if (e < count) sums[v] += entries[e].value * REAL_AT(table + entries[e].place * width + v * REAL_LANES);
+        REAL_AT(scores + v * REAL_LANES) = chains == 2 ? sums[v] + sums[vectors + v] : sums[v];
+    }
+}
+
+/* sums += the row, or its squares, times `vectors` vectors of factors */
+INLINE void add_vectors(const int vectors, const Entry *entries, index_t count, int squares, const real *factors,
+                        index_t width, real *sums) {
+    vreal held[MOST_VECTORS];
+    for (int v = 0; v < vectors; v++) held[v] = REAL_AT(factors + v * REAL_LANES);
+    for (index_t e = 0; e < count; e++) {
+        const real value = squares ? entries[e].value * entries[e].value : entries[e].value;
+        real *out = sums + entries[e].place * width;
+        for (int v = 0; v < vectors; v++) REAL_AT(out + v * REAL_LANES) += value * held[v];
+    }
+}
+
+/* Runs CALL(vectors) on each run of classes from j, with a constant number of vectors. */
+#define CASE(V, CALL)                                                                                                  \
+    case V: CALL(V); break;
+#define EACH_RUN(width, CALL)                                                                                          \
+    for (index_t j = 0; j < (width); j += MOST_VECTORS * REAL_LANES)                                                   \
+        switch (MIN(MOST_VECTORS, ((width) - j) / REAL_LANES)) {                                                       \
+            CASE(1, CALL)                                                                                              \
+            CASE(2, CALL)                                                                                              \
+            CASE(3, CALL) CASE(4, CALL) CASE(5, CALL) CASE(6, CALL) CASE(7, CALL) CASE(8, CALL) CASE(9, CALL)          \
+                CASE(10, CALL)                                                                                         \
+        }
+
+INLINE real lane_total(vreal a) {
+    real sum = 0;
+    for (int l = 0; l < REAL_LANES; l += 2) sum += a[l] + a[l + 1];
+    return sum;
+}
+
+/* As `curvature_product` of losses/tile.h. Scores are taken from the own class's, which may hold nearly all the weight.
+ */
+INLINE void row_product(const PackedRow *row, const real *s, int relative, index_t width, real *d) {
+    const real own = relative ? d[row->label] : 0;
+    vreal pull = {0}, total = {0};
+    for (index_t j = 0; j < width; j += REAL_LANES) pull += REAL_AT(s + j) * (REAL_AT(d + j) - own);
+    const real mean = lane_total(pull) * (real)row->coupling;
+    for (index_t j = 0; j < width; j += REAL_LANES)
+        total += REAL_AT(d + j) = REAL_AT(s + j) * ((REAL_AT(d + j) - own) - mean);
+    if (relative) d[row->label] = -lane_total(total);
+}
+
+INLINE real row_diagonal(const PackedRow *row, const real *s, index_t j) {
+    return j == row->label ? (real)row->own_curvature : s[j] * MAX(1 - s[j] * (real)row->coupling, 0);
+}
+
+typedef struct {
+    const Data *data;
+    const PackedHessian *hessian;
+    int relative, diagonal;
+    real *sums; /* a table for each part */
+} Product;
+
+static void multiply_part(void *context, index_t part, int thread) {
+    const Product *p = context;
+    const PackedHessian *h = p->hessian;
+    const index_t width = h->width, start = part_start(p->data, part);
+    real *sums = p->sums + part * h->features * width, d[width];
+    memset(sums, 0, h->features * width * sizeof(real));
+    for (index_t at = start; at < start + h->counts[part] && (at % 4096 || !team_stopped(p->data->team, thread));
+         at++) {
+        const PackedRow *row = h->rows + at;
+        const Entry *entries = (const Entry *)h->entries + row->first;
+        const real *s = (const real *)h->curvature + at * width;
+        if (p->diagonal) {
+            for (index_t j = 0; j < width; j++) d[j] = row_diagonal(row, s, j);
+#define ADD_SQUARES(V) add_vectors(V, entries, row->count, 1, d + j, width, sums + j)
+            EACH_RUN(width, ADD_SQUARES)
+            continue;
+        }
+#define SCORE(V) score_vectors(V, entries, row->count, (const real *)h->table + j, width, d + j)
+#define ADD(V) add_vectors(V, entries, row->count, 0, d + j, width, sums + j)
+        EACH_RUN(width, SCORE)
+        row_product(row, s, p->relative, width, d);
+        EACH_RUN(width, ADD)
+    }
+}
+
+INLINE index_t table_place(const PackedHessian *h, index_t a) {
+    return h->places[h->columns[a]] * h->width + h->classes[a];
+}
+
+static void multiply(const Data *data, const Rows *rows, const PackedHessian *h, const double *vector, double *out) {
+    const index_t entries = h->features * h->width;
+    Product p = {data, h, is_relative(rows->loss), !vector,
+                 (real *)team_memory(data->team, data->parts * entries * sizeof(real))};
+    if (!p.sums) return;
+    for (index_t a = 0; vector && a < h->size; a++) ((real *)h->table)[table_place(h, a)] = (real)vector[a];
+    team_run(data->team, data->parts, multiply_part, &p);
+    for (index_t a = 0; a < h->size; a++) {
+        double sum = 0;
+        for (index_t part = 0, at = table_place(h, a); part < data->parts; part++) sum += p.sums[part * entries + at];
+        out[a] = sum;
+    }
+}
+
+typedef struct {
+    const Data *data;
+    const PackedHessian *hessian;
+    Triangles triangles;
+    double terms;
+    uint64_t seed;
+    double *out;
+    char *scratch; /* by thread: a row's entries, and each feature's rank in the class */
+    size_t entry_bytes, scratch_bytes;
+} ClassBlocks;
+
+static void sum_class(void *context, index_t j, int thread) {
+    const ClassBlocks *b = context;
+    const PackedHessian *h = b->hessian;
+    const index_t *members = b->triangles.members + b->triangles.starts[j];
+    const index_t order = b->triangles.starts[j + 1] - b->triangles.starts[j];
+    if (order == 0 || !(h->traces[j] > 0)) return;
+    Entry *own = (Entry *)(b->scratch + thread * b->scratch_bytes);
+    int32_t *ranks = (int32_t *)((char *)own + b->entry_bytes);
+    memset(ranks, -1, h->features * sizeof(int32_t));
+    for (index_t t = 0; t < order; t++) ranks[h->places[h->columns[members[t]]]] = (int32_t)t;
+    double *block = b->out + b->triangles.rows[members[0]];
+    uint64_t state = b->seed + (uint64_t)j;
+    double gap = uniform(&state);
+    const double importance = b->terms * order / h->traces[j];
+    for (index_t part = 0; part < b->data->parts && !team_stopped(b->data->team, thread); part++)
+        for (index_t at = part_start(b->data, part), end = at + h->counts[part]; at < end; at++) {
+            const PackedRow *row = h->rows + at;
+            double weight = row_diagonal(row, (const real *)h->curvature + at * h->width, j);
+            if ((weight *= draw(&gap, weight * importance)) == 0) continue;
+            index_t count = 0;
+            for (const Entry *e = (const Entry *)h->entries + row->first, *last = e + row->count; e < last; e++)
+                own[count] = (Entry){ranks[e->place], e->value}, count += ranks[e->place] >= 0;
+            for (index_t e = 0; e < count; e++) {
+                double *out = block + (index_t)own[e].place * (own[e].place + 1) / 2, factor = weight * own[e].value;
+                for (index_t f = 0; f <= e; f++) out[own[f].place] += factor * own[f].value;
+            }
+        }
+}
+
+static void class_blocks(const Data *data, const PackedHessian *h, Triangles triangles, double terms, uint64_t seed,
+                         double *out) {
+    ClassBlocks b = {data, h, triangles, terms, seed, .out = out};
+    b.entry_bytes = (h->features + 1) * sizeof(Entry);
+    b.scratch_bytes = round_up(b.entry_bytes + h->features * sizeof(int32_t), CACHE_LINE);
+    b.scratch = team_memory(data->team, data->team->threads * b.scratch_bytes);
+    if (b.scratch) team_run(data->team, data->design.classes, sum_class, &b);
+}
+
+const PackedOps TYPED(packed_ops) = {pack, multiply, class_blocks};

@@ -1,0 +1,102 @@
+"""A linear problem under a penalty that makes coefficients exactly 0."""
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from .. import _core
+from .._core import Bound, Rows, SparsePenalty
+from .._rows import WorkingSums
+from .._solvers.continuation import Certify
+from .._solvers.proximal import ProximalSteps
+from .._solvers.result import Certificate, Point, Result
+from .._solvers.stopping import EXACT, StoppingRule
+from .._solvers.working_features import WorkingSetNewton
+from .._system import memory
+from .._types import Floats
+from .linear import LinearProblem
+from .problem import Settings
+
+INTERCEPT_STEPS = 200  # for the model without features; it takes about 5 when warm, and 30 at T = 0
+EMPTY_MARGIN = 1e-3  # below the C at which the first feature enters, so that no tolerance lets it in
+
+
+class SparseProblem(LinearProblem):
+    """It is solved by proximal Newton steps, under the same continuation as a ridge problem."""
+
+    rows: WorkingSums
+    penalty: SparsePenalty
+
+    def __init__(self, rows: WorkingSums, shift: Floats, squares: Floats, settings: Settings) -> None:
+        super().__init__(rows, shift, squares, settings)
+        self.penalty = SparsePenalty(
+            rows.team,
+            len(shift),
+            settings.l1_ratio,
+            grouped=settings.sparsity == "features",
+            # With two classes, a sum of zero is among the lasso's minimisers, and it is how such a model is stored.
+            centred=settings.classes == 2 or not _core.is_relative(settings.loss),
+            intercept=settings.intercept,
+        )
+        self.empty_models: dict[float, Result] = {}  # by temperature
+
+    def largest_empty_C(self, temperature: float) -> float:
+        """A C at which the model has no features, in the problem's own weights; infinite if it never has any.
+
+        At T > 0 it is the largest, but for EMPTY_MARGIN. At T = 0 the multipliers are not unique, and it can be less.
+        """
+        rows, m = self.rows, self.settings.classes
+        assert isinstance(rows, Rows)
+        multipliers = self._empty_model(temperature).point.multipliers
+        assert multipliers is not None
+        _, gradient = rows.dual_terms(multipliers.reshape(m, m)[:, rows.labels], None, temperature)
+        largest = float(self.penalty.duals(gradient)[0].max())
+        return (1 - EMPTY_MARGIN) * self.penalty.l1 / largest if largest > 0 else math.inf
+
+    def certificate(self, model: Floats, C: float, T: float, bound: Bound, rule: StoppingRule) -> Certificate:
+        if self.newton is not None:
+            assert isinstance(self.newton[0], WorkingSetNewton)
+            self.newton[0].use_all_columns()
+        return super().certificate(model, C, T, bound, rule)
+
+    def _empty_model(self, temperature: float) -> Result:
+        """The best model without features, at C = 1. Each class's rows then count as one."""
+        if temperature not in self.empty_models:
+            m, settings = self.settings.classes, replace(self.settings, solver="auto", l1_ratio=0.0)
+            labels = np.arange(m, dtype=np.int32)
+            problem = LinearProblem.of(np.zeros((m, 1)), labels, self.rows.class_weights, settings, self.rows.team)
+            rule = StoppingRule(EXACT, INTERCEPT_STEPS, time.perf_counter())
+            self.empty_models[temperature] = problem.solve(1.0, temperature, None, rule)
+        return self.empty_models[temperature]
+
+    def _published(self, coefficients: Floats) -> Floats:
+        model = super()._published(coefficients)
+        if self.rows.intercept and not self.penalty.centred:
+            model[:, -1] -= model[:, -1].mean()
+        return model
+
+    def _newton_bytes(self) -> float:
+        """Few tables hold all the columns. Sparse rows are copied twice by column, and packed once."""
+        (m, columns), rows = self.rows.shape, self.rows
+        n = rows.count * isinstance(rows, Rows)
+        return 8 * (m * (6 * n + 6 * columns) + 4 * n + 6 * m * m + (rows.order == "F") * 3 * n * rows.row_entries)
+
+    def _newton_passes(self, C: float, temperature: float) -> float:
+        return 0
+
+    def _continue(self, certify: Certify, C: float, T: float, start: Point | None, rule: StoppingRule) -> Result:
+        # The lasso's conjugate is 0, so only this tells the rule what the features gain. Its own estimate is exact for
+        # logistic regression.
+        settings = self.settings
+        if (settings.loss, settings.margin, settings.intercept) != ("crammer_singer", 0, True):
+            rule = replace(rule, intercept_only=C * self._empty_model(T).certificate.bound.value)
+        return super()._continue(certify, C, T, start, rule)
+
+    def _prepare_newton(self, C: float) -> tuple[WorkingSetNewton, ProximalSteps]:
+        needed = self._newton_bytes()
+        memory.require(needed, "Newton's method", memory.FEWER_CLASSES)
+        self.rows.prepare(1 / (self._column_squares() + 1 / C))
+        newton = WorkingSetNewton(self.rows, self.penalty, self.squares, self.settings.seed)
+        return newton, ProximalSteps(self.settings.solver)

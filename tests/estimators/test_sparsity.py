@@ -1,0 +1,261 @@
+"""Sparsity penalties, against Clarabel and scikit-learn."""
+
+import pickle
+import warnings
+
+import cvxpy as cp
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from distributed import Client, LocalCluster
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.feature_selection import RFE, SelectFromModel
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import closs.dask
+from closs import LinearMCL, regularization_path, temperature_path
+from closs._core import Team
+from closs._problems.problem import Settings
+from closs._problems.sparsity import SparseProblem
+from support import LOSSES, blobs, class_rows, loss_values
+
+PENALTIES = [(1.0, "weights"), (0.5, "weights"), (1.0, "features"), (0.5, "features")]
+X, y = blobs(36, 9, 4)
+X = np.where(np.abs(X) < 0.5, 0, X) + 3 * (np.arange(9) == 0)  # with zeros, and one column that has none
+WEIGHTS = np.random.default_rng(1).integers(0, 4, len(y)) / 2
+
+
+def words(n=300, p=1500, m=5, seed=0):
+    """Rows like tf-idf text: a few columns are common, most are rare, and each class has some of its own."""
+    rng, labels = np.random.default_rng(seed), np.arange(n) % m
+    columns = np.c_[(p * rng.random((n, 12)) ** 3).astype(int), 20 + m * rng.integers(8, size=(n, 2)) + labels[:, None]]
+    rows = np.repeat(np.arange(n), columns.shape[1])
+    return sp.csr_matrix((rng.random(columns.size) / 2, (rows, columns.ravel())), (n, p)), labels
+
+
+def lasso(**parameters):
+    return LinearMCL(**{"l1_ratio": 1.0, "tol": 1e-7, **parameters})
+
+
+def objective(model, X, y, weights=1.0):
+    """From the public attributes alone."""
+    rows, ratio = class_rows(model, model.coef_), model.l1_ratio
+    scores = X @ rows.T + class_rows(model, model.intercept_)
+    norm = np.abs(rows).sum() if model.sparsity == "weights" else np.linalg.norm(rows, axis=0).sum()
+    losses = loss_values(scores, y, model.loss, model.temperature, model.margin)
+    return ratio * norm + (1 - ratio) / 2 * (rows**2).sum() + model.C * (weights * losses).sum()
+
+
+def conic_optimum(model, X, y, weights=1.0):
+    """Clarabel's objective and coefficients, for the model's parameters."""
+    m, T, ratio, relative = y.max() + 1, model.temperature, model.l1_ratio, model.loss != "lee_lin_wahba"
+    B, intercepts, own = cp.Variable((X.shape[1], m)), cp.Variable((1, m)), np.eye(m)[y]
+    scores = X @ B + model.fit_intercept * np.ones((len(y), 1)) @ intercepts
+    reference = relative * cp.sum(cp.multiply(scores, own), axis=1, keepdims=True) @ np.ones((1, m))
+    z = cp.multiply(1 - own, model.margin + scores - reference)
+    if model.loss == "crammer_singer":
+        losses = T * cp.log_sum_exp(z / T, axis=1) if T else cp.max(z, axis=1)
+    else:
+        losses = cp.sum(cp.multiply(1 - own, T * cp.logistic(z / T) if T else cp.pos(z)), axis=1)
+    norm = cp.sum(cp.abs(B)) if model.sparsity == "weights" else cp.sum(cp.norm(B, axis=1))
+    total = ratio * norm + (1 - ratio) / 2 * cp.sum_squares(B) + model.C * cp.sum(cp.multiply(weights, losses))
+    problem = cp.Problem(cp.Minimize(total), [cp.sum(intercepts) == 0, *[cp.sum(B, axis=1) == 0] * (not relative)])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        problem.solve(cp.CLARABEL, tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
+    return problem.value, B.value.T
+
+
+def assert_optimal(model, X, y, best, weights=1.0):
+    report = model.report_
+    assert report.status == "converged"
+    assert report.gap <= model.tol
+    assert report.objective == pytest.approx(objective(model, X, y, weights), rel=1e-11)
+    assert report.objective * (1 - report.gap) <= best * (1 + 1e-8)
+    assert report.objective >= best * (1 - 1e-7)
+    if model.loss == "lee_lin_wahba" and len(model.coef_) > 1:
+        np.testing.assert_allclose(np.c_[model.coef_, model.intercept_].sum(axis=0), 0, atol=1e-10)
+
+
+def assert_agree(first, second):
+    """Each one's objective is within the other's certificate."""
+    for one, other in ((first.report_, second.report_), (second.report_, first.report_)):
+        assert one.status == "converged"
+        assert one.objective * (1 - one.gap) <= other.objective * (1 + 1e-12)
+
+
+@pytest.mark.parametrize(("l1_ratio", "sparsity"), PENALTIES)
+@pytest.mark.parametrize("temperature", [1.0, 0.1, 0.0])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_every_route_reaches_the_conic_optimum(loss, temperature, l1_ratio, sparsity):
+    model = lasso(C=0.15, loss=loss, temperature=temperature, l1_ratio=l1_ratio, sparsity=sparsity)
+    best, coefficients = conic_optimum(model, X, y, WEIGHTS)
+    for rows in (X, sp.csr_matrix(X)):
+        for solver in ("newton-cholesky", "newton-cg"):
+            assert_optimal(model.set_params(solver=solver).fit(rows, y, WEIGHTS), X, y, best, WEIGHTS)
+            if temperature > 0 and (l1_ratio, sparsity) != (1, "weights"):  # the minimiser is unique
+                np.testing.assert_array_equal(model.coef_ == 0, np.abs(coefficients) < 1e-6)
+
+
+@pytest.mark.parametrize("sparsity", ["weights", "features"])
+@pytest.mark.parametrize("temperature", [1.0, 0.0])
+@pytest.mark.parametrize(("classes", "fit_intercept"), [(2, True), (2, False), (3, False)])
+def test_two_classes_and_no_intercept(classes, fit_intercept, temperature, sparsity):
+    model = lasso(C=0.5, temperature=temperature, sparsity=sparsity, fit_intercept=fit_intercept)
+    assert_optimal(model.fit(X, y % classes), X, y % classes, conic_optimum(model, X, y % classes)[0])
+
+
+@pytest.mark.parametrize("sparsity", ["weights", "features"])
+@pytest.mark.parametrize("temperature", [1.0, 0.0])
+@pytest.mark.parametrize("tol", [1e-2, 1e-7])
+def test_working_sets_and_screening_lose_no_feature(tol, temperature, sparsity):
+    rows, labels = words(90, 500, 3)
+    model = lasso(C=4, temperature=temperature, sparsity=sparsity, tol=tol)
+    best, _ = conic_optimum(model, rows, labels)
+    for stored in (rows, rows.toarray()):
+        assert_optimal(model.fit(stored, labels), rows, labels, best)
+        assert 0 < model.coef_.any(axis=0).sum() < 120
+
+
+@pytest.mark.parametrize(("classes", "l1_ratio"), [(2, 1.0), (3, 1.0), (3, 0.4)])
+def test_it_is_scikit_learns_logistic_regression(classes, l1_ratio):
+    rows, labels = blobs(90, 8, classes)
+    named = {"penalty": "elasticnet"} if LogisticRegression().l1_ratio is None else {}  # before scikit-learn 1.8
+    saga = LogisticRegression(C=0.2, l1_ratio=l1_ratio, solver="saga", tol=1e-10, max_iter=10_000, **named)
+    saga.set_params(random_state=0).fit(rows, labels)
+    model = lasso(C=0.2, margin=0, l1_ratio=l1_ratio, tol=1e-11).fit(rows, labels)
+    assert (saga.coef_ == 0).any()
+    np.testing.assert_array_equal(model.coef_ == 0, saga.coef_ == 0)
+    np.testing.assert_allclose(model.coef_, saga.coef_, atol=1e-5)
+    np.testing.assert_allclose(model.decision_function(rows), saga.decision_function(rows), atol=1e-4)
+    np.testing.assert_allclose(model.predict_proba(rows), saga.predict_proba(rows), atol=1e-5)
+
+
+@pytest.mark.parametrize("sparsity", ["weights", "features"])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_paths_agree_with_cold_fits(loss, sparsity):
+    rows, labels = words()
+    model = lasso(C=2, loss=loss, sparsity=sparsity, tol=1e-5)
+    Cs = regularization_path(model, rows, labels, [0.01, 0.5, 2, 8])
+    for point in Cs + temperature_path(model, rows, labels, [0.3, 0]):
+        assert_agree(point, clone(point).fit(rows, labels))
+    counts = [np.count_nonzero(point.coef_) for point in Cs]
+    assert counts[0] == 0 < counts[2] < counts[3]
+
+
+def test_a_warm_start_may_come_from_any_penalty():
+    model = lasso(warm_start=True).fit(X, y)
+    assert model.fit(X, y).n_iter_ == 1
+    changes = [{"l1_ratio": 0}, {"l1_ratio": 1}, {"loss": "lee_lin_wahba"}, {"loss": "weston_watkins"}]
+    for change in [*changes, {"sparsity": "features"}, {"temperature": 0}, {"sparsity": "weights", "C": 0.1}]:
+        model.sparsify().set_params(**change).fit(X, y)
+        assert_agree(model, clone(model).fit(X, y))
+    emptied = X * (np.arange(X.shape[1]) != 1)
+    assert model.coef_[:, 1].any()
+    assert not model.fit(emptied, y).coef_[:, 1].any()
+
+
+@pytest.mark.parametrize(("l1_ratio", "sparsity"), PENALTIES[1:3])
+@pytest.mark.parametrize("temperature", [1.0, 0.0])
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.filterwarnings("ignore:At temperature=0 the optimum gains nothing")
+def test_the_largest_C_of_an_empty_model(loss, temperature, l1_ratio, sparsity):
+    settings = Settings(4, loss, 1.0, True, "auto", 0, l1_ratio=l1_ratio, sparsity=sparsity)
+    C = SparseProblem.of(X, y.astype(np.int32), WEIGHTS, settings, Team(1)).largest_empty_C(temperature)
+    model = lasso(C=C, loss=loss, temperature=temperature, l1_ratio=l1_ratio, sparsity=sparsity, tol=1e-4)
+    assert not model.fit(X, y, WEIGHTS).coef_.any()
+    assert not model.sparsify().decision_function(X).std(axis=0).round(12).any()
+    if temperature > 0:
+        assert model.set_params(C=1.01 * C).fit(X, y, WEIGHTS).coef_.any()
+
+
+@pytest.mark.parametrize("temperature", [1.0, 0.0])
+def test_a_stopped_fit_has_a_true_certificate(temperature):
+    model = lasso(temperature=temperature)
+    best, _ = conic_optimum(model, X, y)
+    for steps in (1, 2, 4):
+        with pytest.warns(ConvergenceWarning, match="max_iter"):
+            report = model.set_params(max_iter=steps).fit(X, y).report_
+        assert report.objective == pytest.approx(objective(model, X, y), rel=1e-11)
+        assert report.objective * (1 - report.gap) <= best
+
+
+@pytest.mark.parametrize("sparsity", ["weights", "features"])
+@pytest.mark.parametrize("dense", [False, True])
+def test_threads_and_progress_change_no_bit(dense, sparsity):
+    rows, labels = words(1500, 1200, 6)
+    rows = rows[:, :150].toarray() if dense else rows
+    first = lasso(C=3, sparsity=sparsity, tol=1e-4, n_threads=1).fit(rows, labels)
+    second = clone(first).set_params(n_threads=3, verbose=2).fit(rows, labels)
+    np.testing.assert_array_equal(first.coef_, second.coef_)
+
+
+@pytest.mark.parametrize("stored", [np.asarray, sp.csr_matrix])
+def test_a_cluster_gives_the_same_optimum(stored):
+    rows, labels = words(120, 600, 3)
+    blocks = da.from_array(rows.toarray(), chunks=(50, -1)).map_blocks(stored)
+    options = {"n_workers": 2, "processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        model = lasso(C=4, tol=1e-3, sparsity="weights" if stored is sp.csr_matrix else "features")
+        closs.dask.fit(model, blocks, da.from_array(labels, chunks=50), client=client)
+    assert model.report_.objective == pytest.approx(objective(model, rows, labels), rel=1e-11)
+    assert_agree(model, clone(model).set_params(tol=1e-9).fit(rows, labels))
+
+
+def test_margin_vectors_are_the_centred_decision_function():
+    model = lasso(C=0.3).fit(X, y, y != 2)
+    scores, active = X @ model.coef_.T + model.intercept_, [0, 1, 3]
+    assert np.abs(scores.sum(axis=1)).max() > 0.1
+    np.testing.assert_allclose(model.decision_function(X), scores, atol=1e-12)
+    scores[:, active] -= scores[:, active].mean(axis=1, keepdims=True)
+    np.testing.assert_allclose(model.margin_vectors(X), scores, atol=1e-12)
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_a_sparse_model_is_small_and_predicts_the_same(classes):
+    rows, labels = words(m=classes, p=20_000)
+    model = lasso(C=3, tol=1e-4).fit(rows, labels)
+    coefficients, scores = model.coef_, model.decision_function(rows)
+    assert len(pickle.dumps(model)) < coefficients.nbytes / 20
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).coef_, coefficients, strict=True)
+
+    for sparse in (model.sparsify(), pickle.loads(pickle.dumps(model))):
+        assert sp.issparse(sparse.coef_)
+        np.testing.assert_allclose(sparse.decision_function(rows), scores, atol=1e-12)
+        np.testing.assert_allclose(sparse.decision_function(rows[:3].toarray()), scores[:3], atol=1e-12)
+    spoilt = rows[:2].toarray()
+    spoilt[0, np.flatnonzero(~coefficients.any(axis=0))[0]] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        model.predict(spoilt)
+    np.testing.assert_array_equal(model.densify().coef_, coefficients, strict=True)
+
+
+def test_feature_selectors_find_the_informative_columns():
+    rows, labels = blobs(150, 12, 3)
+    for sparsity in ("weights", "features"):
+        model = LinearMCL(C=0.04, l1_ratio=1, sparsity=sparsity)
+        for selector in (SelectFromModel(model), RFE(model, n_features_to_select=3)):
+            assert selector.fit(rows, labels).get_support(indices=True).tolist() == [0, 1, 2]
+
+
+def test_the_default_selection_is_every_feature_in_use():
+    selector = SelectFromModel(lasso(C=0.5)).fit(X, y)
+    np.testing.assert_array_equal(selector.get_support(), selector.estimator_.coef_.any(axis=0))
+
+
+def test_what_cannot_be_done_is_refused():
+    with pytest.raises(ValueError, match="solver='dual' needs l1_ratio=0"):
+        lasso(solver="dual").fit(X, y)
+    for name, value in (("l1_ratio", 1.5), ("l1_ratio", -0.1), ("l1_ratio", None), ("sparsity", "rows")):
+        with pytest.raises(ValueError, match=name):
+            LinearMCL(**{name: value}).fit(X, y)
+    with pytest.raises(NotFittedError):
+        lasso().sparsify()
+
+
+@parametrize_with_checks([LinearMCL(l1_ratio=0.5, tol=1e-12)])
+def test_estimator_checks(estimator, check):
+    check(estimator)
