@@ -27,7 +27,6 @@ level_sources = files(
   'solvers/face_preconditioners.c',
   'solvers/subproblem.c',
   'solvers/working_hessian.c',
-  'solvers/working_sets.c',
 )
 # Written in terms of `real`, and compiled at each level for float64 and for float32.
 typed_sources = files(

@@ -114,8 +114,8 @@ INLINE void add_vectors(const int vectors, const Entry *entries, index_t count, 
         switch (MIN(MOST_VECTORS, ((width) - j) / REAL_LANES)) {                                                       \
             CASE(1, CALL)                                                                                              \
             CASE(2, CALL)                                                                                              \
-            CASE(3, CALL) CASE(4, CALL) CASE(5, CALL) CASE(6, CALL) CASE(7, CALL) CASE(8, CALL) CASE(9, CALL)          \
-                CASE(10, CALL)                                                                                         \
+            CASE(3, CALL)                                                                                              \
+            CASE(4, CALL) CASE(5, CALL) CASE(6, CALL) CASE(7, CALL) CASE(8, CALL) CASE(9, CALL) CASE(10, CALL)         \
         }
 
 INLINE real lane_total(vreal a) {

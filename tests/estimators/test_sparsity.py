@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import closs.dask
-from closs import LinearMCL, regularization_path, temperature_path
+from closs import LinearMCL, LinearMCLCV, regularization_path, temperature_path
 from closs._core import Team
 from closs._problems.problem import Settings
 from closs._problems.sparsity import SparseProblem
@@ -161,7 +161,6 @@ def test_a_warm_start_may_come_from_any_penalty():
 @pytest.mark.parametrize(("l1_ratio", "sparsity"), PENALTIES[1:3])
 @pytest.mark.parametrize("temperature", [1.0, 0.0])
 @pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.filterwarnings("ignore:At temperature=0 the optimum gains nothing")
 def test_the_largest_C_of_an_empty_model(loss, temperature, l1_ratio, sparsity):
     settings = Settings(4, loss, 1.0, True, "auto", 0, l1_ratio=l1_ratio, sparsity=sparsity)
     C = SparseProblem.of(X, y.astype(np.int32), WEIGHTS, settings, Team(1)).largest_empty_C(temperature)
@@ -244,6 +243,21 @@ def test_feature_selectors_find_the_informative_columns():
 def test_the_default_selection_is_every_feature_in_use():
     selector = SelectFromModel(lasso(C=0.5)).fit(X, y)
     np.testing.assert_array_equal(selector.get_support(), selector.estimator_.coef_.any(axis=0))
+
+
+@pytest.mark.parametrize("sparsity", ["weights", "features"])
+def test_the_search_starts_from_the_empty_model(sparsity):
+    rows, labels = blobs(150, 30, 3)
+    weights = np.full(len(labels), 5.0)
+    search = LinearMCLCV(l1_ratio=1, sparsity=sparsity).fit(rows, labels, weights)
+    first = search.cv_results_["params"][0]
+    assert not lasso(sparsity=sparsity, **first).fit(rows, labels, weights).coef_.any()
+    assert lasso(sparsity=sparsity, **first).set_params(C=1.01 * first["C"]).fit(rows, labels, weights).coef_.any()
+    assert search.coef_[:, :3].any(axis=0).all()
+    assert search.coef_.any(axis=0).sum() < 25
+    assert_agree(
+        search, lasso(C=search.C_, temperature=search.temperature_, sparsity=sparsity).fit(rows, labels, weights)
+    )
 
 
 def test_what_cannot_be_done_is_refused():

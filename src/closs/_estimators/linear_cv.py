@@ -7,11 +7,12 @@ from typing import Any
 import scipy.sparse as sp
 
 from .._core import Team
+from .._problems.sparsity import SparseProblem
 from .._problems.targets import Targets
 from .._system import memory
 from .._types import Table
 from .linear import LinearMCL
-from .spread import column_statistics
+from .spread import column_statistics, row_weight
 from .tuned import TunedMCL
 from .tuning import Space
 
@@ -29,6 +30,7 @@ class LinearMCLCV(TunedMCL, LinearMCL):
     ----------
     Cs : list of float, optional
         The values to try. By default the search starts from the scale of X, and goes on while the score rises.
+        With ``l1_ratio > 0`` it starts from the largest C that gives a model without features.
     temperatures : list of float, optional
         The values to try. By default one low temperature, in proportion to the margin.
     cv : int, splitter or iterable, optional
@@ -45,7 +47,7 @@ class LinearMCLCV(TunedMCL, LinearMCL):
         Seeds the default folds, and the solvers' routes.
     verbose : int, default=0
         1 shows one progress bar.
-    margin, loss, fit_intercept, class_weight, solver, max_iter, n_threads
+    margin, loss, l1_ratio, sparsity, fit_intercept, class_weight, solver, max_iter, n_threads
         As in `LinearMCL`. With class weights, the scores and the calibration are weighted too.
 
     Attributes
@@ -82,6 +84,8 @@ class LinearMCLCV(TunedMCL, LinearMCL):
         n_jobs: int | None = None,
         margin: float = 1.0,
         loss: str = "crammer_singer",
+        l1_ratio: float = 0.0,
+        sparsity: str = "weights",
         fit_intercept: bool = True,
         class_weight: Any = None,
         solver: str = "auto",
@@ -99,6 +103,8 @@ class LinearMCLCV(TunedMCL, LinearMCL):
         self.n_jobs = n_jobs
         self.margin = margin
         self.loss = loss
+        self.l1_ratio = l1_ratio
+        self.sparsity = sparsity
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
         self.solver = solver
@@ -110,6 +116,13 @@ class LinearMCLCV(TunedMCL, LinearMCL):
         self.verbose = verbose
 
     def _space(self, X: Table, targets: Targets, team: Team) -> Space:
+        if self.l1_ratio > 0 and self.Cs is None:
+            problem = self._problem(X, targets, team)
+            assert isinstance(problem, SparseProblem)
+            empty_C = min(map(problem.largest_empty_C, self._temperatures())) / problem.settings.weight_unit
+            if empty_C < math.inf:  # the search divides the first C by a row's weight
+                mean_weight = row_weight(targets.counts()) * targets.weights.sum() / targets.counts().sum()
+                return Space(None, self._temperatures(), [None], empty_C * mean_weight)
         square = column_statistics(X, targets.counts()).typical_square()
         first_C = FIRST_C * (self.margin or 1) / (square if 0 < square < math.inf else 1)
         return Space(self._lists()["C"], self._temperatures(), [None], first_C)

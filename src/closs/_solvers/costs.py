@@ -126,6 +126,8 @@ def factored_newton(rows: int, classes: int, rank: float, value: float, *, cold:
     factor = rows * rank * (4 * value + 2 * rank)
     fit = NEWTON_FIT + NEWTON_TERM * rows * (classes + 2) * (rank + NEWTON_ROW_COLUMNS)
     return factor + fit * (COLD_NEWTON_FACTOR if cold else 1)
+
+
 PACKED_ENTRY = 3  # for each class, in a float32 product with a packed sparse row and one with its transpose
 COORDINATE_SWEEPS = 150  # for each entry of a subproblem's matrix: to assemble it, and for coordinate descent on it
 WORKING_BLOCK_TERMS = 8  # for each unknown; a class's few unknowns are cheap to sample for
