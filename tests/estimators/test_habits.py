@@ -1,13 +1,17 @@
 """What users of scikit-learn's classifiers type, and expect."""
 
 import inspect
+import pickle
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse as sp
+from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
-from closs import GentleBoostC, KernelMCL, LinearMCL
+from closs import GentleBoostC, KernelMCL, LinearMCL, LinearMCLCV
 from closs._estimators.constant import least_constant_hinge
 from support import LOSSES, assert_same_scores, blobs, optimum
 
@@ -93,3 +97,63 @@ def test_the_least_constant_hinge(loss, intercept, seed):
     weights = np.random.default_rng(seed).lognormal(0, 1.5, 2 + seed)
     best = optimum(np.zeros((2 + seed, 1)), np.arange(2 + seed), 1, 0, 1, loss, intercept, weights)
     assert least_constant_hinge(loss, weights, intercept=intercept) == pytest.approx(best, rel=1e-7)
+
+
+@pytest.mark.parametrize("m", [2, 3])
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, sp.csr_array])
+@pytest.mark.parametrize("backwards", [False, True])
+def test_a_model_from_coefficients(m, form, backwards):
+    theirs = LogisticRegression().fit(X, np.array(["a", "b", "c"])[y % m])
+    coef, intercept, classes = theirs.coef_, theirs.intercept_, theirs.classes_
+    if backwards:
+        sign = -1 if m == 2 else 1
+        coef, intercept, classes = sign * coef[::-1], sign * intercept[::-1], classes[::-1].tolist()
+    model = pickle.loads(pickle.dumps(LinearMCL.from_coefficients(form(coef), intercept, classes, margin=0)))
+    assert model.predict(X).tolist() == theirs.predict(X).tolist()
+    np.testing.assert_allclose(model.predict_proba(X), theirs.predict_proba(X))
+    np.testing.assert_allclose(model.decision_function(X), theirs.decision_function(X))
+    assert not hasattr(model, "report_")
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(("solver", "l1_ratio"), [("newton-cholesky", 0), ("dual", 0), ("auto", 0.5)])
+def test_coefficients_that_do_not_sum_to_zero_start_a_fit(loss, solver, l1_ratio):
+    settings = {"loss": loss, "solver": solver, "l1_ratio": l1_ratio, "tol": 1e-9}
+    cold = LinearMCL(**settings).fit(X, y)
+    coef, intercept = cold.coef_ + (not l1_ratio), cold.intercept_ + 5
+    model = LinearMCL.from_coefficients(coef, intercept, [0, 1, 2], warm_start=True, **settings)
+    np.testing.assert_allclose(model.decision_function(X), X @ coef.T + intercept)
+    coef[:] = 0
+    assert_same_scores(model, cold, X, atol=1e-12)
+    assert model.fit(X, y).n_iter_ < cold.n_iter_
+    assert_same_scores(model, cold, X, atol=1e-3)
+
+
+def test_coefficients_in_a_frame_name_the_features():
+    frame = pd.DataFrame(np.eye(3, 4), columns=list("abcd"))
+    model = LinearMCL.from_coefficients(frame, 0, [0, 1, 2])
+    assert model.predict(frame).tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(frame[list("dcba")])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "parameters", "cause"),
+    [
+        ((np.eye(2), 0, [0, 1]), {}, r"shape \(1, n_features\)"),
+        ((np.eye(3), [0, 0], [0, 1, 2]), {}, r"intercept \(3,\)"),
+        ((np.eye(3), 0, [0, 1, 1]), {}, "distinct"),
+        ((np.full((3, 3), np.nan), 0, [0, 1, 2]), {}, "coef contains NaN"),
+        ((np.eye(3), np.inf, [0, 1, 2]), {}, "intercept contains"),
+        ((np.eye(3), 1, [0, 1, 2]), {"fit_intercept": False}, "fit_intercept"),
+        ((np.eye(3), 0, [0, 1, 2]), {"temperature": -1}, "temperature"),
+    ],
+)
+def test_bad_coefficients_are_named(arguments, parameters, cause):
+    with pytest.raises(ValueError, match=cause):
+        LinearMCL.from_coefficients(*arguments, **parameters)
+
+
+def test_a_cv_estimator_cannot_be_made_from_coefficients():
+    with pytest.raises(TypeError, match=r"LinearMCL\.from_coefficients"):
+        LinearMCLCV.from_coefficients(np.eye(3), 0, [0, 1, 2])

@@ -201,7 +201,10 @@ class BaseMCL(MarginClassifier):
         rows = np.column_stack([coefficients, self.intercept_]) if self.fit_intercept else coefficients
         C, temperature, tau = (self._fitted[name] for name in ("C", "temperature", "tau"))
         C, multipliers = C * problem.settings.weight_unit, getattr(self, "_multipliers", None)
-        return Point(self._class_rows(rows)[self._active], C, temperature, tau, multipliers)
+        rows = self._class_rows(rows)[self._active]
+        if self.fit_intercept:  # those given to `from_coefficients` need not sum to zero
+            rows[:, -1] -= rows[:, -1].mean()
+        return Point(rows, C, temperature, tau, multipliers)
 
     def _with_classes(self, classes: np.ndarray[Any, Any]) -> Self:
         """The same model among more classes, the new ones as if they had had no weight."""

@@ -5,7 +5,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils.validation import check_is_fitted
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._core import Team
 from .._problems.linear import LinearProblem
@@ -17,6 +18,7 @@ from .._problems.targets import Targets
 from .._types import Floats, MatrixLike, Table
 from . import parameters as check
 from .base import BaseMCL, Pair
+from .given_coefficients import check_coefficients
 from .sparse_coefficients import packed, sparse_scores, unpacked
 
 
@@ -126,6 +128,33 @@ class LinearMCL(BaseMCL):
         self.n_threads = n_threads
         self.random_state = random_state
         self.verbose = verbose
+
+    @classmethod
+    def from_coefficients(cls, coef: MatrixLike, intercept: ArrayLike, classes: ArrayLike, **params: Any) -> Self:
+        """A model with these coefficients. It predicts, saves and warm-starts, but has no `report_`.
+
+        Parameters
+        ----------
+        coef : array, sparse matrix or DataFrame of shape (n_classes, n_features), or (1, n_features) with two classes
+            A frame's column names become `feature_names_in_`.
+        intercept : array with an entry for each row of `coef`, or a number
+        classes : array of shape (n_classes,)
+            In the order of the rows. `classes_` holds them sorted, and `coef_` and `intercept_` follow it.
+        **params
+            The constructor's. `loss`, `temperature` and `margin` define the probabilities.
+        """
+        model = cls(**params)
+        if not hasattr(model, "C"):
+            raise TypeError(f"{cls.__name__} finds its own C and calibration. Use LinearMCL.from_coefficients.")
+        model._check_parameters([(model.C, model.temperature)])
+        model.coef_, model.intercept_, model.classes_ = check_coefficients(coef, intercept, classes)
+        if model.intercept_.any() and not model.fit_intercept:
+            raise ValueError("With fit_intercept=False, intercept must be 0.")
+        validate_data(model, coef, skip_check_array=True)
+        model._active = np.ones(len(model.classes_), bool)
+        model._fitted = {name: float(getattr(model, name)) for name in ("C", "temperature", "margin")}
+        model._fitted |= {"tau": 0.0, "loss": model.loss, "centred": len(model.classes_) == 2}
+        return model
 
     @property
     def penalty(self) -> str:
