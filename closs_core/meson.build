@@ -12,6 +12,7 @@ losses = ['crammer_singer', 'weston_watkins', 'lee_lin_wahba']
 level_sources = files(
   'design/checks.c',
   'design/csr.c',
+  'design/products.c',
   'design/sweep.c',
   'kernels/factor.c',
   'kernels/few_rows.c',

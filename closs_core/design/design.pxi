@@ -2,7 +2,9 @@
 
 cdef index_t CHUNK_BYTES = 128 * 1024  # packed rows stay in L2 beside the coefficients
 cdef index_t TILE_ENTRIES = 2048  # three tiles of this many doubles stay near L1
+cdef index_t LEAST_TILE_ROWS = 64, MOST_TILE_ROWS = 256  # enough to repay a visit; few enough to share out
 cdef index_t BLAS_ROWS = 192  # with many classes, a chunk must be this tall to repay BLAS's packing of the coefficients
+cdef double BLAS_CHUNK_BYTES = 8 * 2**20  # unless it would then outgrow a core's share of the last cache
 # Entries for each column in a part, so that merging its sums costs a few hundredths of making them.
 cdef double DENSE_PART_DEPTH = 1024, SPARSE_PART_DEPTH = 16
 cdef double PART_BYTES = 64e6  # for all parts' sums
@@ -80,28 +82,30 @@ cdef class Matrix:
 
 
 cdef c.Data tiled(Team team, index_t rows, int classes, Matrix matrix=None):
-    """Cuts rows into chunks, tiles, pieces and parts, by the size of the problem alone."""
+    """Cuts the rows, by the size of the problem alone. From the smallest: chunks, which are packed and multiplied at
+    once; tiles, which a loss sees at once; pieces, which are tasks; and parts, which have sums of their own."""
     if classes < 1 or rows < 0:
         raise ValueError(f"expected at least one class and no negative count of rows, got {classes} and {rows}")
     cdef c.Data data
     memset(&data, 0, sizeof(data))
     cdef double columns = 1 if matrix is None else matrix.raw.columns + 1
     cdef double entries = rows + (0 if matrix is None else matrix.stored)
-    cdef index_t tile = min(max(TILE_ENTRIES // classes, 64), 256), chunk = tile
+    cdef index_t tile = min(max(TILE_ENTRIES // classes, LEAST_TILE_ROWS), MOST_TILE_ROWS), chunk = tile
     cdef bint dense = matrix is not None and not matrix.sparse
     if dense:
         chunk = max(min(<index_t>(CHUNK_BYTES / (8 * columns)), tile), c.PAD)
-        if (classes >= BLAS_ROWS // 2 or matrix.raw.compute != NULL) and 8 * columns * BLAS_ROWS < 64 * CHUNK_BYTES:
+        wants_blas = classes >= BLAS_ROWS // 2 or matrix.raw.compute != NULL
+        if wants_blas and 8 * columns * BLAS_ROWS < BLAS_CHUNK_BYTES:
             tile = chunk = BLAS_ROWS
     data.team = &team.raw
     data.design.matrix.rows = rows
     data.design.classes = classes
     data.design.chunk_rows = chunk = chunk // c.PAD * c.PAD
     data.tile_rows = tile // chunk * chunk
-    cdef double merges = entries / (columns * (DENSE_PART_DEPTH if dense else SPARSE_PART_DEPTH))
-    merges = max(min(merges, PART_BYTES / (8 * classes * columns)), 2)
+    cdef double most_parts = entries / (columns * (DENSE_PART_DEPTH if dense else SPARSE_PART_DEPTH))
+    most_parts = max(min(most_parts, PART_BYTES / (8 * classes * columns)), 2)
     cdef double work = classes * (entries + LOSS_WORK * rows), tiles = rows / <double>tile
-    data.parts = c.team_parts(work, min(merges, tiles))
+    data.parts = c.team_parts(work, min(most_parts, tiles))
     data.pieces = c.team_parts(work / data.parts, min(tiles, MOST_PIECES) / data.parts)
     return data
 

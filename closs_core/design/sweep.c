@@ -3,6 +3,7 @@
  * are visited at once and log their additions; then blocks of columns replay the logs at once. Every entry of the sums
  * gets the same terms in the same order either way, so the number of threads changes no bit. */
 #include "design/sweep.h"
+#include "design/log.h"
 
 #define LOG_BYTES 128e6 /* for all logs at once; a longer pass alternates the two phases */
 enum {
@@ -10,11 +11,6 @@ enum {
     MOST_BLOCKS = 64,    /* each block searches every sparse row for its entries */
     EXPORT_COLUMNS = 64, /* the fewest that a task adds up: several cache lines of each class */
     STREAM_WORK = 8,     /* a number read from memory and added costs about this many multiply-adds in cache */
-};
-
-/* Additions, each followed by the arrays that it points to. */
-struct Log {
-    char *start, *end, *limit;
 };
 
 typedef struct {
@@ -63,28 +59,6 @@ static void run_part(void *context, index_t part, int thread) {
     const Sweep *s = context;
     memset(s->sums + part * s->sum_bytes, 0, s->sum_bytes);
     for (index_t piece = 0; piece < s->data->pieces; piece++) visit_piece(s, part, piece, NULL, thread);
-}
-
-static size_t logged_bytes(const Addition *a, index_t classes) {
-    const index_t factors = a->chosen ? a->chosen_count : classes * round_up(a->count, PAD);
-    return sizeof(Addition) + (a->count + factors) * sizeof(double) + round_up(a->chosen_count, 2) * sizeof(int32_t);
-}
-
-static void write_log(Log *log, const Addition *a, index_t classes) {
-    const index_t padded = round_up(a->count, PAD);
-    Addition *copy = (Addition *)log->end;
-    index_t *rows = (index_t *)(copy + 1);
-    double *factors = (double *)(rows + a->count);
-    *copy = *a;
-    copy->rows = memcpy(rows, a->rows, a->count * sizeof(index_t)), copy->factors = factors, copy->stride = padded;
-    if (a->chosen) {
-        memcpy(factors, a->factors, a->chosen_count * sizeof(double));
-        copy->chosen = memcpy(factors + a->chosen_count, a->chosen, a->chosen_count * sizeof(int32_t));
-    } else {
-        for (index_t j = 0; j < classes; j++)
-            memcpy(factors + j * padded, a->factors + j * a->stride, padded * sizeof(double));
-    }
-    log->end += logged_bytes(a, classes);
 }
 
 void add_to_sums(Work *w, const Addition *a, void *loaded) {
@@ -159,8 +133,7 @@ static void plan_logs(Sweep *s) {
     if (!s->pass.sums || data->pieces == 1 || data->team->threads < 2 * data->parts || data->design.matrix.compute)
         return;
     const index_t tiles = ceil_div(ceil_div(data->design.matrix.rows, data->tile_rows), data->parts * data->pieces);
-    const size_t row_bytes = sizeof(Addition) + (data->design.classes + 2) * (sizeof(double) + sizeof(int32_t));
-    s->log_bytes = round_up(sizeof(Log) + tiles * (data->tile_rows + PAD) * row_bytes, CACHE_LINE);
+    s->log_bytes = round_up(sizeof(Log) + tiles * log_capacity(data->tile_rows, data->design.classes), CACHE_LINE);
     s->batch = (index_t)MAX(1, MIN(data->pieces, LOG_BYTES / (data->parts * s->log_bytes)));
 }
 
@@ -238,30 +211,4 @@ void tile_accumulate(Work *w, Entries entries, double *factors, const double *ac
         if (!w->log) w->data->ops->load(design, a.rows, a.count, entries, w->chunk);
         add_to_sums(w, &a, w->chunk);
     }
-}
-
-typedef struct {
-    Entries entries;
-    Table table;
-} Product;
-
-static void visit_product(Work *w, void *context) {
-    const Product *p = context;
-    tile_scores(w, p->entries, w->tiles[0]);
-    write_tile(w, w->tiles[0], p->table);
-}
-
-void LEVEL(design_product)(const Data *data, Entries entries, const double *coefficients, Table out) {
-    sweep(data, (Pass){.visit = visit_product, .context = &(Product){entries, out}, .coefficients = coefficients});
-}
-
-static void visit_transposed(Work *w, void *context) {
-    const Product *p = context;
-    read_tile(w, p->table, w->tiles[0]);
-    tile_accumulate(w, p->entries, w->tiles[0],
-                    w->data->design.classes == 1 && p->table.row_step == 1 ? p->table.at + w->first : NULL);
-}
-
-void LEVEL(design_transposed_product)(const Data *data, Entries entries, Table factors, double *sums) {
-    sweep(data, (Pass){.visit = visit_transposed, .context = &(Product){entries, factors}, .sums = sums});
 }

@@ -20,7 +20,7 @@ enum { PAD = 8 };
 INLINE index_t ceil_div(index_t a, index_t b) { return (a + b - 1) / b; }
 INLINE index_t round_up(index_t a, index_t b) { return ceil_div(a, b) * b; }
 
-/* SplitMix64: advances the state and returns a uniform number in [0, 1). */
+/* SplitMix64 (Steele, Lea and Flood 2014): advances the state and returns a uniform number in [0, 1). */
 INLINE double uniform(uint64_t *state) {
     uint64_t z = (*state += 0x9E3779B97F4A7C15u);
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9u;

@@ -1,10 +1,16 @@
-/* Vector exp and log, good to a few units in the last place. */
+/* Vector exp and log, good to a few units in the last place. Both split off a power of two, with ln 2 in two parts
+ * (Cody and Waite 1980), and sum a short series for the rest. */
 #pragma once
 #include "runtime/vector.h"
 
 #define LN2_HIGH 0x1.62e42fee00000p-1 /* ends in zero bits, so its product with an exponent is exact */
 #define LN2_LOW 0x1.a39ef35793c76p-33
 #define LOG2_E 0x1.71547652b82fep0
+
+/* Below these, exp is taken as 0. The first is where float64 turns subnormal. The second is far above that point for
+ * float32, so that products of the results stay normal too: subnormal operands are slow. */
+#define EXP_CUT -708.0
+#define SINGLE_EXP_CUT -50.0f
 
 #define EACH(count) UNROLLED(int v = 0; v < (count); v++)
 
@@ -17,8 +23,8 @@ INLINE void exp_together(vec *x, const int count) {
     vec power[4], r[4], series[4];
     EACH(count) power[v] = x[v] * LOG2_E + rounder;
     EACH(count) r[v] = (x[v] - (power[v] - rounder) * LN2_HIGH) - (power[v] - rounder) * LN2_LOW; /* |r| <= ln(2) / 2 */
-    EACH(count) power[v] = unless(x[v] < -708.0, (vec)(((bits)power[v] + 1023) << 52));
-    EACH(count) r[v] = unless(x[v] < -708.0, r[v]), series[v] = splat(1.0 / 479001600);
+    EACH(count) power[v] = unless(x[v] < EXP_CUT, (vec)(((bits)power[v] + 1023) << 52));
+    EACH(count) r[v] = unless(x[v] < EXP_CUT, r[v]), series[v] = splat(1.0 / 479001600);
     _Pragma("GCC unroll 12") for (int term = 0; term < 12; term++) EACH(count) series[v] =
         series[v] * r[v] + taylor[term];
     EACH(count) x[v] = series[v] * power[v];
@@ -71,8 +77,7 @@ INLINE void exp_reals(real *x, index_t count) {
         vreal r = (REAL_AT(x + i) - k * 0x1.62ep-1f) - k * 0x1.0bfbe8p-15f, r2 = r * r;
         vreal even = (r2 * (1.0f / 720) + 1.0f / 24) * r2 + 0.5f, odd = r2 * (1.0f / 120) + 1.0f / 6;
         vreal series = (1.0f + r) + r2 * (odd * r + even);
-        /* The cut is well above the subnormals, which the products that follow would otherwise reach. */
-        REAL_AT(x + i) = (vreal)(~(words)(REAL_AT(x + i) < -50.0f) & ((words)series + ((words)shifted << 23)));
+        REAL_AT(x + i) = (vreal)(~(words)(REAL_AT(x + i) < SINGLE_EXP_CUT) & ((words)series + ((words)shifted << 23)));
     }
 #else
     exp_array(x, count);

@@ -1,8 +1,8 @@
 #include "runtime/team.h"
 
 #define POLL_SECONDS 0.05 /* prompt for Ctrl-C, and rare enough that taking the GIL costs nothing */
-#define TASK_WORK 1e5     /* some ten microseconds: less does not repay waking a thread */
-#define MOST_PARTS 64     /* each part has sums of its own to merge */
+#define TASK_WORK 1e5     /* some ten microseconds: twenty times the cost of handing a task to a spinning worker */
+#define MOST_PARTS 64     /* two for each of 32 threads; each part has sums of its own to merge */
 
 void team_stop(Team *team, int reason) { __atomic_store_n(&team->stopped, reason, __ATOMIC_RELAXED); }
 

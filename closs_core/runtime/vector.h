@@ -49,6 +49,7 @@ INLINE vec load_ints(const int32_t *p) {
 
 INLINE void store_reals(real *p, vec v) { *(narrow_real *)p = __builtin_convertvector(v, narrow_real); }
 
+/* splat: x in every lane. only, unless: `a` in the lanes where the mask is set, or is not, and 0 in the others. */
 INLINE vec splat(double x) { return x - (vec){0}; }
 INLINE vec only(mask m, vec a) { return (vec)(m & (mask)a); }
 INLINE vec unless(mask m, vec a) { return (vec)(~m & (mask)a); }

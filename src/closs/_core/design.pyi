@@ -1,13 +1,20 @@
-from typing import Any, Literal
+from typing import Literal, Protocol, TypeAlias
 
-from .._types import Floats
+from .._types import Floats, Indices, Table
 from .runtime import Team
 
+_Entries: TypeAlias = Literal["values", "squares", "pattern"]
+
+class _ComputedRows(Protocol):
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    def compute(self, rows: Indices, out: Floats, /) -> object: ...
+
 class Matrix:
-    source: Any
+    source: Table
     sparse: bool
     stored: float
-    def __init__(self, source: Any) -> None: ...
+    def __init__(self, source: Table | _ComputedRows) -> None: ...
 
 class Design:
     matrix: Matrix
@@ -18,5 +25,5 @@ class Design:
     def __init__(
         self, matrix: Matrix, team: Team, classes: int, shift: Floats | None = None, constant: float = 0
     ) -> None: ...
-    def product(self, coefficients: Floats, entries: str = "values") -> Floats: ...
-    def transposed_product(self, factors: Floats, entries: str = "values") -> Floats: ...
+    def product(self, coefficients: Floats, entries: _Entries = "values") -> Floats: ...
+    def transposed_product(self, factors: Floats, entries: _Entries = "values") -> Floats: ...

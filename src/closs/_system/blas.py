@@ -22,7 +22,7 @@ class _Control(NamedTuple):
 class _Libraries(NamedTuple):
     process_wide: list[_Control]  # BLAS with one limit for all threads
     per_thread: list[_Control]  # BLAS with a limit for each thread that calls it
-    openmp: list[LibController]
+    openmp: list[Callable[[], int]]  # for each OpenMP runtime, what reads its limit
 
 
 # Whether threadpoolctl sets these for one thread or for all depends on its version, so they are called directly.
@@ -49,7 +49,8 @@ def _process_wide_control(library: LibController) -> _Control:
 @functools.cache
 def _libraries() -> _Libraries:
     loaded = ThreadpoolController()
-    found = _Libraries([], [], loaded.select(user_api="openmp").lib_controllers)
+    runtimes = loaded.select(user_api="openmp").lib_controllers
+    found = _Libraries([], [], [runtime.dynlib.omp_get_max_threads for runtime in runtimes])
     for library in loaded.select(user_api="blas").lib_controllers:
         if _is_per_thread(library):
             getter, setter = _PER_THREAD_FUNCTIONS[library.internal_api]
@@ -113,7 +114,7 @@ class _SerialBlas:
         """The limits that the user, through threadpoolctl or the environment, has put on this thread's OpenMP."""
         if self.thread.previous:
             return self.thread.hidden
-        return [library.num_threads for library in _libraries().openmp]
+        return [read() for read in _libraries().openmp]
 
     def forget_other_threads(self) -> None:
         """A forked child has only the thread that forked."""

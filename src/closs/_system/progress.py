@@ -2,24 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Protocol, Self
 
 
 class Display(Protocol):
     def __call__(self, iteration: int, seconds: float, temperature: float, objective: float, gap: float) -> None: ...
 
 
-def progress_bar(verbose: int, description: str, unit: str, total: int | None = None) -> Any:
-    """A tqdm bar for terminals and notebooks, which shows nothing unless `verbose`."""
-    if not verbose:
-        return _NoBar()
-    from tqdm.auto import tqdm  # slow to import
+class Bar:
+    """The part of a tqdm bar that closs uses. This class itself shows nothing."""
 
-    return tqdm(desc=description, unit=unit, total=total)
+    n = 0  # steps so far
 
-
-class _NoBar:
-    def __enter__(self) -> "_NoBar":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -32,12 +27,22 @@ class _NoBar:
         pass
 
 
+def progress_bar(verbose: int, description: str, unit: str, total: int | None = None) -> Bar:
+    """A tqdm bar for terminals and notebooks, which shows nothing unless `verbose`."""
+    if not verbose:
+        return Bar()
+    from tqdm.auto import tqdm  # slow to import
+
+    return tqdm(desc=description, unit=unit, total=total)
+
+
 def _print_line(iteration: int, seconds: float, temperature: float, objective: float, gap: float) -> None:
     print(f"{iteration:5d} {seconds:9.3f} s  T={temperature:<9.3g} objective={objective:<16.10g} gap={gap:.1e}")
 
 
 @contextmanager
 def fit_display(verbose: int, name: str) -> Iterator[Display | None]:
+    """What a solver calls after each iteration: nothing at `verbose` 0, a bar at 1, and a line each above that."""
     if verbose != 1:
         yield _print_line if verbose else None
         return
