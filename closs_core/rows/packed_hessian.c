@@ -7,6 +7,9 @@ typedef struct {
     real value;
 } Entry;
 
+#define PART_DEPTH                                                                                                     \
+    16.0 /* entries for each feature in a part, so that clearing its sums costs little beside making them */
+#define PART_BYTES 64e6     /* for all parts' sums */
 #define LEAST_WEIGHT 1e-20  /* smaller curvature weights are dropped, so that float32 meets no subnormal numbers */
 enum { MOST_VECTORS = 10 }; /* of classes, held in registers while a row is read */
 
@@ -15,6 +18,8 @@ typedef struct {
     const PackedHessian *hessian;
     Sampling sampling;
 } Packing;
+
+INLINE index_t tile_count(const Data *data) { return ceil_div(data->design.matrix.rows, data->tile_rows); }
 
 static void pack_curvature(const Work *w, const Packing *p, index_t row, double factor, index_t at) {
     const index_t m = w->data->design.classes, width = p->hessian->width, own = p->rows->labels[row];
@@ -50,10 +55,10 @@ static void visit_pack(Work *w, void *context) {
     const Packing *p = context;
     const PackedHessian *h = p->hessian;
     const Matrix *x = &w->data->design.matrix;
-    const index_t start = part_start(w->data, w->part);
+    const index_t start = w->first;
     double *chances = w->columns[0], gap = first_gap(w, &p->sampling);
     weigh_rows(w, p->rows, &p->sampling, w->tiles[1], chances);
-    index_t at = start + h->counts[w->part];
+    index_t at = start;
     for (index_t i = 0, row = w->first; i < w->count; i++, row++) {
         const double factor = p->rows->reweighting[row] = (float)draw(&gap, chances[i]);
         if (factor == 0) continue;
@@ -62,17 +67,16 @@ static void visit_pack(Work *w, void *context) {
         packed->count = pack_entries(&w->data->design, h->places, row, (Entry *)h->entries + packed->first);
         pack_curvature(w, p, row, factor * p->rows->weights[row], at++);
     }
-    h->counts[w->part] = at - start;
+    h->counts[start / w->stride] = at - start;
 }
 
 static double pack(const Data *data, const Rows *rows, const PackedHessian *h, Sampling sampling) {
-    memset(h->counts, 0, data->parts * sizeof(index_t));
     sweep(data, (Pass){.visit = visit_pack,
                        .context = &(Packing){rows, h, sampling},
                        .totals = h->traces,
                        .total_count = data->design.classes});
     double count = 0;
-    for (index_t part = 0; part < data->parts; part++) count += h->counts[part];
+    for (index_t tile = 0; tile < tile_count(data); tile++) count += h->counts[tile];
     return count;
 }
 
@@ -144,22 +148,21 @@ typedef struct {
     const Data *data;
     const PackedHessian *hessian;
     int relative, diagonal;
+    index_t parts;
     real *sums; /* a table for each part */
 } Product;
 
-static void multiply_part(void *context, index_t part, int thread) {
-    const Product *p = context;
+static void multiply_tile(const Product *p, index_t tile, real *sums) {
     const PackedHessian *h = p->hessian;
-    const index_t width = h->width, start = part_start(p->data, part);
-    real *sums = p->sums + part * h->features * width, d[width];
-    memset(sums, 0, h->features * width * sizeof(real));
-    for (index_t at = start; at < start + h->counts[part] && (at % 4096 || !team_stopped(p->data->team, thread));
-         at++) {
+    const index_t width = h->width, start = tile * p->data->tile_rows;
+    real d[width];
+    for (index_t at = start; at < start + h->counts[tile]; at++) {
         const PackedRow *row = h->rows + at;
         const Entry *entries = (const Entry *)h->entries + row->first;
         const real *s = (const real *)h->curvature + at * width;
         if (p->diagonal) {
-            for (index_t j = 0; j < width; j++) d[j] = row_diagonal(row, s, j);
+            for (index_t j = 0; j < width; j++) d[j] = s[j] * MAX(1 - s[j] * (real)row->coupling, 0);
+            d[row->label] = (real)row->own_curvature;
 #define ADD_SQUARES(V) add_vectors(V, entries, row->count, 1, d + j, width, sums + j)
             EACH_RUN(width, ADD_SQUARES)
             continue;
@@ -172,20 +175,33 @@ static void multiply_part(void *context, index_t part, int thread) {
     }
 }
 
+/* Tiles are dealt out in turn, which evens out the parts when the rows come sorted by class or length. */
+static void multiply_part(void *context, index_t part, int thread) {
+    const Product *p = context;
+    const index_t entries = p->hessian->features * p->hessian->width;
+    real *sums = memset(p->sums + part * entries, 0, entries * sizeof(real));
+    for (index_t tile = part; tile < tile_count(p->data) && !team_stopped(p->data->team, thread); tile += p->parts)
+        multiply_tile(p, tile, sums);
+}
+
 INLINE index_t table_place(const PackedHessian *h, index_t a) {
     return h->places[h->columns[a]] * h->width + h->classes[a];
 }
 
 static void multiply(const Data *data, const Rows *rows, const PackedHessian *h, const double *vector, double *out) {
     const index_t entries = h->features * h->width;
-    Product p = {data, h, is_relative(rows->loss), !vector,
-                 (real *)team_memory(data->team, data->parts * entries * sizeof(real))};
+    const double stored =
+        (double)matrix_index(&data->design.matrix, data->design.matrix.indptr, data->design.matrix.rows);
+    const index_t parts = team_parts(
+        stored * h->width, MAX(2, MIN(stored / (PART_DEPTH * h->features), PART_BYTES / (entries * sizeof(real)))));
+    Product p = {data,    h,     is_relative(rows->loss),
+                 !vector, parts, (real *)team_memory(data->team, parts * entries * sizeof(real))};
     if (!p.sums) return;
     for (index_t a = 0; vector && a < h->size; a++) ((real *)h->table)[table_place(h, a)] = (real)vector[a];
-    team_run(data->team, data->parts, multiply_part, &p);
+    team_run(data->team, parts, multiply_part, &p);
     for (index_t a = 0; a < h->size; a++) {
         double sum = 0;
-        for (index_t part = 0, at = table_place(h, a); part < data->parts; part++) sum += p.sums[part * entries + at];
+        for (index_t part = 0, at = table_place(h, a); part < parts; part++) sum += p.sums[part * entries + at];
         out[a] = sum;
     }
 }
@@ -215,8 +231,8 @@ static void sum_class(void *context, index_t j, int thread) {
     uint64_t state = b->seed + (uint64_t)j;
     double gap = uniform(&state);
     const double importance = b->terms * order / h->traces[j];
-    for (index_t part = 0; part < b->data->parts && !team_stopped(b->data->team, thread); part++)
-        for (index_t at = part_start(b->data, part), end = at + h->counts[part]; at < end; at++) {
+    for (index_t tile = 0; tile < tile_count(b->data) && !team_stopped(b->data->team, thread); tile++)
+        for (index_t at = tile * b->data->tile_rows, end = at + h->counts[tile]; at < end; at++) {
             const PackedRow *row = h->rows + at;
             double weight = row_diagonal(row, (const real *)h->curvature + at * h->width, j);
             if ((weight *= draw(&gap, weight * importance)) == 0) continue;

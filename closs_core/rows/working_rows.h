@@ -11,7 +11,7 @@ typedef struct {
 } PackedRow;
 
 /* The Hessian of CSR rows on a working set of coefficients. A subproblem makes many products with it, so the sampled
- * rows are packed for them: only the working features, and each row's classes side by side in one precision. Each part
+ * rows are packed for them: only the working features, and each row's classes side by side in one precision. Each tile
  * packs from its own start in the arrays. */
 typedef struct {
     index_t size, features;
@@ -20,7 +20,7 @@ typedef struct {
     index_t width;                    /* the classes, padded */
 
     PackedRow *rows;
-    index_t *counts; /* of rows, by part */
+    index_t *counts; /* of rows, by tile */
     void *entries;   /* an int32 place and a value, in the space of two values, for each stored entry and intercept */
     void *curvature; /* rows x width: the weights of the wrong classes */
     void *table;     /* features x width, and 0 outside the working set */

@@ -91,6 +91,7 @@ cdef class WorkingRows(Rows):
         # The per-row state is laid out by the whole design's tiles and parts.
         design.data.design.chunk_rows = self.whole.data.design.chunk_rows
         design.data.tile_rows, design.data.parts = self.whole.data.tile_rows, self.whole.data.parts
+        design.data.pieces = self.whole.data.pieces
         self.copies.append((np.array(columns), design))
         return design
 
@@ -120,7 +121,7 @@ cdef class WorkingRows(Rows):
         h.classes, h.columns = &self.working_set.classes[0], &self.working_set.columns[0]
         h.places = <int32_t *>address(places)
         h.rows = <c.PackedRow *>self.buffer("rows", self.count * sizeof(c.PackedRow))
-        h.counts = <index_t *>self.buffer("counts", self.data.parts * sizeof(index_t))
+        h.counts = <index_t *>self.buffer("counts", (self.count // self.data.tile_rows + 1) * sizeof(index_t))
         h.entries = self.buffer("entries", (<index_t>self.design.matrix.stored + self.count) * 2 * item)
         h.curvature = self.buffer("curvature", self.count * h.width * item)
         h.traces = <double *>self.buffer("traces", self.classes * sizeof(double))

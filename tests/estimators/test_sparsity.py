@@ -185,9 +185,9 @@ def test_a_stopped_fit_has_a_true_certificate(temperature):
 @pytest.mark.parametrize("sparsity", ["weights", "features"])
 @pytest.mark.parametrize("dense", [False, True])
 def test_threads_and_progress_change_no_bit(dense, sparsity):
-    rows, labels = words(1500, 1200, 6)
-    rows = rows[:, :150].toarray() if dense else rows
-    first = lasso(C=3, sparsity=sparsity, tol=1e-4, n_threads=1).fit(rows, labels)
+    rows, labels = words(6000, 6000, 12)
+    rows, labels = (rows[:1500, :150].toarray(), labels[:1500]) if dense else (rows, labels)
+    first = lasso(C=1, sparsity=sparsity, tol=1e-4, n_threads=1).fit(rows, labels)
     second = clone(first).set_params(n_threads=3, verbose=2).fit(rows, labels)
     np.testing.assert_array_equal(first.coef_, second.coef_)
 

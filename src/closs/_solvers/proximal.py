@@ -74,7 +74,8 @@ class ProximalSteps:
         single = bool(single and newton.near_margin * SINGLE_RANGE**0.5 > rows.total_weight)
         importance, oversampling = newton.sampling(effort)
         sample = max(ROWS_PER_UNKNOWN * len(classes), LEAST_ROW_SHARE * rows.count, LEAST_ROWS) * oversampling
-        if self.last_decrement < NEARLY_FINAL * tolerance.final_decrement:
+        # Without a ridge, nothing but its few rows holds a rare feature, so sparse rows are all kept too.
+        if rows.order == "F" or self.last_decrement < NEARLY_FINAL * tolerance.final_decrement:
             sample *= FINAL_OVERSAMPLING
         sampled = rows.select_coefficients(classes, columns, importance * sample, newton.seed, single)
 
