@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[], None]]]:
     from .datasets import DENSE, KERNEL, SPARSE  # here, so that asv's discovery does not import them
-    from .races import boosting, kernel, large, linear, paths, rates, threads
+    from .races import boosting, kernel, large, linear, paths, rates, threads, tuned
 
     def sets(usual: list[str]) -> list[str]:
         return chosen or usual
@@ -23,6 +23,8 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
         "quality": [lambda: kernel.quality(sets(KERNEL[:4]))],
         "paths": [lambda: paths.against_cold_fits(sets(DENSE), sets(KERNEL[:3]))],
         "search": [lambda: paths.searches(sets(["satimage", "dna", "optdigits", "pendigits"]), limit)],
+        "tuned-kernel": [lambda: tuned.kernel(sets(tuned.TUNED_KERNEL), limit)],
+        "tuned-linear": [lambda: tuned.linear(sets(tuned.TUNED_LINEAR), limit)],
         "rows": [large.rows],
         "large-kernels": [large.kernels],
         "boosting": [boosting.table],

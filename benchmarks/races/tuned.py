@@ -1,5 +1,8 @@
 """LinearMCLCV and KernelMCLCV, with no arguments, against scikit-learn's tuned and calibrated classifiers."""
 
+import functools
+import signal
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +12,17 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from ..datasets import Split, load
+from closs import KernelMCLCV, LinearMCLCV
+
+from ..datasets import DENSE, SPARSE, Split, generate, load
+from .harness import geometric_mean, print_header, print_row, timed
 
 SMALL = ["segmentation", "vowel", "waveform"]  # `load` leaves them raw, and the races here standardise them
+TUNED_KERNEL = [*SMALL, *DENSE]
+TUNED_LINEAR = [*TUNED_KERNEL, "clinc150_minilm", *SPARSE]
 KERNEL_ROWS = 4000
 CALIBRATION_BINS = 15
+REPEATS = 3  # the best of up to this many runs, within about a second
 
 
 class Quality(NamedTuple):
@@ -55,3 +64,54 @@ def tuned_svc(X: Any, y: Any, n_jobs: int = 2) -> Any:
 
 def tuned_logistic(X: Any, y: Any, n_jobs: int = 2) -> Any:
     return LogisticRegressionCV(cv=3, scoring="neg_log_loss", max_iter=1000, n_jobs=n_jobs).fit(X, y)
+
+
+def _within(limit: float, call: Callable[[], Any]) -> tuple[float, Any]:
+    """`timed`, with None for a result if time ran out. On the alarm's exception, joblib stops its own workers."""
+
+    def expire(*_: object) -> None:
+        raise TimeoutError
+
+    earlier = signal.signal(signal.SIGALRM, expire)
+    signal.setitimer(signal.ITIMER_REAL, limit)
+    try:
+        return timed(call, REPEATS, 1.0)
+    except TimeoutError:
+        return limit, None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)
+
+
+def _race(
+    kind: type, peer: Callable[..., Any], title: str, names: Sequence[str], rows: int | None, limit: float
+) -> None:
+    columns = ["set", "closs (s)", "peer (s)", "ratio", "error %", "log loss", "calibration error"]
+    print_header(f"{kind.__name__}() against {title}; pairs are closs, then the peer", columns)
+    timed(lambda: peer(*generate(300, 4, 3)), 2)  # starts the peer's worker processes
+    speeds, qualities = [], []
+    for name in names:
+        X, y, X_test, y_test = prepared(name, rows)
+        seconds, model = timed(functools.partial(kind().fit, X, y), REPEATS, 1.0)
+        peer_seconds, peer_model = _within(limit, functools.partial(peer, X, y))
+        ours = quality(model, X_test, y_test)
+        speeds.append(peer_seconds / seconds)
+        if peer_model is None:
+            print_row(name, seconds, f"> {limit:g}", f"> {speeds[-1]:.1f}", *(f"{value:.3g}, -" for value in ours))
+            continue
+        theirs = quality(peer_model, X_test, y_test)
+        qualities.append(np.divide(ours, theirs))
+        pairs = (f"{one:.3g}, {other:.3g}" for one, other in zip(ours, theirs, strict=True))
+        print_row(name, seconds, peer_seconds, f"{speeds[-1]:.1f}", *pairs)
+    bound = "> " if len(qualities) < len(speeds) else ""
+    ratios = (f"{geometric_mean(column):.3f} of the peer's" for column in zip(*qualities, strict=True))
+    print_row("geometric mean", "", "", f"{bound}{geometric_mean(speeds):.1f}", *ratios)
+
+
+def kernel(names: Sequence[str], limit: float) -> None:
+    title = f"GridSearchCV(SVC()) and SVC(probability=True), on up to {KERNEL_ROWS} rows"
+    _race(KernelMCLCV, tuned_svc, title, names, KERNEL_ROWS, limit)
+
+
+def linear(names: Sequence[str], limit: float) -> None:
+    _race(LinearMCLCV, tuned_logistic, "LogisticRegressionCV", names, None, limit)

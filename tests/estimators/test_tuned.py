@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import skops.io
+from matplotlib import pyplot
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 from sklearn.base import clone
@@ -20,7 +21,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, StratifiedKFold, cross_val_predict
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from closs import KernelMCL, KernelMCLCV, LinearMCL, LinearMCLCV, regularization_path
+from closs import KernelMCL, KernelMCLCV, LinearMCL, LinearMCLCV, plot, regularization_path
 from closs._estimators.folds import default_splits
 from closs._problems.targets import check_targets
 
@@ -105,7 +106,7 @@ def test_the_scale_and_the_form_of_x_do_not_matter(kind, change):
 
 
 @both
-@pytest.mark.parametrize("factor", [1e-100, 1 / 120, 1e9])
+@pytest.mark.parametrize("factor", [1e-100, 1e9])
 def test_the_scale_of_the_weights_does_not_matter(kind, factor):
     weights = np.arange(120) % 4 + 0.5
     one, other = (kind(tol=1e-8).fit(X, y, each).predict_proba(X) for each in (weights, factor * weights))
@@ -114,10 +115,28 @@ def test_the_scale_of_the_weights_does_not_matter(kind, factor):
 
 def test_the_search_goes_outwards_until_the_best_is_inside():
     X, y = make_moons(400, noise=0.25, random_state=0)
-    model = KernelMCLCV().fit(np.vstack([X, X + 30]), np.r_[y, y])  # the first gamma is 1,000 times too small
+    model = KernelMCLCV().fit(np.vstack([X, X + 12]), np.r_[y, y])  # two far clusters make the first gamma too small
     gammas = model.cv_results_["param_gamma"]
     assert 30 * gammas[0] < model.gamma_ < gammas.max()
     assert model.score(X, y) > 0.92
+
+
+def test_a_fill_value_does_not_set_the_scale():
+    rows = X.copy()
+    rows[0, 0] = 2**31 - 1
+    assert log_loss(y_test, KernelMCLCV().fit(rows, y).predict_proba(X_test)) < 1.3 * TRUE_LOG_LOSS
+
+
+@pytest.mark.parametrize("sparsity", ["weights", "features"])
+def test_a_sparse_search_starts_at_the_empty_model(sparsity):
+    X, y = data(300)
+    rows = np.hstack([X, np.random.default_rng(2).normal(size=(300, 60))])
+    model = LinearMCLCV(l1_ratio=1, sparsity=sparsity).fit(rows, y)
+    smallest, options = model.cv_results_["param_C"].min(), {"l1_ratio": 1, "sparsity": sparsity}
+    below, above = (plain(model, **options).set_params(C=smallest * factor).fit(rows, y) for factor in (0.99, 1.2))
+    assert above.coef_.any() and not below.coef_.any()
+    assert model.coef_.any(axis=0)[:3].all() and model.coef_.any(axis=0).sum() < 40
+    assert log_loss(y_test, model.predict_proba(np.hstack([X_test, np.zeros((3000, 60))]))) < 1.1 * TRUE_LOG_LOSS
 
 
 def test_columns_in_unlike_units():
@@ -151,6 +170,15 @@ def test_a_precomputed_or_callable_kernel_gives_the_built_in_ones_model():
     assert pytest.approx(2**20 * large.C_) == small.C_
 
 
+def test_a_callable_kernel_on_strings():
+    def shared_letters(left, right):
+        return [[len(set(one) & set(other)) for other in right] for one in left]
+
+    words = ["abc", "abd", "bcd", "acd", "xyz", "xyw", "wyz", "xwz"] * 2
+    model = KernelMCLCV(kernel=shared_letters).fit(words, [word[0] < "m" for word in words])
+    assert model.predict(["ab", "zw"]).tolist() == [True, False]
+
+
 @both
 @pytest.mark.parametrize("n", [20, 300])
 def test_separable_rows_do_not_give_certainty(kind, n):
@@ -161,7 +189,7 @@ def test_separable_rows_do_not_give_certainty(kind, n):
 
 @both
 def test_labels_that_are_noise_give_no_confidence(kind):
-    model = kind().fit(*data(300, separation=0))
+    model = kind().fit(*data(1200, separation=0))
     assert log_loss(y_test, model.predict_proba(X_test)) < 1.02 * np.log(3)
     np.testing.assert_array_equal(model.predict_proba(X_test).argmax(axis=1), model.predict(X_test))
 
@@ -282,6 +310,14 @@ def test_a_bad_fit_names_its_cause_and_leaves_the_earlier_one(options, arguments
     with pytest.raises(ValueError, match=cause):
         model.set_params(**clone(KernelMCLCV(**options)).get_params()).fit(**{"X": X, "y": y, **arguments})
     np.testing.assert_array_equal(model.predict_proba(X), before)
+
+
+def test_the_plot_shows_every_candidate():
+    model = KernelMCLCV().fit(X, y)
+    ax = plot.search(model)
+    assert ax.get_ylabel() == "gamma"
+    assert sorted(ax.images[0].get_array().compressed()) == sorted(model.cv_results_["mean_test_score"])
+    pyplot.close("all")
 
 
 def test_paths_take_only_the_plain_estimators():

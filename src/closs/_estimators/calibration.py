@@ -71,9 +71,8 @@ def fit_scale(parts: Sequence[HeldOut], rows: float, team: Team, guess: float | 
     return float(scale)
 
 
-def default_score(part: HeldOut, scale: float, team: Team) -> float:
-    """Minus the sum of the log loss and the Brier score. The second is bounded, and follows the error more closely."""
+def row_losses(part: HeldOut, scale: float, team: Team) -> Floats:
+    """The sum of each row's log loss and Brier score. The second is bounded, and follows the error more closely."""
     P = softmax(scale * part.scores, team)
     own = part.own(P)
-    losses = -np.log(np.maximum(own, np.finfo(float).eps)) + np.einsum("ij,ij->i", P, P) - 2 * own + 1
-    return -float(part.weights @ losses / part.weights.sum())
+    return -np.log(np.maximum(own, np.finfo(float).eps)) + np.einsum("ij,ij->i", P, P) - 2 * own + 1

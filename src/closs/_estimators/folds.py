@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from .._core import Team
+from .._problems.kernel.blocks import take_rows
 from .._problems.problem import Problem
 from .._problems.targets import Targets
 from .._solvers.result import Point
 from .._solvers.stopping import StoppingRule
-from .._types import Floats, Indices, Table
+from .._types import Indices, Table
 from .base import BaseMCL
 from .calibration import HeldOut
 
@@ -66,12 +67,13 @@ def usable_splits(splits: Iterable[Split], targets: Targets) -> list[Split]:
 class FoldFit:
     model: BaseMCL
     point: Point
+    problem: Problem  # with its factors and kernel values, for the next fit
     held_out: HeldOut
     score_time: float
 
 
 class Fold:
-    """A problem on the training rows, kept open from one candidate to the next, as along a path.
+    """The training rows and test rows of one split.
 
     With `copy_rows` it takes a copy of those rows. Otherwise it gives the others weight 0, and the rows keep their
     numbers, as a kernel model's coefficients need.
@@ -86,24 +88,24 @@ class Fold:
         active = targets.active.copy()
         active[active] = learned
         rows = np.flatnonzero(weights) if copy_rows else slice(None)
-        self.X, self.X_test = X[rows] if copy_rows else X, X[self.test]
+        self.X, self.X_test = X[rows] if copy_rows else X, take_rows(X, self.test)
         self.targets = Targets(targets.classes, active, labels[rows], weights[rows], sample_weights[rows])
         self.test_labels, self.test_weights = labels[self.test], targets.weights[self.test]
         self.team = team
-        self.problem: Problem | None = None
 
-    def fit(self, candidate: BaseMCL, start: Point | None, rule: StoppingRule) -> FoldFit:
-        """Fits a twin of `candidate`. Set `problem` to None first, if more than C and the temperature has changed."""
+    def fit(self, candidate: BaseMCL, problem: Problem | None, start: Point | None, rule: StoppingRule) -> FoldFit:
+        """Fits a twin of `candidate`. An earlier fit's `problem` serves if only C and the temperature have changed."""
         model, rule = candidate._twin(), replace(rule, started=time.perf_counter())
         model._active = self.targets.active
-        if self.problem is None:
-            self.problem = model._problem(self.X, self.targets, self.team)
-        if start is not None and start.multipliers is not None:  # a solve may overwrite them
-            start = replace(start, multipliers=start.multipliers.copy(order="K"))
-        point = model._solve(self.problem, start, rule)
-        if point.multipliers is not None:
-            point = replace(point, multipliers=point.multipliers.copy(order="K"))
+        problem = problem or model._problem(self.X, self.targets, self.team)
+        point = _detached(model._solve(problem, start and _detached(start), rule))
         started = time.perf_counter()
-        scores: Floats = model._of_active(model._scores(self.X_test, self.team))
+        scores = model._of_active(model._scores(self.X_test, self.team))
+        scores -= scores.mean(axis=1, keepdims=True)  # a lasso's do not sum to zero
         held_out = HeldOut(scores, self.test_labels, self.test_weights)
-        return FoldFit(model, point, held_out, time.perf_counter() - started)
+        return FoldFit(model, point, problem, held_out, time.perf_counter() - started)
+
+
+def _detached(point: Point) -> Point:
+    """With multipliers that no solver holds, so that the point can start several fits."""
+    return point if point.multipliers is None else replace(point, multipliers=point.multipliers.copy(order="K"))

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse as sp
 
 from .._core import Team
 from .._problems.kernel.blocks import KernelSpec
@@ -18,7 +17,7 @@ from .spread import column_statistics, sample_rows
 from .tuned import TunedMCL, given_values
 from .tuning import Candidate, Space
 
-FIRST_C = 2.0  # times the rows' variance in the kernel's feature space; the best lies between 1 and 30 on most sets
+FIRST_C = 3.0  # times the rows' variance in the kernel's feature space; the best lies between 1 and 30 on most sets
 VARIANCE_ROWS = 100  # whose kernel matrix gives that variance
 
 
@@ -62,7 +61,7 @@ class KernelMCLCV(TunedMCL, KernelMCL):
     """
 
     _default_tol = 1e-3
-    _cold_temperature = 0.1
+    _temperature_per_margin = 0.1
 
     def __init__(
         self,
@@ -117,11 +116,11 @@ class KernelMCLCV(TunedMCL, KernelMCL):
         rule = check.POSITIVE | check.one_of(["scale", "auto"])
         return {**super()._lists(), "gamma": given_values("gammas", self.gammas, rule)}
 
-    def _candidate(self, candidate: Candidate, folds: int = 1) -> Self:
+    def _candidate(self, candidate: Candidate, problems: int = 1) -> Self:
         twin = super()._candidate(candidate)
         twin.gamma = candidate.gamma or "auto"
-        if folds > 1:
-            twin.cache_size = memory.kernel_cap(self.cache_size) / 1e6 / folds
+        if problems > 1:
+            twin.cache_size = memory.kernel_cap(self.cache_size) / 1e6 / problems
         return twin
 
     def _copies_rows(self, X: Table, folds: int) -> bool:
@@ -144,7 +143,7 @@ class KernelMCLCV(TunedMCL, KernelMCL):
             variance = self._variance(X, targets, gammas[0] if gammas and isinstance(gammas[0], float) else gamma, team)
         else:
             gammas, variance = [None], self._variance(X, targets, gamma, team)
-        first_C = FIRST_C * (self.margin or 1) * _inverse(variance)
+        first_C = self._scaled_C(FIRST_C, targets) * _inverse(variance)
         return Space(lists["C"], self._temperatures(), gammas, first_C, gamma)
 
     def _variance(self, X: Table, targets: Targets, gamma: float, team: Team) -> float:
@@ -152,19 +151,21 @@ class KernelMCLCV(TunedMCL, KernelMCL):
         rows = sample_rows(targets.counts(), VARIANCE_ROWS)
         shares = targets.counts()[rows] / targets.counts()[rows].sum()
         K = KernelSpec(self.kernel, gamma, int(self.degree), float(self.coef0)).between(X, X, team).values(rows, rows)
-        with np.errstate(all="ignore"):  # a fit reports a kernel that overflows
+        with np.errstate(all="ignore"):
             return float(shares @ K.diagonal() - shares @ K @ shares)
 
     def _check_data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Table, Targets]:
         X, targets = super()._check_data(X, y, sample_weight)
-        if self.kernel == "precomputed" and (sp.issparse(X) or X.shape[0] != X.shape[1]):
-            raise ValueError(f"A precomputed kernel must be a dense square matrix. Got {type(X).__name__} {X.shape}.")
+        if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
+            raise ValueError(f"A precomputed kernel must be a square matrix. Got shape {X.shape}.")
         return X, targets
 
 
 def _inverse(size: float) -> float:
-    """1 for constant rows, and for those so large that the fit will refuse them."""
-    return 1 / float(size) if 1e-300 < size < math.inf else 1.0
+    """1 where the rows are all the same."""
+    if not math.isfinite(size):
+        raise ValueError("X holds values too large for float64, so the kernel overflows; scale the features.")
+    return 1 / float(size) if size > 1e-300 else 1.0
 
 
 KernelMCLCV.__module__ = "closs"

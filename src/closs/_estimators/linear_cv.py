@@ -12,7 +12,7 @@ from .._problems.targets import Targets
 from .._system import memory
 from .._types import Table
 from .linear import LinearMCL
-from .spread import column_statistics, row_weight
+from .spread import column_statistics
 from .tuned import TunedMCL
 from .tuning import Space
 
@@ -72,7 +72,7 @@ class LinearMCLCV(TunedMCL, LinearMCL):
     """
 
     _default_tol = 1e-4
-    _cold_temperature = 0.2
+    _temperature_per_margin = 0.5
 
     def __init__(
         self,
@@ -120,11 +120,10 @@ class LinearMCLCV(TunedMCL, LinearMCL):
             problem = self._problem(X, targets, team)
             assert isinstance(problem, SparseProblem)
             empty_C = min(map(problem.largest_empty_C, self._temperatures())) / problem.settings.weight_unit
-            if empty_C < math.inf:  # the search divides the first C by a row's weight
-                mean_weight = row_weight(targets.counts()) * targets.weights.sum() / targets.counts().sum()
-                return Space(None, self._temperatures(), [None], empty_C * mean_weight)
+            if empty_C < math.inf:
+                return Space(None, self._temperatures(), [None], empty_C, empty_at_first_C=True)
         square = column_statistics(X, targets.counts()).typical_square()
-        first_C = FIRST_C * (self.margin or 1) / (square if 0 < square < math.inf else 1)
+        first_C = self._scaled_C(FIRST_C, targets) / (square if 0 < square < math.inf else 1)
         return Space(self._lists()["C"], self._temperatures(), [None], first_C)
 
     def _copies_rows(self, X: Table, folds: int) -> bool:

@@ -9,6 +9,7 @@ from .._types import Floats, Indices, Table
 
 # A sample will do, since a search needs its start only to within a factor of about two.
 SAMPLE_ENTRIES, LEAST_ROWS, MOST_ROWS = 100_000, 100, 1000
+OUTLIER = 10  # times the mean squared distance from the centre; under a tenth of the weight can lie beyond
 
 
 class Columns(NamedTuple):
@@ -36,21 +37,32 @@ def sample_rows(weights: Floats, wanted: int) -> Indices:
 
 
 def column_statistics(X: Table, weights: Floats) -> Columns:
-    p = X.shape[1]
-    rows = sample_rows(weights, min(max(SAMPLE_ENTRIES // p, LEAST_ROWS), MOST_ROWS))
+    """Of a sample of the rows, less its outliers. Values too large to square give results that are not finite."""
+    rows = sample_rows(weights, min(max(SAMPLE_ENTRIES // X.shape[1], LEAST_ROWS), MOST_ROWS))
     sample, shares = X[rows].astype(np.float64), weights[rows] / weights[rows].sum()
-    with np.errstate(all="ignore"):  # a fit reports values too large to square
+    with np.errstate(all="ignore"):
         means = sample.T @ shares
         if sp.issparse(sample):
-            entries = sample.tocoo()
-            stored = shares[entries.row] * (entries.data != 0)
-            densities = np.bincount(entries.col, stored, p)
-            variances = np.bincount(entries.col, stored * (entries.data - means[entries.col]) ** 2, p)
-            has_zeros = np.bincount(entries.col, entries.data != 0, p) < len(rows)
-            variances += np.where(has_zeros, 1 - densities, 0) * means**2
+            squares = sample.power(2).sum(axis=1) - 2 * (sample @ means) + means @ means
         else:
-            densities, variances = shares @ (sample != 0), shares @ (sample - means) ** 2
-        constant = variances <= (1e-12 * means) ** 2  # but for the rounding of the mean
+            squares = ((sample - means) ** 2).sum(axis=1)
+        kept = np.flatnonzero(~(squares > OUTLIER * abs(shares @ squares)))
+        columns = _columns(sample[kept], shares[kept] / shares[kept].sum())
+        return columns if columns.variances.any() else _columns(sample, shares)
+
+
+def _columns(X: Table, shares: Floats) -> Columns:
+    (n, p), means = X.shape, X.T @ shares
+    if sp.issparse(X):
+        entries = X.tocoo()
+        stored = shares[entries.row] * (entries.data != 0)
+        densities = np.bincount(entries.col, stored, p).astype(np.float64)
+        has_zeros = np.bincount(entries.col, entries.data != 0, p) < n
+        variances = np.where(has_zeros, 1 - densities, 0) * means**2
+        variances += np.bincount(entries.col, stored * (entries.data - means[entries.col]) ** 2, p)
+    else:
+        densities, variances = shares @ (X != 0), shares @ (X - means) ** 2
+    constant = np.sqrt(variances) <= 1e-12 * np.abs(means)  # but for the rounding of the mean
     return Columns(means, np.where(constant, 0, variances), densities)
 
 

@@ -6,7 +6,6 @@ import time
 import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -16,7 +15,6 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_consistent_length
 
 from .._core import Team
-from .._problems.matrices import explain_non_finite
 from .._problems.targets import Targets, check_labels
 from .._solvers.result import Point
 from .._solvers.stopping import SHARE_OF_GAIN, StoppingRule, shortfall
@@ -35,7 +33,7 @@ from .tuning import Candidate, OutOfTime, Search, Space, Trial
 SEARCH_TOL = 0.03  # the folds' relative gap; their scores then err by less than neighbouring candidates differ
 SEARCH_SHARE_OF_TIME = 0.7  # of `max_time`; the refit starts from the folds' models, and has the rest
 # A fold with up to this many rows x classes gains more from a core of its own than from sharing all the cores.
-SIDE_BY_SIDE_SCORES = 200_000
+SIDE_BY_SIDE_SCORES = 100_000
 
 _RULES = {
     "n_jobs": N_JOBS,
@@ -59,7 +57,7 @@ class TunedMCL(BaseMCL):
     cv_results_: dict[str, Any]
 
     _default_tol: ClassVar[float]
-    _cold_temperature: ClassVar[float]  # as a share of the margin
+    _temperature_per_margin: ClassVar[float]  # the default
 
     def _space(self, X: Table, targets: Targets, team: Team) -> Space:
         raise NotImplementedError
@@ -68,8 +66,8 @@ class TunedMCL(BaseMCL):
         """Whether each fold takes a copy of its training rows."""
         raise NotImplementedError
 
-    def _candidate(self, candidate: Candidate, folds: int = 1) -> Self:
-        """A twin that has the plain estimator's parameters too. `folds` such twins will be fitted at once."""
+    def _candidate(self, candidate: Candidate, problems: int = 1) -> Self:
+        """A twin that has the plain estimator's parameters too. So many `problems` will be open at once."""
         twin = self._twin()
         twin.C, twin.temperature, twin.warm_start = candidate.C, candidate.temperature, False
         return twin
@@ -83,7 +81,12 @@ class TunedMCL(BaseMCL):
 
     def _temperatures(self) -> list[float]:
         """Without a margin the temperature only rescales C."""
-        return self._lists()["temperature"] or [self._cold_temperature * self.margin or 1.0]
+        return self._lists()["temperature"] or [self._temperature_per_margin * self.margin or 1.0]
+
+    def _scaled_C(self, C: float, targets: Targets) -> float:
+        """What corresponds, at this margin and these weights, to C at margin 1 and unit weights."""
+        mean_class_weight = targets.weights.sum() / targets.counts().sum()
+        return float(C * (self.margin or 1) / (row_weight(targets.counts()) * mean_class_weight))
 
     def fit(self, X: MatrixLike, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose the parameters by cross-validation, calibrate, and fit on all rows to a certified optimum.
@@ -103,7 +106,7 @@ class TunedMCL(BaseMCL):
         self._candidate(Candidate(*pairs[0]))._check_parameters(pairs)
         shared = self._blank()
         X, targets = shared._check_data(X, y, sample_weight)
-        explain_non_finite(X, name)
+        shared._refuse_non_finite(X)  # before any statistic of X is taken
         labels = check_labels(y, name) if self.cv is not None or self.scoring is not None else None
         splits = shared._splits(X, labels, targets, groups)
 
@@ -172,12 +175,12 @@ class TunedMCL(BaseMCL):
         teams = [team if jobs == 1 else Team(max(threads // jobs, 1)) for _ in splits]
         folds = [Fold(X, targets, split, own, copy_rows=copy_rows) for split, own in zip(splits, teams, strict=True)]
         space = self._space(X, targets, team)
-        space = replace(space, first_C=space.first_C / (unit * targets.weights.sum() / targets.counts().sum()))
         rows = targets.sample_weights[np.unique(np.concatenate([fold.test for fold in folds]))].sum() / unit
+        open_gammas = 1 if space.gammas and len(space.gammas) == 1 else 2  # the best, and the one being tried
         with ThreadPoolExecutor(jobs) as pool:
             search = Search(
                 folds,
-                lambda candidate: self._candidate(candidate, len(folds)),
+                lambda candidate: self._candidate(candidate, len(folds) * open_gammas),
                 self._search_rule(started),
                 rows,
                 self._scorer(labels, targets),
@@ -185,10 +188,15 @@ class TunedMCL(BaseMCL):
                 show,
                 team,
             )
-            with suppress(OutOfTime):
+            try:
                 search.run(space)
-                return search, True
-        return search, False
+            except OutOfTime:
+                return search, False
+            except BaseException:  # Ctrl-C reaches only this thread, and the pool would wait for the other folds
+                for own in teams:
+                    own.stop_after(0)
+                raise
+        return search, True
 
     def _jobs(self, threads: int, scores: int, folds: int) -> int:
         if self.n_jobs is None:

@@ -1,33 +1,49 @@
 """The search behind LinearMCLCV and KernelMCLCV: which candidates to try, and in what order.
 
-Each fold's problem stays open, and every candidate is fitted on all folds before the next is chosen.
+Every candidate is fitted on all folds before the next is chosen. Each fold walks a path: its problem stays open, and
+each fit starts from an earlier one.
 """
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import repeat
 from typing import NamedTuple
 
+import numpy as np
+
 from .._core import Team
+from .._problems.problem import Problem
+from .._solvers.result import Point
 from .._solvers.stopping import StoppingRule
+from .._types import Floats
 from .base import BaseMCL
-from .calibration import default_score, fit_scale
+from .calibration import fit_scale, row_losses
 from .folds import Fold, FoldFit
 from .paths import cheapest_order
 from .scoring import Measures
 
+Gamma = float | str | None  # None for a model that has none
+
 # The ratios between the values tried. Scores are flat near their peak, so the nearest value loses under about 1%.
 C_RATIO, GAMMA_RATIO = 4.0, 2.5
 MOST_STEPS = 20  # in one direction; it only ends a search whose score rises for ever
-# A change of score is taken for none if it is under this share of the score, or under what this share of one row adds.
+STEPS_BEFORE_GAMMA = 2  # of C; a need for more points to a kernel that is too wide, where fits at large C are slow
+# A change of score is no reason to go on if it is under this share of the score, which is about the error of a loose
+# fit, or under what this share of one row's unit loss adds to the mean.
 FLAT_SHARE, FLAT_ROWS = 0.003, 0.1
+STANDARD_ERRORS = 1.0  # that a gain must exceed, as in the one-standard-error rule (Breiman et al. 1984)
+# The score is level where a kernel is so wide that it acts as a linear one, and where a sparse model has next to no
+# features. The search goes up through this many such steps.
+PATIENCE = 3
 
 
 class Candidate(NamedTuple):
     C: float
     temperature: float
-    gamma: float | str | None = None
+    gamma: Gamma = None
 
 
 @dataclass(frozen=True)
@@ -36,12 +52,13 @@ class Space:
 
     Cs: Sequence[float] | None
     temperatures: Sequence[float]
-    gammas: Sequence[float | str | None] | None
+    gammas: Sequence[Gamma] | None
     first_C: float
     first_gamma: float = 1.0
+    empty_at_first_C: bool = False  # as under a sparsity penalty, so that no smaller C is worth trying
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trial:
     """A candidate's results on all folds."""
 
@@ -49,6 +66,7 @@ class Trial:
     scale: float  # of the probabilities
     score: float  # the mean over the folds, by the user's scorer if there is one
     default_score: float
+    losses: Floats  # of each held-out row; minus their weighted mean is the default score
     measures: list[Measures]
 
     @property
@@ -78,59 +96,87 @@ class Search:
 
     @property
     def best(self) -> Trial:
-        return max(self.trials.values(), key=lambda trial: trial.rank)
+        return _best(self.trials.values())
+
+    @cached_property
+    def _shares(self) -> Floats:
+        """Each held-out row's weight in a mean over the folds."""
+        weights = [fold.test_weights / fold.test_weights.sum() for fold in self.folds]
+        return np.concatenate(weights) / len(weights)
 
     def run(self, space: Space) -> None:
-        """Raises OutOfTime only once there is a trial."""
-        if space.gammas is None:
-            self._climb(lambda step: self._best_at(space, space.first_gamma * GAMMA_RATIO**step, probe=True), 0)
-        else:
-            for gamma in space.gammas:
-                self._best_at(space, gamma, probe=False)
+        """Tries the lists that were given in full, and searches each other parameter in turn: C, gamma, then C again.
 
-    def _best_at(self, space: Space, gamma: float | str | None, *, probe: bool) -> Trial:
-        """The best trial at this gamma. To `probe` is to look at one C, and at others only if that is promising."""
+        Raises OutOfTime only once there is a trial.
+        """
+        if space.gammas is not None:
+            for gamma in space.gammas:
+                self._search_C(space, gamma)
+            return
+        first, probe = self._search_C(space, space.first_gamma, STEPS_BEFORE_GAMMA), partial(self._probe, space)
+        self._climb(lambda step: probe(space.first_gamma * GAMMA_RATIO**step) if step else first, 0, PATIENCE)
+        if self.best is not first or self._best_step(space) == STEPS_BEFORE_GAMMA:
+            self._search_C(space, self.best.candidate.gamma)
+
+    def _search_C(self, space: Space, gamma: Gamma, highest: int = MOST_STEPS) -> Trial:
+        """The best trial at this gamma."""
         if space.Cs is not None:
             pairs = cheapest_order([(C, temperature) for C in space.Cs for temperature in space.temperatures])
-            trials = [self._trial(Candidate(C, temperature, gamma)) for C, temperature in pairs]
-        else:
-            trials = [self._best_C(space.first_C, T, gamma, probe) for T in sorted(space.temperatures, reverse=True)]
-        return max(trials, key=lambda trial: trial.rank)
+            return _best([self._trial(Candidate(C, temperature, gamma)) for C, temperature in pairs])
+        lines = [partial(self._at_step, space, T, gamma) for T in sorted(space.temperatures, reverse=True)]
+        patience, lowest = (PATIENCE, 0) if space.empty_at_first_C else (0, -MOST_STEPS)
+        return _best([self._climb(line, self._best_step(space), patience, lowest, highest) for line in lines])
 
-    def _best_C(self, first_C: float, temperature: float, gamma: float | str | None, probe: bool) -> Trial:
-        def at(step: int) -> Trial:
-            return self._trial(Candidate(first_C * C_RATIO**step, temperature, gamma))
+    def _probe(self, space: Space, gamma: float) -> Trial:
+        """A trial of this gamma beside the best so far."""
+        if space.Cs is not None:
+            return self._search_C(space, gamma)
+        best = self.best.candidate
+        wider = gamma < space.first_gamma  # a wider kernel varies less, so the same fit needs a larger C
+        return self._at_step(space, best.temperature, gamma, self._best_step(space) + wider)
 
-        if not self.trials:
-            return self._climb(at, 0)
-        best = self.best
-        step = round(math.log(best.candidate.C / first_C, C_RATIO))
-        if probe and isinstance(gamma, float) and isinstance(best.candidate.gamma, float):
-            step += gamma < best.candidate.gamma  # a wider kernel varies less, so the same fit needs a larger C
-            if self._change(best, at(step)) < 0:
-                return at(step)
-        return self._climb(at, step)
+    def _at_step(self, space: Space, temperature: float, gamma: Gamma, step: int) -> Trial:
+        return self._trial(Candidate(space.first_C * C_RATIO**step, temperature, gamma))
 
-    def _climb(self, at: Callable[[int], Trial], start: int) -> Trial:
-        """The best trial on a line of whole steps: upwards while the score rises, or else downwards."""
+    def _best_step(self, space: Space) -> int:
+        return round(math.log(self.best.candidate.C / space.first_C, C_RATIO)) if self.trials else 0
+
+    def _climb(
+        self,
+        at: Callable[[int], Trial],
+        start: int,
+        patience: int,
+        lowest: int = -MOST_STEPS,
+        highest: int = MOST_STEPS,
+    ) -> Trial:
+        """The best trial on a line of whole steps: upwards while the score rises, or else downwards.
+
+        It goes upwards through as many as `patience` steps that change nothing.
+        """
         first = best = at(start)
-        for direction in (1, -1):
-            for distance in range(1, MOST_STEPS + 1):
-                trial = at(start + direction * distance)
-                change = self._change(best, trial)
-                best = max(best, trial, key=lambda trial: trial.rank)
-                if change <= 0:
+        for steps in (range(start + 1, highest + 1), range(start - 1, lowest - 1, -1)):
+            for step in steps:
+                trial = at(step)
+                change, best = self._change(best, trial), _best([best, trial])
+                if change > 0:
+                    patience = 0
+                elif change < 0 or step < start or (patience := patience - 1) < 0:
                     break
             if self._change(first, best) > 0:
                 break
         return best
 
     def _change(self, old: Trial, new: Trial) -> int:
-        """1 if either score has clearly risen; otherwise -1 if the default one has clearly fallen, or 0."""
-        gain, flat = new.default_score - old.default_score, max(FLAT_SHARE * -old.default_score, FLAT_ROWS / self.rows)
-        if gain > flat or new.score - old.score > max(FLAT_SHARE * abs(old.score), FLAT_ROWS / self.rows):
+        """1 for a rise of either score, -1 for a fall of the default one, and 0 if neither is clear."""
+
+        def flat(score: float) -> float:
+            return max(FLAT_SHARE * abs(score), FLAT_ROWS / self.rows)
+
+        if self.scorer is not None and new.score - old.score > flat(old.score):
             return 1
-        return -1 if gain < -flat else 0
+        gain = new.default_score - old.default_score
+        error = math.sqrt(self._shares @ (old.losses - new.losses - gain) ** 2 / self.rows)
+        return int(np.sign(gain)) if abs(gain) > max(flat(old.default_score), STANDARD_ERRORS * error) else 0
 
     def _trial(self, candidate: Candidate) -> Trial:
         if candidate in self.trials:
@@ -142,16 +188,7 @@ class Search:
         if self.trials and any(fit.model.report_.status == "max_time" for fit in fits):
             raise OutOfTime
         guess = None if nearest is None else self.trials[nearest].scale
-        scale = fit_scale([fit.held_out for fit in fits], self.rows, self.team, guess)
-        defaults, measures = [], []
-        for fold, fit in zip(self.folds, fits, strict=True):
-            started = time.perf_counter()
-            defaults.append(default_score(fit.held_out, scale, self.team))
-            score = self.scorer(fold, fit, scale) if self.scorer else defaults[-1]
-            seconds = fit.score_time + time.perf_counter() - started
-            measures.append({"fit_time": fit.model.report_.seconds, "score_time": seconds, "test_score": score})
-        score = sum(fold["test_score"] for fold in measures) / len(fits)
-        self.trials[candidate] = trial = Trial(candidate, scale, score, sum(defaults) / len(fits), measures)
+        self.trials[candidate] = trial = self._scored(candidate, fits, guess)
         best = self.best.candidate
         self.fits = {best: self.fits.get(best, fits), candidate: fits}
         self.on_trial(trial)
@@ -159,12 +196,34 @@ class Search:
 
     def _fit(self, candidate: Candidate, nearest: Candidate | None) -> list[FoldFit]:
         """Each fold starts from its own fit at `nearest`. Another's would leak held-out rows into a loose fit."""
-        if self.trials and candidate.gamma != next(reversed(self.trials)).gamma:
-            for fold in self.folds:
-                fold.problem = None
-        starts = [None] * len(self.folds) if nearest is None else [fit.point for fit in self.fits[nearest]]
+        problems: list[Problem | None] = [None] * len(self.folds)
+        starts: list[Point | None] = [None] * len(self.folds)
+        if nearest is not None:
+            starts = [fit.point for fit in self.fits[nearest]]
+            if nearest.gamma == candidate.gamma:
+                problems = [fit.problem for fit in self.fits[nearest]]
+            self.fits = {self.best.candidate: self.fits[self.best.candidate]}  # so that at most two gammas are open
         model = self.model_for(candidate)
-        return list(self.map(lambda fold, start: fold.fit(model, start, self.rule), self.folds, starts))
+        return list(self.map(Fold.fit, self.folds, repeat(model), problems, starts, repeat(self.rule)))
+
+    def _scored(self, candidate: Candidate, fits: list[FoldFit], guess: float | None) -> Trial:
+        scale = fit_scale([fit.held_out for fit in fits], self.rows, self.team, guess)
+        losses, measures = [], []
+        for fold, fit in zip(self.folds, fits, strict=True):
+            started = time.perf_counter()
+            losses.append(row_losses(fit.held_out, scale, self.team))
+            if self.scorer is None:
+                score = -float(losses[-1] @ fold.test_weights / fold.test_weights.sum())
+            else:
+                score = self.scorer(fold, fit, scale)
+            seconds = fit.score_time + time.perf_counter() - started
+            measures.append({"fit_time": fit.model.report_.seconds, "score_time": seconds, "test_score": score})
+        mean, every = float(np.mean([fold["test_score"] for fold in measures])), np.concatenate(losses)
+        return Trial(candidate, scale, mean, -float(self._shares @ every), every, measures)
+
+
+def _best(trials: Iterable[Trial]) -> Trial:
+    return max(trials, key=lambda trial: trial.rank)
 
 
 def _distance(one: Candidate, other: Candidate) -> tuple[bool, float, float]:
