@@ -31,10 +31,9 @@ Gamma = float | str | None  # None for a model that has none
 C_RATIO, GAMMA_RATIO = 4.0, 2.5
 MOST_STEPS = 20  # in one direction; it only ends a search whose score rises for ever
 STEPS_BEFORE_GAMMA = 2  # of C; a need for more points to a kernel that is too wide, where fits at large C are slow
-# A change of score is no reason to go on if it is under this share of the score, which is about the error of a loose
+# A change of score is no reason to go on if it is under this share of the score, which is below the error of a loose
 # fit, or under what this share of one row's unit loss adds to the mean.
-FLAT_SHARE, FLAT_ROWS = 0.003, 0.1
-STANDARD_ERRORS = 1.0  # that a gain must exceed, as in the one-standard-error rule (Breiman et al. 1984)
+FLAT_SHARE, FLAT_ROWS = 0.001, 0.05
 # The score is level where a kernel is so wide that it acts as a linear one, and where a sparse model has next to no
 # features. The search goes up through this many such steps.
 PATIENCE = 3
@@ -167,16 +166,16 @@ class Search:
         return best
 
     def _change(self, old: Trial, new: Trial) -> int:
-        """1 for a rise of either score, -1 for a fall of the default one, and 0 if neither is clear."""
+        """1 for a rise of either score, -1 for a fall of the default one by over its standard error, and otherwise 0."""
 
         def flat(score: float) -> float:
             return max(FLAT_SHARE * abs(score), FLAT_ROWS / self.rows)
 
-        if self.scorer is not None and new.score - old.score > flat(old.score):
-            return 1
         gain = new.default_score - old.default_score
+        if gain > flat(old.default_score) or new.score - old.score > flat(old.score):
+            return 1
         error = math.sqrt(self._shares @ (old.losses - new.losses - gain) ** 2 / self.rows)
-        return int(np.sign(gain)) if abs(gain) > max(flat(old.default_score), STANDARD_ERRORS * error) else 0
+        return -1 if -gain > max(flat(old.default_score), error) else 0
 
     def _trial(self, candidate: Candidate) -> Trial:
         if candidate in self.trials:
