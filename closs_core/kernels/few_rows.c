@@ -2,7 +2,7 @@
 #include "kernels/functions.h"
 
 enum { CHUNK = 1024 };  /* support vectors whose values are held at once, in L1 */
-#define WAKING_WORK 8.0 /* times a usual task's work, since the threads are asleep between one request and the next */
+#define WAKING_WORK 2.0 /* times a usual task's work, since the threads are asleep between one request and the next */
 
 typedef struct {
     const Kernel *kernel;
@@ -31,8 +31,13 @@ INLINE void dense_sums(const KernelKind kind, const int single, const Request *r
         index_t starts[4];
         vec sums[4];
         EACH_HELD(4) starts[v] = (first + MIN(i + v, count - 1)) * s->row_step, sums[v] = splat(0);
-        for (index_t k = 0; k < last; k += LANES)
+        /* Four short streams defeat the hardware's prefetcher, so the next four rows are asked for in their order. */
+        const index_t item = single ? sizeof(float) : sizeof(double);
+        const char *ahead = (const char *)s->values + MIN(first + i + 4, MAX(s->rows - 4, 0)) * s->row_step * item;
+        for (index_t k = 0; k < last; k += LANES) {
+            for (index_t at = 0; at < 4 * LANES * item; at += CACHE_LINE) __builtin_prefetch(ahead + 4 * k * item + at);
             EACH_HELD(4) sums[v] += vector_term(kind, LOAD(starts[v] + k), AT(r->entries + k));
+        }
         EACH_HELD(4) sums[v] += only(fresh, vector_term(kind, LOAD(starts[v] + last), AT(r->entries + last)));
         EACH_HELD(4) out[i + v] = sum_lanes(sums[v]);
     }

@@ -169,14 +169,6 @@ class PivotedCholesky:
         return self._transposed[self.rank : needed]
 
 
-def pivoted_cholesky(
-    blocks: KernelBlocks, rows: Indices, diagonal: Floats, rank: int, seed: int, selective: bool = False
-) -> Factor:
-    cholesky = PivotedCholesky(blocks, rows, diagonal, seed, selective=selective)
-    cholesky.extend(rank)
-    return cholesky.factor()
-
-
 class Landmarks:
     """Some training rows as a basis, with K(landmarks, landmarks) = root root'.
 

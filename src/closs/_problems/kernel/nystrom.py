@@ -71,6 +71,11 @@ def choose_basis(
     return Basis(blocks.spec, vectors, landmarks, mean, np.maximum(variance, 0), cut_short)
 
 
+def _centred(model: Floats) -> Floats:
+    """Solvers keep the classes' sum near 0, but a feature that is huge in one row would show what is left of it."""
+    return np.asarray(model - model.mean(axis=0))
+
+
 class LandmarkProblem:
     """A linear problem in the features of some landmarks, whose points have a coefficient for each row of `blocks`."""
 
@@ -94,7 +99,7 @@ class LandmarkProblem:
     def _certificate(self, C: float, temperature: float, model: Floats, bound: Bound) -> Certificate:
         """Triangular solves and Cholesky factors are backward stable (Higham 2002, chapters 8 and 10), so the features'
         model and the landmarks' differ by no more than the rounding of the latter, which is allowed for."""
-        linear, shifted = self.linear, np.array(model)
+        linear, shifted = self.linear, _centred(model)
         if self.settings.intercept:
             _core.shift_intercepts(shifted, linear.shift)
         objective = linear.penalty.value(shifted) + C * linear.rows.measure(shifted, temperature)
@@ -102,7 +107,7 @@ class LandmarkProblem:
         return Certificate(objective, bound, rounding + C * linear.rows.rounding(shifted, temperature))
 
     def _expanded(self, model: Floats) -> Floats:
-        size = len(self.landmarks.rows)
+        model, size = _centred(model), len(self.landmarks.rows)
         coefficients = np.zeros((len(model), self.count + model.shape[1] - size))
         coefficients[:, self.landmarks.rows] = self.landmarks.coefficients(model[:, :size])
         coefficients[:, self.count :] = model[:, size:]
