@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[], None]]]:
     from .datasets import DENSE, KERNEL, SPARSE  # here, so that asv's discovery does not import them
-    from .races import boosting, kernel, large, linear, paths, rates, threads, tuned
+    from .races import boosting, kernel, large, linear, paths, prediction, rates, threads, tuned
 
     def sets(usual: list[str]) -> list[str]:
         return chosen or usual
@@ -20,6 +20,7 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
         "classes": [lambda: linear.many_classes(limit)],
         "losses": [lambda: linear.losses(sets(DENSE))],
         "kernel": [lambda: kernel.speed(sets(KERNEL))],
+        "predict": [lambda: prediction.kernel(sets(KERNEL)), lambda: prediction.linear(sets(DENSE[:3]))],
         "quality": [lambda: kernel.quality(sets(KERNEL[:4]))],
         "paths": [lambda: paths.against_cold_fits(sets(DENSE), sets(KERNEL[:3]))],
         "search": [lambda: paths.searches(sets(["satimage", "dna", "optdigits", "pendigits"]), limit)],

@@ -39,7 +39,9 @@ def _race(title: str, names: Sequence[str], ours: Any, peer: Any) -> None:
         X, y, X_test, _ = load(name)
         (one, all_rows), (peer_one, peer_all) = (seconds(model.fit(X, y), X_test) for model in (ours, peer))
         ratios.append((peer_one / one, peer_all / all_rows))
-        print_row(name, round(1e6 * one), round(1e6 * peer_one), ratios[-1][0], 1e3 * all_rows, 1e3 * peer_all, ratios[-1][1])
+        print_row(
+            name, round(1e6 * one), round(1e6 * peer_one), ratios[-1][0], 1e3 * all_rows, 1e3 * peer_all, ratios[-1][1]
+        )
     for label, summary in [("geometric mean", geometric_mean), ("least", min)]:
         one, all_rows = map(summary, zip(*ratios, strict=True))
         print_row(label, "", "", one, "", "", all_rows)

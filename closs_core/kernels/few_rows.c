@@ -82,7 +82,7 @@ static void chunk_values(const Request *r, index_t first, index_t count, double 
     } else { /* a far CSR row, whose norm would cancel */
         for (index_t i = 0; i < count; i++) out[i] = direct_exponent(kernel, r->support, first + i, r->x, r->row);
     }
-    exp2_reals(out, padded, 0, NULL);
+    exp2_reals(out, padded);
 }
 
 static void run_part(void *context, index_t part, int thread) {

@@ -26,31 +26,41 @@ static const real EXP2_SERIES[] = {7.038177891332519e-09,  1.0208323524263622e-0
 
 INLINE vreal real_abs(vreal x) { return (vreal)((real_bits)x & ~(real_bits)(-(vreal){0})); }
 
-/* x = 2^(x - own - others) on `count` vectors, which advance in step to hide the latency of Horner's rule. */
-INLINE void exp2_vectors(const int count, real *x, real own, const real *others) {
+/* 2^t on `count` vectors, which advance in step to hide the latency of Horner's rule. */
+INLINE void exp2_vectors(const int count, const int in_range, real *x, real own, const real *others) {
     const real rounder = (real)(3ull << (FRACTION_BITS - 1)); /* adding it leaves the nearest integer in the low bits */
     vreal r[6], series[6];
     EACH_HELD(count) {
         vreal t = REAL_AT(x + v * REAL_LANES);
-        if (others) t -= own + REAL_AT(others + v * REAL_LANES);
-        REAL_AT(x + v * REAL_LANES) = t;
-        r[v] = t - ((t + rounder) - rounder), series[v] = EXP2_SERIES[0] * r[v] + EXP2_SERIES[1];
+        if (in_range) t -= own + REAL_AT(others + v * REAL_LANES);
+        const vreal rounded = t + rounder;
+        r[v] = t - (rounded - rounder), series[v] = EXP2_SERIES[0] * r[v] + EXP2_SERIES[1];
+        if (in_range) REAL_AT(x + v * REAL_LANES) = (vreal)((real_bits)rounded << FRACTION_BITS);
     }
+    __asm__("" ::: "memory"); /* x is read again below; keeping it in registers would push the series out */
     _Pragma("GCC unroll 10") for (size_t term = 2; term < sizeof(EXP2_SERIES) / sizeof(real); term++) {
         EACH_HELD(count) series[v] = series[v] * r[v] + EXP2_SERIES[term];
     }
     EACH_HELD(count) {
         const vreal t = REAL_AT(x + v * REAL_LANES);
-        const real_bits value = (real_bits)(series[v] * r[v] + 1) + ((real_bits)(t + rounder) << FRACTION_BITS);
-        REAL_AT(x + v * REAL_LANES) = (vreal)(value & ~(real_bits)(t < (real)LEAST_EXPONENT));
+        const real_bits power = in_range ? (real_bits)t : (real_bits)(t + rounder) << FRACTION_BITS;
+        const real_bits value = (real_bits)(series[v] * r[v] + 1) + power;
+        REAL_AT(x + v * REAL_LANES) = (vreal)(in_range ? value : value & ~(real_bits)(t < (real)LEAST_EXPONENT));
     }
 }
 
-/* x[k] = 2^(x[k] - own - others[k]), or 2^x[k] if `others` is null. `count` is a multiple of REAL_LANES. */
-INLINE void exp2_reals(real *x, index_t count, real own, const real *others) {
+/* x[k] = 2^(x[k] - own - others[k]), where no exponent is below LEAST_EXPONENT. `count` is a multiple of REAL_LANES. */
+INLINE void exp2_of_products(real *x, index_t count, real own, const real *others) {
     index_t k = 0;
-    for (; k + 6 * REAL_LANES <= count; k += 6 * REAL_LANES) exp2_vectors(6, x + k, own, others ? others + k : NULL);
-    for (; k < count; k += REAL_LANES) exp2_vectors(1, x + k, own, others ? others + k : NULL);
+    for (; k + 6 * REAL_LANES <= count; k += 6 * REAL_LANES) exp2_vectors(6, 1, x + k, own, others + k);
+    for (; k < count; k += REAL_LANES) exp2_vectors(1, 1, x + k, own, others + k);
+}
+
+/* x[k] = 2^x[k], for any exponents up to about 0. */
+INLINE void exp2_reals(real *x, index_t count) {
+    index_t k = 0;
+    for (; k + 6 * REAL_LANES <= count; k += 6 * REAL_LANES) exp2_vectors(6, 0, x + k, 0, NULL);
+    for (; k < count; k += REAL_LANES) exp2_vectors(1, 0, x + k, 0, NULL);
 }
 
 /* x[k] = (gamma x[k] + coef0)^degree, by repeated squaring. `count` is a multiple of REAL_LANES. */

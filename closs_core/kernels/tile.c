@@ -182,15 +182,15 @@ void compute_tile(const Kernel *kernel, const PackedRows *left, index_t first, i
 
     const real *others = p->half_norms, largest = p->largest_half_norm;
     for (index_t i = first; i < first + count; i++, values += padded) {
-        /* Unless both rows are far, either their half norms are small or their kernel value is. */
         const real own = left->half_norms[i];
+        /* Unless both rows are far, either their half norms are small or their kernel value is. */
         const int accurate = MIN(own, largest) <= FAR_EXPONENT && own + largest < LARGEST_HALF_NORM;
-        if (accurate && products) {
-            exp2_reals(values, padded, own, others);
+        if (products && accurate && 2 * (own + largest) < -LEAST_EXPONENT) { /* by the triangle inequality */
+            exp2_of_products(values, padded, own, others);
             continue;
         }
         for (index_t k = 0; products && k < padded; k += REAL_LANES) REAL_AT(values + k) -= own + REAL_AT(others + k);
         if (!accurate) recompute_close_pairs(kernel, left, i, p, values);
-        exp2_reals(values, padded, 0, NULL);
+        exp2_reals(values, padded);
     }
 }

@@ -158,6 +158,13 @@ static void store(const Sink *sink, index_t row, index_t column, index_t rows, i
     }
 }
 
+/* Asks for a block's place, whose rows are too far apart for the hardware's prefetcher, while it is computed. */
+static void prefetch_stored(const Sink *sink, index_t row, index_t column, index_t rows, index_t columns) {
+    for (index_t i = row; i < row + rows; i++)
+        for (index_t at = 0; at < columns * sink->storage; at += CACHE_LINE)
+            __builtin_prefetch(stored_row(sink, i) + column * sink->storage + at, 1, 2);
+}
+
 /* Threads would otherwise meet at each new page of the sink, and both clear it. */
 enum { PAGE = 4096, TOUCH_BYTES = 4 << 20 };
 
@@ -211,6 +218,7 @@ static void run_panel(const Job *job, index_t part, index_t column, index_t star
     if (below < stop && !sink->values) compress(sink, column, p->side.count, &w->coefficients);
     for (index_t first = start; first < stop && !team_stopped(job->team, thread); first += job->tile) {
         const index_t count = MIN(job->tile, stop - first);
+        if (sink->values && job->tile == TILE) prefetch_stored(sink, job->first + first, column, count, p->side.count);
         compute_tile(job->kernel, &job->left, first, count, p, w->values);
         if (sink->values)
             store(sink, job->first + first, column, count, p->side.count, w->values, p->padded);
@@ -318,6 +326,7 @@ static void choose_tiles(Job *job) {
     if (!x->indptr && x->columns >= WIDE_FROM) {
         job->tile = count < 4 * WIDE_TILE ? WIDE_TILE / 2 : WIDE_TILE;
         job->panel = count < 16 * WIDE_PANEL ? job->tile : WIDE_PANEL;
+        if (!sink->symmetric) job->tile = WIDE_PANEL;
     } else {
         job->tile = TILE;
         job->panel = sink->values && !x->indptr && count >= 4 * STORED_PANEL ? STORED_PANEL : round_up(STRIP, TILE);

@@ -66,6 +66,7 @@ INLINE vec vlog1p(vec x) {
 
 /* log(exp(a) + exp(b)) for finite a and b */
 INLINE vec vlogaddexp(vec a, vec b) { return vmax(a, b) + vlog1p(vexp(-vabs(a - b))); }
+<<<<<<< Updated upstream
 
 /* exp_array for reals */
 INLINE void exp_reals(real *x, index_t count) {
@@ -83,3 +84,5 @@ INLINE void exp_reals(real *x, index_t count) {
     exp_array(x, count);
 #endif
 }
+=======
+>>>>>>> Stashed changes

@@ -134,6 +134,14 @@ void transpose(index_t rows, index_t columns, const real *from, index_t from_ste
             _MM_TRANSPOSE4_PS(block[0], block[1], block[2], block[3]);
             UNROLLED(int r = 0; r < 4; r++) _mm_storeu_ps(to + (k + r) * to_step + i, block[r]);
         }
+#elif defined(__AVX2__)
+        for (; k + 4 <= columns && i + 4 <= rows; i += 4) UNROLLED(int c = 0; c < 4; c += 2) {
+                const double *at = from + i * from_step + k + c; /* two columns, from rows 0 and 2, and rows 1 and 3 */
+                const __m256d even = _mm256_loadu2_m128d(at + 2 * from_step, at);
+                const __m256d odd = _mm256_loadu2_m128d(at + 3 * from_step, at + from_step);
+                AT(to + (k + c) * to_step + i) = _mm256_unpacklo_pd(even, odd);
+                AT(to + (k + c + 1) * to_step + i) = _mm256_unpackhi_pd(even, odd);
+            }
 #endif
         for (index_t c = k; c < MIN(k + 4, columns); c++)
             for (index_t r = i; r < rows; r++) to[c * to_step + r] = from[r * from_step + c];
