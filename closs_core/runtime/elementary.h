@@ -66,23 +66,3 @@ INLINE vec vlog1p(vec x) {
 
 /* log(exp(a) + exp(b)) for finite a and b */
 INLINE vec vlogaddexp(vec a, vec b) { return vmax(a, b) + vlog1p(vexp(-vabs(a - b))); }
-<<<<<<< Updated upstream
-
-/* exp_array for reals */
-INLINE void exp_reals(real *x, index_t count) {
-#ifdef CLOSS_SINGLE
-    typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));
-    const float rounder = 0x1.8p23f;
-    for (index_t i = 0; i < count; i += REAL_LANES) {
-        vreal shifted = REAL_AT(x + i) * (float)LOG2_E + rounder, k = shifted - rounder;
-        vreal r = (REAL_AT(x + i) - k * 0x1.62ep-1f) - k * 0x1.0bfbe8p-15f, r2 = r * r;
-        vreal even = (r2 * (1.0f / 720) + 1.0f / 24) * r2 + 0.5f, odd = r2 * (1.0f / 120) + 1.0f / 6;
-        vreal series = (1.0f + r) + r2 * (odd * r + even);
-        REAL_AT(x + i) = (vreal)(~(words)(REAL_AT(x + i) < SINGLE_EXP_CUT) & ((words)series + ((words)shifted << 23)));
-    }
-#else
-    exp_array(x, count);
-#endif
-}
-=======
->>>>>>> Stashed changes
