@@ -325,7 +325,7 @@ static void choose_tiles(Job *job) {
     const index_t count = job->right.count;
     if (!x->indptr && x->columns >= WIDE_FROM) {
         job->tile = count < 4 * WIDE_TILE ? WIDE_TILE / 2 : WIDE_TILE;
-        job->panel = count < 16 * WIDE_PANEL ? job->tile : WIDE_PANEL;
+        job->panel = count < ENOUGH_TASKS / 2 * WIDE_PANEL ? job->tile : WIDE_PANEL;
         if (!sink->symmetric) job->tile = WIDE_PANEL;
     } else {
         job->tile = TILE;
