@@ -1,5 +1,6 @@
 """The main loops' share of this machine's GEMM rate and memory bandwidth."""
 
+import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +8,8 @@ import numpy as np
 from scipy.linalg.lapack import spotrf
 
 from closs import _core
+from closs._problems.kernel.blocks import KernelSpec
+from closs._problems.kernel.factor import PivotedCholesky
 from closs._system.threads import thread_count, thread_team
 
 from .harness import print_header, print_row, timed
@@ -43,6 +46,23 @@ def table() -> None:
         cache = np.empty((4000, 4000), np.float32)
         values = (team, matrix, chosen, matrix, chosen.copy(), cache, None, True)
         show("float32 RBF values, 784 features", 2 * 784 * cache.size, lambda: kernel.values(*values), gemm[np.float32])
+        narrow, every = _core.Matrix(X[:8000, :16].copy()), np.arange(8000)
+        coefficients = rng.normal(size=(4000, 26)) * (rng.random((4000, 26)) < 3 / 26)  # as in a cold fit
+        for dtype in gemm:
+            scores = (team, narrow, chosen, coefficients, narrow, every, np.zeros((26, 8000)), dtype is np.float32)
+            show(
+                f"{np.dtype(dtype)} RBF scores, 16 features, 3 of 26 classes a row (exp not counted)",
+                2 * (16 + 3) * 4000 * 8000,
+                functools.partial(_core.Kernel("rbf", 0.5, 0, 0, np.full(16, 0.5)).add_scores, *scores),
+                gemm[dtype],
+            )
+        blocks = KernelSpec("rbf", 0.5, 0, 0).between(narrow.source, narrow.source, team)
+        show(
+            "pivoted Cholesky factor, 8,000 x 1,000 (values not counted)",
+            8000 * 1000**2,
+            lambda: PivotedCholesky(blocks, every, np.ones(8000), 0).extend(1000),
+            gemm[np.float64],
+        )
         cache = np.tile(cache, 4)
         product = (team, cache, chosen, np.ones((4000, 10)), np.zeros((10, 16_000)))
         show(

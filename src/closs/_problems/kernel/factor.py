@@ -180,7 +180,8 @@ class Landmarks:
         self.root = np.ascontiguousarray(factor.columns[factor.pivots])
         if self.root[0, 0] == 0:  # a kernel of zeros
             self.root[0, 0] = 1
-        self.value_rounding = value_rounding  # as `KernelBlocks.rounding` gives it
+        # That of a kernel value, as `KernelBlocks.rounding` gives it, and that of the factor's own sums.
+        self.value_rounding = value_rounding + EPSILON * math.sqrt(len(self.rows))
         self.norms = np.sqrt(np.einsum("ij,ij->i", self.root, self.root))  # sqrt(K(z, z))
 
     def whiten(self, values: Floats) -> Floats:
