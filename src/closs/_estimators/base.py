@@ -90,8 +90,10 @@ class BaseMCL(MarginClassifier):
         return self._adopt(fitted)
 
     def _check_parameters(self, points: list[Pair]) -> None:
+        rules = self._rules
         for C, temperature in points:
-            check.check_parameters(type(self).__name__, {**vars(self), "C": C, "temperature": temperature}, self._rules)
+            check.check_parameters(type(self).__name__, {**vars(self), "C": C, "temperature": temperature}, rules)
+            rules = {name: rules[name] for name in ("C", "temperature")}  # the others are the same at every point
             if temperature == 0 and self.margin == 0:
                 raise ValueError(
                     "margin=0 with temperature=0 is solved by all-zero weights; make one of them positive."

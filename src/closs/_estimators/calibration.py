@@ -13,8 +13,8 @@ from .. import _core
 from .._core import Team
 from .._types import Floats, Indices
 
-MAX_STEPS = 60  # of Newton's method, which takes about five; the rest is room for bisection
-STEP_TOLERANCE = 1e-4  # relative; convergence is quadratic, so the step that passes leaves about its square
+MAX_STEPS = 60  # of Newton's method, which takes about three; the rest is room for bisection
+STEP_TOLERANCE = 5e-3  # relative; convergence is quadratic, so the step that passes leaves about its square
 LEAST_LOGIT = 1e-6  # scores that are no better than chance keep this much, so that they still rank the classes
 LARGEST_STEP = 4.0  # as a factor; the loss is nearly linear far from its minimum, where Newton's method overshoots
 
@@ -37,7 +37,7 @@ def softmax(logits: Floats, team: Team, *, log: bool = False) -> Floats:
     return _core.loss_formula(team, formula, "crammer_singer", logits, None, 1.0, 0.0)
 
 
-def fit_scale(parts: Sequence[HeldOut], rows: float, team: Team, guess: float | None = None) -> float:
+def fit_scale(parts: Sequence[HeldOut], rows: float, team: Team) -> float:
     """The scale s > 0 that minimises sum_i w_i (logsumexp(s g_i) - (1 - e) s g_{i, y_i}), which is convex.
 
     That is the log loss against labels that are uniform with probability e = 1 / (rows + 1), as if one more row had
@@ -52,7 +52,10 @@ def fit_scale(parts: Sequence[HeldOut], rows: float, team: Team, guess: float | 
     low, high = LEAST_LOGIT / size, math.inf
     if target <= 0:
         return float(low)
-    scale = guess or 1 / target
+    # Start where a row with the mean score, and the other classes level, has odds to match the error rate.
+    classes = parts[0].scores.shape[1]
+    errors = sum(float(w @ (part.scores.argmax(axis=1) != part.labels)) for part, w in zip(parts, shares, strict=True))
+    scale = math.log1p((classes - 1) / (errors + 1 / rows)) * (1 - 1 / classes) / target
     for _ in range(MAX_STEPS):
         slope, curvature = -target, 0.0
         for part, w in zip(parts, shares, strict=True):

@@ -27,11 +27,20 @@ _NO_PROBABILITIES = (
 
 def _neg_log_loss(model: Any, X: MatrixLike, y: Any, sample_weight: Any = None) -> float:
     """scikit-learn's scorer of that name, without its input checks, which take as long as a warm-started fit."""
-    P, own = model.predict_proba(X), np.asarray(y).reshape(-1, 1) == model.classes_
-    if not own.any(axis=1).all():
+    P, y = model.predict_proba(X), np.ravel(y)
+    own = np.arange(len(y)), np.minimum(np.searchsorted(model.classes_, y), P.shape[1] - 1)
+    if (model.classes_[own[1]] != y).any():
         raise ValueError("y holds classes that the model was not fitted on.")
     least = np.finfo(P.dtype).eps
     return float(np.average(np.log(np.clip(P[own], least, 1 - least)), weights=sample_weight))
+
+
+def _accuracy(model: Any, X: MatrixLike, y: Any, sample_weight: Any = None) -> float:
+    """Likewise."""
+    return float(np.average(model.predict(X) == np.ravel(y), weights=sample_weight))
+
+
+_QUICK_SCORERS = {"neg_log_loss": _neg_log_loss, "accuracy": _accuracy}
 
 
 class Scorers:
@@ -63,7 +72,8 @@ class Scorers:
 
     def quickest(self, name: str) -> Any:
         """The scorer, or a quicker function with the same results."""
-        return _neg_log_loss if self.given[name] == "neg_log_loss" else self.scorers[name]
+        given, scorer = self.given[name], self.scorers[name]
+        return _QUICK_SCORERS.get(given, scorer) if isinstance(given, str) else scorer
 
     def score(self, name: str, model: Any, rows: Arguments) -> dict[str, float]:
         """One scorer's result, by name. A lone callable may return several."""

@@ -32,8 +32,9 @@ from .tuning import Candidate, OutOfTime, Search, Space, Trial
 
 SEARCH_TOL = 0.03  # the folds' relative gap; their scores then err by less than neighbouring candidates differ
 SEARCH_SHARE_OF_TIME = 0.7  # of `max_time`; the refit starts from the folds' models, and has the rest
-# A fold with up to this many rows x classes gains more from a core of its own than from sharing all the cores.
-SIDE_BY_SIDE_SCORES = 100_000
+# The range of a fold's rows x classes in which folds are quicker side by side. Smaller ones spend their time in Python,
+# and larger ones keep all the cores busy alone.
+SIDE_BY_SIDE_SCORES = range(5000, 100_000)
 
 _RULES = {
     "n_jobs": N_JOBS,
@@ -175,7 +176,8 @@ class TunedMCL(BaseMCL):
         teams = [team if jobs == 1 else Team(max(threads // jobs, 1)) for _ in splits]
         folds = [Fold(X, targets, split, own, copy_rows=copy_rows) for split, own in zip(splits, teams, strict=True)]
         space = self._space(X, targets, team)
-        rows = targets.sample_weights[np.unique(np.concatenate([fold.test for fold in folds]))].sum() / unit
+        held_out = np.bincount(np.concatenate([fold.test for fold in folds]), minlength=len(targets.labels)) > 0
+        rows = float(targets.sample_weights @ held_out) / unit
         open_gammas = 1 if space.gammas and len(space.gammas) == 1 else 2  # the best, and the one being tried
         with ThreadPoolExecutor(jobs) as pool:
             search = Search(
@@ -200,7 +202,7 @@ class TunedMCL(BaseMCL):
 
     def _jobs(self, threads: int, scores: int, folds: int) -> int:
         if self.n_jobs is None:
-            return folds if threads > 1 and scores <= SIDE_BY_SIDE_SCORES else 1
+            return folds if threads > 1 and scores in SIDE_BY_SIDE_SCORES else 1
         return self.n_jobs if self.n_jobs > 0 else max(thread_count(self.n_threads) + 1 + self.n_jobs, 1)
 
     def _search_rule(self, started: float) -> StoppingRule:

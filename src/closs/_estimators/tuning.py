@@ -166,7 +166,7 @@ class Search:
         return best
 
     def _change(self, old: Trial, new: Trial) -> int:
-        """1 for a rise of either score, -1 for a fall of the default one by over its standard error, and otherwise 0."""
+        """1 for a rise of either score, -1 for a fall of the default one by over its standard error, or else 0."""
 
         def flat(score: float) -> float:
             return max(FLAT_SHARE * abs(score), FLAT_ROWS / self.rows)
@@ -186,8 +186,7 @@ class Search:
         fits = self._fit(candidate, nearest)
         if self.trials and any(fit.model.report_.status == "max_time" for fit in fits):
             raise OutOfTime
-        guess = None if nearest is None else self.trials[nearest].scale
-        self.trials[candidate] = trial = self._scored(candidate, fits, guess)
+        self.trials[candidate] = trial = self._scored(candidate, fits)
         best = self.best.candidate
         self.fits = {best: self.fits.get(best, fits), candidate: fits}
         self.on_trial(trial)
@@ -205,8 +204,8 @@ class Search:
         model = self.model_for(candidate)
         return list(self.map(Fold.fit, self.folds, repeat(model), problems, starts, repeat(self.rule)))
 
-    def _scored(self, candidate: Candidate, fits: list[FoldFit], guess: float | None) -> Trial:
-        scale = fit_scale([fit.held_out for fit in fits], self.rows, self.team, guess)
+    def _scored(self, candidate: Candidate, fits: list[FoldFit]) -> Trial:
+        scale = fit_scale([fit.held_out for fit in fits], self.rows, self.team)
         losses, measures = [], []
         for fold, fit in zip(self.folds, fits, strict=True):
             started = time.perf_counter()
