@@ -24,7 +24,6 @@ level_sources = files(
   'rows/hessian_blocks.c',
   'rows/hessian_product.c',
   'runtime/coefficients.c',
-  'solvers/ascent.c',
   'solvers/face_preconditioners.c',
   'solvers/subproblem.c',
   'solvers/working_hessian.c',

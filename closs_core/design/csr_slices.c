@@ -15,30 +15,38 @@ static size_t packed_bytes(const Slice *s, index_t rows, index_t entries) {
 }
 
 /* Rows come in random order, so they are fetched this many rows early, and their positions twice as early. */
-enum { AHEAD = 4, PREFETCHED_LINES = 6 };
+enum { AHEAD = 3, PREFETCHED_ENTRIES = 128 };
+
+INLINE index_t row_at(const Batch *batch, index_t i) {
+    return i < batch->count ? batch->rows[i] : batch->next_rows[MIN(i - batch->count, batch->next_count - 1)];
+}
 
 INLINE void prefetch_entries(const Matrix *x, const Slice *s, const Batch *batch, index_t i) {
-    __builtin_prefetch(s->entries + batch->rows[MIN(i + AHEAD, batch->count - 1)] * s->entries_step);
-    if (i >= batch->count) return;
-    const index_t *span = s->entries + batch->rows[i] * s->entries_step;
+    __builtin_prefetch(s->entries + row_at(batch, i + AHEAD) * s->entries_step);
+    const index_t *span = s->entries + row_at(batch, i) * s->entries_step;
     const index_t item = x->single ? sizeof(float) : sizeof(double), index = x->wide ? 8 : 4;
-    for (index_t e = span[0], end = MIN(span[1] + 7, e + 8 * PREFETCHED_LINES); e < end; e += 8) {
+    for (index_t e = span[0], end = MIN(span[1] + 7, e + PREFETCHED_ENTRIES); e < end; e += 8) {
         __builtin_prefetch((const char *)x->values + e * item);
         __builtin_prefetch((const char *)x->indices + e * index);
     }
-    if (batch->lists[i]) __builtin_prefetch(batch->lists[i]);
+    if (i < batch->count && batch->lists[i]) __builtin_prefetch(batch->lists[i]);
 }
 
-INLINE index_t pack_row(const int single, const int wide, const Design *d, const Slice *s, index_t row, Entry *out) {
+/* Also asks for two of each column's coefficients, which are all that a short list or few classes need. */
+INLINE index_t pack_row(const int single, const int wide, const Design *d, const Slice *s, index_t row, ClassList list,
+                        Entry *out) {
     const Matrix x = {.values = d->matrix.values, .indices = d->matrix.indices, .single = single, .wide = wide};
     const index_t start = s->entries[row * s->entries_step], count = s->entries[row * s->entries_step + 1] - start;
     const index_t first = s->first, stride = s->stride;
+    const index_t one = list ? list[1] : 0, other = list ? list[list[0]] : MIN(stride - 1, 2 * PAD);
     const double *shift = d->shift;
     real *coefficients = s->coefficients;
     for (index_t e = 0; e < count; e++) {
         const index_t column = matrix_index(&x, x.indices, start + e);
         const double value = matrix_value(&x, start + e);
-        out[e] = (Entry){coefficients + (column - first) * stride, (real)(shift ? value - shift[column] : value)};
+        real *own = coefficients + (column - first) * stride;
+        __builtin_prefetch(own + one), __builtin_prefetch(own + other);
+        out[e] = (Entry){own, (real)(shift ? value - shift[column] : value)};
     }
     return count;
 }
@@ -63,32 +71,40 @@ INLINE void gather(const int vectors, const Entry *row, index_t count, index_t j
     EACH_VECTOR_OF(vectors) REAL_AT(out + j + v * REAL_LANES) = sums[v];
 }
 
-/* Listed classes are taken in pairs, which share the reads of the entries. */
-INLINE void gather_listed(const Entry *row, index_t count, ClassList list, real *out) {
-    for (int t = 0; t < list[0]; t += 2) {
-        const index_t first = list[1 + t], second = list[MIN(2 + t, list[0])];
-        real sums[2] = {0, 0};
-        for (index_t e = 0; e < count; e++)
-            sums[0] += row[e].value * row[e].coefficients[first], sums[1] += row[e].value * row[e].coefficients[second];
-        out[t] = sums[0], out[t + 1] = sums[1];
-    }
+/* Listed classes are taken up to four at a time, which share the reads of the entries. */
+INLINE void gather_some(const int classes, const Entry *row, index_t count, const int32_t *chosen, real *out) {
+    real sums[4] = {0};
+    for (index_t e = 0; e < count; e++)
+        UNROLLED(int t = 0; t < classes; t++) sums[t] += row[e].value * row[e].coefficients[chosen[t]];
+    UNROLLED(int t = 0; t < classes; t++) out[t] = sums[t];
 }
+
+#define BY_CLASSES(list, CALL)                                                                                         \
+    for (int t = 0; t < (list)[0]; t += 4) switch ((list)[0] - t) {                                                    \
+        case 1: CALL(1); break;                                                                                        \
+        case 2: CALL(2); break;                                                                                        \
+        case 3: CALL(3); break;                                                                                        \
+        default: CALL(4);                                                                                              \
+        }
 
 static void scores(const Design *d, const Slice *s, const Batch *batch) {
     const Matrix *x = &d->matrix;
     index_t *ends = s->packed, used = 0;
     Entry *entries = entries_after(ends, batch->count);
-    for (index_t i = 0; i < AHEAD; i++) prefetch_entries(x, s, batch, i);
-    for (index_t i = 0; i < batch->count; i++) {
-        prefetch_entries(x, s, batch, i + AHEAD);
-#define PACK(single, wide) pack_row(single, wide, d, s, batch->rows[i], entries + used)
-        ends[i] = used += x->single ? (x->wide ? PACK(1, 1) : PACK(1, 0)) : (x->wide ? PACK(0, 1) : PACK(0, 0));
-    }
-    for (index_t i = 0, start = 0; i < batch->count; start = ends[i++]) {
-        real *out = (real *)s->scores + i * s->stride;
-#define GATHER(vectors) gather(vectors, entries + start, ends[i] - start, j, out)
-        if (batch->lists[i])
-            gather_listed(entries + start, ends[i] - start, batch->lists[i], out);
+    for (index_t i = 0; i <= batch->count; i++) {
+        if (i < batch->count) { /* a row is packed one turn early, so that its coefficients have time to arrive */
+            prefetch_entries(x, s, batch, i + AHEAD);
+#define PACK(single, wide) pack_row(single, wide, d, s, batch->rows[i], batch->lists[i], entries + used)
+            ends[i] = used += x->single ? (x->wide ? PACK(1, 1) : PACK(1, 0)) : (x->wide ? PACK(0, 1) : PACK(0, 0));
+        }
+        if (i == 0) continue;
+        const index_t start = i > 1 ? ends[i - 2] : 0, count = ends[i - 1] - start;
+        ClassList list = batch->lists[i - 1];
+        real *out = (real *)s->scores + (i - 1) * s->stride;
+#define GATHER(vectors) gather(vectors, entries + start, count, j, out)
+#define GATHER_SOME(classes) gather_some(classes, entries + start, count, list + 1 + t, out + t)
+        if (list)
+            BY_CLASSES(list, GATHER_SOME)
         else
             BY_VECTORS(s->stride, GATHER)
     }
@@ -110,18 +126,19 @@ INLINE vreal scatter(const int vectors, const Entry *row, index_t count, index_t
     return product;
 }
 
-INLINE double scatter_listed(const Entry *row, index_t count, ClassList list, const real *amounts) {
+INLINE double scatter_some(const int classes, const Entry *row, index_t count, const int32_t *chosen,
+                           const real *amounts) {
+    real held[4], before[4] = {0};
     double product = 0;
-    for (int t = 0; t < list[0]; t++) {
-        const index_t j = list[1 + t];
-        const real amount = amounts[t];
-        real before = 0;
-        for (index_t e = 0; e < count; e++) {
-            const Entry entry = row[e];
-            before += entry.value * entry.coefficients[j], entry.coefficients[j] += entry.value * amount;
+    UNROLLED(int t = 0; t < classes; t++) held[t] = amounts[t];
+    for (index_t e = 0; e < count; e++) {
+        const Entry entry = row[e];
+        UNROLLED(int t = 0; t < classes; t++) {
+            const real old = entry.coefficients[chosen[t]];
+            before[t] += entry.value * old, entry.coefficients[chosen[t]] = old + entry.value * held[t];
         }
-        product += (double)amount * before;
     }
+    UNROLLED(int t = 0; t < classes; t++) product += (double)held[t] * before[t];
     return product;
 }
 
@@ -133,9 +150,11 @@ static double update(const Design *d, const Slice *s, index_t count, const Class
     for (index_t i = 0, start = 0; i < count; start = ends[i++]) {
         const real *amounts = (const real *)all_amounts + i * s->stride;
         vreal product = {0};
+#define SCATTER_SOME(classes)                                                                                          \
+    change += scatter_some(classes, entries + start, ends[i] - start, lists[i] + 1 + t, amounts + t)
 #define SCATTER(vectors) product += scatter(vectors, entries + start, ends[i] - start, j, amounts)
         if (lists[i]) {
-            change += scatter_listed(entries + start, ends[i] - start, lists[i], amounts);
+            BY_CLASSES(lists[i], SCATTER_SOME)
             continue;
         }
         BY_VECTORS(s->stride, SCATTER)
@@ -149,11 +168,11 @@ const SliceOps TYPED(csr_slice_ops) = {packed_bytes, scores, update, 0};
 #ifndef CLOSS_SINGLE
 void LEVEL(csr_slice_rows)(const Matrix *x, const index_t *firsts, index_t count, index_t *entries) {
     for (index_t i = 0; i < x->rows; i++) {
-        index_t low = *entries++ = matrix_index(x, x->indptr, i);
-        for (index_t s = 1; s <= count; s++) {
+        index_t low = matrix_index(x, x->indptr, i);
+        for (index_t s = 0; s <= count; s++) {
             for (index_t high = matrix_index(x, x->indptr, i + 1); low < high;) {
                 const index_t middle = (low + high) / 2;
-                if (s == count || matrix_index(x, x->indices, middle) < firsts[s])
+                if (matrix_index(x, x->indices, middle) < firsts[s])
                     low = middle + 1;
                 else
                     high = middle;

@@ -26,17 +26,6 @@ INLINE index_t matrix_index(const Matrix *x, const void *array, index_t at) {
     return x->wide ? ((const int64_t *)array)[at] : ((const int32_t *)array)[at];
 }
 
-/* Asks for the start of row `near`, and for what is needed to find row `far`. */
-INLINE void prefetch_row(const Matrix *x, index_t near, index_t far) {
-    const index_t item = x->single ? sizeof(float) : sizeof(double), index = x->wide ? 8 : 4;
-    if (!x->values) return;
-    const index_t start = x->indptr ? matrix_index(x, x->indptr, near) : near * x->row_step;
-    for (index_t line = 0; line < 4; line++) __builtin_prefetch((const char *)x->values + start * item + 64 * line);
-    if (!x->indptr) return;
-    for (index_t line = 0; line < 2; line++) __builtin_prefetch((const char *)x->indices + start * index + 64 * line);
-    __builtin_prefetch((const char *)x->indptr + far * index);
-}
-
 INLINE void pack_contiguous(const int single, const void *row, const double *shift, index_t p, real *out) {
     for (index_t k = 0;; k += LANES) {
         k = MIN(k, p - LANES); /* the last vector overlaps the one before */

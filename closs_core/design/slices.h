@@ -14,6 +14,8 @@ typedef struct {
     index_t unlisted; /* the first rows, whose lists are null */
     const index_t *rows;
     const ClassList *lists;
+    const index_t *next_rows; /* at least one row that is likely to follow, for prefetching */
+    index_t next_count;
 } Batch;
 
 typedef struct {

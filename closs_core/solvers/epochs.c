@@ -5,9 +5,12 @@
 #define MOST_OVERLAP 0.25
 #define BATCH_SHRINKING 0.8
 #define BATCH_GROWTH 1.04
+#define CEILING_GROWTH 1.002 /* slow, since one batch that overshoots can undo many that did not */
 
 /* Multiply-adds in a batch, below which one thread is done sooner than two. */
 #define SHARED_WORK 1e4
+
+#define ROW_WORK 10.0 /* what a visit to a row costs beside its classes, in classes */
 
 typedef struct {
     Stepper stepper;
@@ -26,7 +29,6 @@ typedef struct {
     ClassList *changed;
     int32_t *moved;
     real *amounts;
-    double *gains;
 
     Group groups[MOST_SLICES];
     double norm_changes[MOST_SLICES][CACHE_LINE / sizeof(double)];
@@ -83,17 +85,19 @@ static void step_group(void *context, index_t group, int thread) {
         real *amounts = run->amounts + i * e->slices->stride;
         add_slices(e, i, list ? list[0] : m, s->scores);
         run->changed[i] = moved;
-        s->gain += run->gains[i] = list ? step_listed(s, run->rows[i], list, moved, amounts)
-                                        : step_scored(s, run->rows[i], moved, amounts, run->changed + i);
+        s->gain += e->gains[run->rows[i]] = list ? step_listed(s, run->rows[i], list, moved, amounts)
+                                                 : step_scored(s, run->rows[i], moved, amounts, run->changed + i);
     }
 }
 
 /* Makes the next batch from the start of `rows`, with the unlisted ones first. Returns its multiply-adds. */
-static double next_batch(Run *run, const index_t *rows, index_t most, int full) {
+static double next_batch(Run *run, const index_t *rows, index_t left, index_t most, int full) {
     const Epochs *e = run->epochs;
     const Slice *slice = e->slices;
     index_t count = 0, entries = 0, unlisted = 0, classes = 0;
-    for (; count < most; count++) {
+    for (; count < MIN(left, most); count++) {
+        __builtin_prefetch(list_of(e, rows[MIN(count + 8, left - 1)]));
+        if (slice->entries) __builtin_prefetch(slice->entries + rows[MIN(count + 8, left - 1)] * slice->entries_step);
         const index_t *span = slice->entries ? slice->entries + rows[count] * slice->entries_step : NULL;
         const index_t length = span ? span[e->slice_count] - span[0] : e->design->matrix.columns;
         if (span && entries + length > e->most_entries) break;
@@ -106,7 +110,8 @@ static double next_batch(Run *run, const index_t *rows, index_t most, int full) 
         run->rows[count] = run->rows[unlisted], run->lists[count] = run->lists[unlisted];
         run->rows[unlisted] = rows[count], run->lists[unlisted++] = NULL, classes += slice->stride;
     }
-    run->batch = (Batch){count, unlisted, run->rows, run->lists};
+    run->batch =
+        (Batch){count, unlisted, run->rows, run->lists, count < left ? rows + count : run->rows, MAX(left - count, 1)};
     return (double)classes * ((double)entries / MAX(count, 1) + 10);
 }
 
@@ -131,13 +136,13 @@ static void *take(char **memory, size_t bytes) {
 
 static int begin(Run *run, const Epochs *e, EpochSettings settings) {
     const index_t rows = e->most_rows, stride = e->slices->stride, size = round_up(e->design->classes + 2, PAD);
-    const size_t row_bytes = 4 * sizeof(double) + e->list_stride * sizeof(int32_t) + stride * sizeof(real);
+    const size_t row_bytes = 3 * sizeof(index_t) + e->list_stride * sizeof(int32_t) + stride * sizeof(real);
     const size_t group_bytes = STEPPER_ARRAYS * size * sizeof(double);
     char *memory = team_memory(e->team, rows * row_bytes + e->slice_count * group_bytes + 6 * CACHE_LINE);
     if (!memory) return 0;
     *run = (Run){.epochs = e};
     run->rows = take(&memory, rows * sizeof(index_t)), run->lists = take(&memory, rows * sizeof(ClassList));
-    run->changed = take(&memory, rows * sizeof(ClassList)), run->gains = take(&memory, rows * sizeof(double));
+    run->changed = take(&memory, rows * sizeof(ClassList));
     run->moved = take(&memory, rows * e->list_stride * sizeof(int32_t));
     run->amounts = take(&memory, rows * stride * sizeof(real));
     for (index_t g = 0; g < e->slice_count; g++) {
@@ -162,47 +167,66 @@ static void shuffle(index_t *rows, index_t count, uint64_t *seed) {
     }
 }
 
-static EpochTotals run_epoch(Epochs *e, EpochSettings settings) {
-    const index_t m = e->design->classes;
-    EpochTotals totals = {0};
-    Run run;
-    if (!begin(&run, e, settings)) return totals;
-    if (settings.full) {
-        e->active_count = 0;
-        for (index_t row = 0; row < e->design->matrix.rows; row++)
-            e->active[e->active_count] = row, e->active_count += e->weights[row] > 0;
-    }
-    shuffle(e->active, e->active_count, &e->seed);
-    totals.rows = e->active_count, e->active_count = 0;
-    double gain = 0, overlap = 0;
-    for (index_t done = 0; !e->team->stopped; done += run.batch.count) {
-        const double work =
-            next_batch(&run, e->active + done, MIN((index_t)e->batch_rows, totals.rows - done), settings.full);
-        Team *team = work > SHARED_WORK ? e->team : NULL;
-        team_run(team, e->slice_count, update_and_score, &run);
-        for (index_t s = 0; s < e->slice_count; s++) overlap += *run.norm_changes[s];
-        const double factor = overlap > MOST_OVERLAP * gain ? BATCH_SHRINKING : BATCH_GROWTH;
-        e->batch_rows = MAX(1, MIN(e->batch_rows * factor, e->most_rows));
-        if (run.batch.count == 0) break;
+static void resize(BatchSize *size, double overlap, double gain, index_t most_rows) {
+    size->ceiling = MIN(overlap > gain ? size->rows / 2 : size->ceiling * CEILING_GROWTH, most_rows);
+    size->rows *= overlap > MOST_OVERLAP * gain ? BATCH_SHRINKING : BATCH_GROWTH;
+    size->ceiling = MAX(size->ceiling, 1), size->rows = MAX(MIN(size->rows, size->ceiling), 1);
+}
 
-        for (index_t i = 0; i < run.batch.count; i++) totals.classes += run.lists[i] ? run.lists[i][0] : m;
-        team_run(team, e->slice_count, step_group, &run);
-        if (team_stopped(e->team, 0)) break;
-        run.changed_count = run.batch.count;
-        gain = 0, overlap = move_intercepts(&run, settings.intercept_step);
+/* Visits the active rows in random order. Returns the gain. */
+static double run_epoch(Epochs *e, Run *run, int full) {
+    double total_gain = 0, gain = 0, overlap = 0;
+    shuffle(e->active, e->active_count, &e->seed);
+    run->changed_count = 0;
+    BatchSize *size = e->sizes + full;
+    for (index_t done = 0;; done += run->batch.count) {
+        const double work = next_batch(run, e->active + done, e->active_count - done, (index_t)size->rows, full);
+        Team *team = work > SHARED_WORK ? e->team : NULL;
+        team_run(team, e->slice_count, update_and_score, run);
+        for (index_t s = 0; s < e->slice_count; s++) overlap += *run->norm_changes[s];
+        if (done > 0) resize(size, overlap, gain, e->most_rows);
+        if (run->batch.count == 0 || team_stopped(e->team, 0)) return total_gain;
+
+        team_run(team, e->slice_count, step_group, run);
+        run->changed_count = run->batch.count;
+        gain = 0, overlap = move_intercepts(run, run->groups->stepper.settings.intercept_step);
         for (index_t g = 0; g < e->slice_count; g++) {
-            const Stepper *s = &run.groups[g].stepper;
+            const Stepper *s = &run->groups[g].stepper;
             gain += s->gain, overlap -= s->score_terms + e->ops->counts_own_terms * s->own_terms;
         }
-        totals.gain += gain;
-        for (index_t i = 0; i < run.batch.count; i++) {
-            if (!(run.gains[i] > settings.least_gain)) continue;
-            const int listed = list_of(e, run.rows[i])[0];
-            if (listed == 1) continue;
-            e->active[e->active_count++] = run.rows[i], totals.next_classes += listed == UNLISTED ? m : listed;
-        }
+        total_gain += gain;
     }
-    return totals;
+}
+
+/* Drops the rows that gained too little, or have no active class. Returns the work of an epoch over the others. */
+static double shrink(Epochs *e, double least_gain) {
+    const int m = e->design->classes;
+    index_t kept = 0;
+    double work = 0;
+    for (index_t i = 0; i < e->active_count; i++) {
+        const index_t row = e->active[i];
+        if (!(e->gains[row] > least_gain) || list_of(e, row)[0] == 1) continue;
+        e->active[kept++] = row, work += ROW_WORK + (list_of(e, row)[0] == UNLISTED ? m : list_of(e, row)[0]);
+    }
+    e->active_count = kept;
+    return work;
+}
+
+static double run_round(Epochs *e, EpochSettings settings) {
+    Run run;
+    if (!begin(&run, e, settings)) return 0;
+    e->active_count = 0;
+    for (index_t row = 0; row < e->design->matrix.rows; row++)
+        e->active[e->active_count] = row, e->active_count += e->weights[row] > 0;
+    const double full_work = (double)e->active_count * (ROW_WORK + e->design->classes),
+                 first_gain = run_epoch(e, &run, 1);
+    double work = 0;
+    for (double gain = first_gain; gain > settings.reduction * first_gain && !e->team->stopped;) {
+        const double next_work = shrink(e, settings.least_share * gain / e->active_count) / full_work;
+        if (next_work == 0 || work + next_work > settings.effort) break;
+        gain = run_epoch(e, &run, 0), work += next_work;
+    }
+    return 1 + work;
 }
 
 static void list_classes(Epochs *e) {
@@ -219,7 +243,7 @@ static void scores(const Epochs *e, ptrdiff_t offset, const index_t *rows, index
     run.offset = offset;
     double *sums = run.groups->stepper.scores;
     for (index_t done = 0; done < count && !e->team->stopped; done += run.batch.count) {
-        next_batch(&run, rows + done, MIN(e->most_rows, count - done), 1);
+        next_batch(&run, rows + done, count - done, e->most_rows, 1);
         team_run(e->team, e->slice_count, update_and_score, &run);
         for (index_t i = 0; i < run.batch.count; i++) {
             add_slices(e, i, e->design->classes, sums);
@@ -228,4 +252,4 @@ static void scores(const Epochs *e, ptrdiff_t offset, const index_t *rows, index
     }
 }
 
-const EpochOps TYPED(epoch_ops) = {list_classes, run_epoch, scores};
+const EpochOps TYPED(epoch_ops) = {list_classes, run_round, scores};

@@ -22,16 +22,17 @@ typedef struct {
     double negligible;      /* a smaller multiplier is set to 0 */
     double least_violation; /* a class without a multiplier is active if its violation is larger */
     double relaxation;      /* steps are lengthened by this factor */
-    double least_gain;      /* a row that gains no more leaves the active set */
-    int full;               /* visit every row and class, and rebuild the active set (shrinking: Hsieh et al. 2008) */
+
+    /* Shrinking (Hsieh, Chang, Lin, Keerthi and Sundararajan 2008). After one epoch over all rows and classes come
+     * epochs over the active classes of the rows that gained over `least_share` of the mean in the epoch before. They
+     * end once the gain has fallen by the factor `reduction`, or before their work exceeds `effort` full epochs. */
+    double least_share, reduction, effort;
 } EpochSettings;
 
 typedef struct {
-    double gain;         /* about what the dual objective rose by */
-    index_t rows;        /* visited */
-    double classes;      /* visited, over all those rows */
-    double next_classes; /* that an epoch over the active set would now visit */
-} EpochTotals;
+    double rows;    /* for the next batch */
+    double ceiling; /* half of a size at which the dual objective fell */
+} BatchSize;
 
 typedef struct {
     Team *team;
@@ -42,6 +43,7 @@ typedef struct {
     const double *weights;
     const double *norms; /* |x|^2 */
     double *multipliers; /* rows x classes; a row's entry for its own class is 0 */
+    double *gains;       /* by row: about what its last step added to the dual objective */
     double *intercepts;  /* padded */
     Slice slices[MOST_SLICES];
     index_t slice_count;
@@ -51,7 +53,7 @@ typedef struct {
     int32_t *lists; /* rows x list_stride */
     index_t list_stride;
 
-    double batch_rows; /* the size for the next batch */
+    BatchSize sizes[2]; /* for epochs over the active set, and for full ones */
     index_t most_rows, most_entries;
     uint64_t seed;
 } Epochs;
@@ -59,7 +61,8 @@ typedef struct {
 typedef struct {
     /* Lists the classes that have multipliers. */
     void (*list_classes)(Epochs *);
-    EpochTotals (*run)(Epochs *, EpochSettings);
+    /* A full epoch and those over the active set. Returns their work, in full epochs. */
+    double (*run)(Epochs *, EpochSettings);
     /* out[i * classes + j] = the score of class j on rows[i], without the intercept, under the slices' coefficients
      * moved by `offset` bytes. */
     void (*scores)(const Epochs *, ptrdiff_t offset, const index_t *rows, index_t count, double *out);

@@ -1,32 +1,31 @@
 # The state of dual ascent on a linear problem. epochs.h describes an epoch, and momentum.h the step between epochs.
 
-EpochTotals = namedtuple("EpochTotals", "gain rows classes next_classes")
-MomentumTotals = namedtuple("MomentumTotals", "current from_centre alignment")
-
 # A slice has at least this many of a row's entries, or adding up the partial scores would rival computing them.
 cdef double DENSE_SLICE_ENTRIES = 192, SPARSE_SLICE_ENTRIES = 64
 cdef index_t MOST_BATCH_ROWS = 256  # enough for matrix products to reach their rate
+cdef index_t LEAST_BATCHES = 32  # in an epoch, so that their size can adapt
 cdef double BATCH_BYTES = 1e6  # of the coefficients that a sparse batch reads, so that its update finds them in L2
 cdef index_t LISTED_CLASS_COST = 6  # a class handled alone costs about this many times what it costs among all classes
 
 
-cdef slice_boundaries(Matrix matrix):
-    """The first column of each slice, and then the number of columns. The slices store about as much each."""
+cdef slice_boundaries(Matrix matrix, index_t first, index_t end):
+    """The first column of each slice, and then `end`. The slices store about as much each."""
     cdef double least = SPARSE_SLICE_ENTRIES if matrix.sparse else DENSE_SLICE_ENTRIES
-    cdef index_t count = 2, columns = matrix.raw.columns
+    cdef index_t count = 2
     while count < c.MOST_SLICES and 2 * count * least * matrix.raw.rows <= matrix.stored:
         count *= 2
     shares = np.arange(1, count) / count
     if matrix.sparse and matrix.stored:
         sample = np.sort(matrix.source.indices[:<index_t>matrix.stored:<index_t>(matrix.stored / 4096) | 1])
-        inner = sample[(shares * len(sample)).astype(np.int64)].clip(0, columns)
+        inner = sample[(shares * len(sample)).astype(np.int64)]
     else:
-        inner = np.minimum(c.PAD * np.round(shares * columns / c.PAD), columns)
-    return np.array([0, *inner, columns], np.int64)
+        inner = first + c.PAD * np.round(shares * (end - first) / c.PAD)
+    return np.array([first, *inner.clip(first, end), end], np.int64)
 
 
 cdef class Epochs:
-    """Ascent on `multipliers` (rows x classes), in place. `norms` are the rows' |x|^2.
+    """Ascent on `multipliers` (rows x classes), in place. Only the slice `columns` of the design takes
+    part, and `norms` are the rows' |x|^2 over those.
 
     It holds three sets of coefficients, all 0 at first, in float32 if `single`: 0 is the current B, 1 the proximal
     centre, and 2 the B of the last `extrapolate`. The intercepts are apart, for the caller to read and move.
@@ -38,9 +37,11 @@ cdef class Epochs:
     cdef list arrays
     cdef object iterates
     cdef list blocks  # for each slice, its columns and a view of `iterates` as sets x classes x columns
-    cdef readonly object intercepts
+    cdef readonly object intercepts, gains
 
-    def __init__(self, Rows rows not None, double[:, ::1] multipliers not None, norms, uint64_t seed, *, bint single):
+    def __init__(
+        self, Rows rows not None, columns, double[:, ::1] multipliers not None, norms, uint64_t seed, *, bint single
+    ):
         cdef Matrix matrix = rows.design.matrix
         if (multipliers.shape[0], multipliers.shape[1]) != (rows.count, rows.classes) or matrix.raw.compute != NULL:
             raise ValueError("dual ascent needs stored rows, and a multiplier for each row and class")
@@ -50,20 +51,24 @@ cdef class Epochs:
         e.team, e.loss, e.design, e.seed = &rows.team.raw, rows.raw.loss, &rows.data.design, seed
         e.labels, e.weights, e.norms = rows.raw.labels, rows.raw.weights, sized(norms, rows.count)
         e.multipliers, e.intercepts = &multipliers[0, 0], <double *>address(self.intercepts)
+        self.gains = np.zeros(rows.count)
+        e.gains = <double *>address(self.gains)
         e.active = <index_t *>self.hold(np.empty(rows.count, np.int64))
         e.list_stride = 2 + min(rows.classes - 1, max(6, rows.classes // LISTED_CLASS_COST))
         e.lists = <int32_t *>self.hold(aligned_empty((rows.count + 1, e.list_stride), np.int32))
-        e.batch_rows, e.most_rows = 1, min(MOST_BATCH_ROWS, rows.count)
-        self.cut_slices(matrix, np.dtype(np.float32 if single else np.float64))
+        e.most_rows = min(MOST_BATCH_ROWS, 1 + rows.count // LEAST_BATCHES)
+        e.sizes[0] = e.sizes[1] = c.BatchSize(rows=1, ceiling=e.most_rows)
+        first, end, _ = columns.indices(matrix.raw.columns)
+        dtype = np.dtype(np.float32 if single else np.float64)
+        self.cut_slices(matrix, slice_boundaries(matrix, first, max(first, end)), dtype)
         self.ops.list_classes(e)
 
     cdef void *hold(self, array) except? NULL:
         self.arrays.append(array)
         return address(array)
 
-    cdef cut_slices(self, Matrix matrix, dtype):
+    cdef cut_slices(self, Matrix matrix, const index_t[::1] firsts, dtype):
         cdef c.Epochs *e = &self.raw
-        cdef const index_t[::1] firsts = slice_boundaries(matrix)
         cdef index_t m = self.rows.classes, stride = padded(m), s, width, used = 0
         cdef index_t *entries = NULL
         cdef c.Slice *own
@@ -92,7 +97,8 @@ cdef class Epochs:
 
     @property
     def batch_rows(self):
-        return self.raw.batch_rows
+        """The size for the next batch, in an epoch over the active set and in a full one."""
+        return self.raw.sizes[0].rows, self.raw.sizes[1].rows
 
     def write(self, int which, coefficients):
         """Sets one set of coefficients, from classes x columns."""
@@ -104,25 +110,26 @@ cdef class Epochs:
             out[:, columns] = block[which]
 
     def run(self, c.EpochSettings settings):
-        """One epoch."""
-        cdef c.EpochTotals totals
+        """A full epoch, and some over the active set. Returns their work, in full epochs."""
+        cdef double work
         with nogil:
-            totals = self.ops.run(&self.raw, settings)
+            work = self.ops.run(&self.raw, settings)
         self.rows.team.check()
-        return EpochTotals(totals.gain, totals.rows, totals.classes, totals.next_classes)
+        return work
 
-    def extrapolate(self, double momentum, double pull):
+    def extrapolate(self, double momentum, double along, double away):
+        """The step of momentum.h. Returns |B|^2 and |B - Y|^2 from before it."""
         cdef c.Iterates x = c.Iterates(
             address(self.iterates[0]), address(self.iterates[1]), address(self.iterates[2]), self.iterates.shape[1]
         )
         cdef c.MomentumTotals totals
         with nogil:
             if self.ops == &c.epoch_ops_f32:
-                totals = c.extrapolate_f32(self.raw.team, x, momentum, pull)
+                totals = c.extrapolate_f32(self.raw.team, x, momentum, along, away)
             else:
-                totals = c.extrapolate_f64(self.raw.team, x, momentum, pull)
+                totals = c.extrapolate_f64(self.raw.team, x, momentum, along, away)
         self.rows.team.check()
-        return MomentumTotals(totals.current, totals.from_centre, totals.alignment)
+        return totals.current, totals.from_centre
 
     def scores(self, int which, const index_t[::1] chosen not None):
         """The chosen rows' scores under one set of coefficients, rows x classes, without the intercepts."""

@@ -15,11 +15,10 @@ cdef extern from "solvers/epochs.h" nogil:
     void csr_slice_rows "DISPATCH(csr_slice_rows)"(const Matrix *, const index_t *, index_t, index_t *)
 
     ctypedef struct EpochSettings:
-        double C, T, margin, intercept_step, negligible, least_violation, relaxation, least_gain
-        bint full
-    ctypedef struct EpochTotals:
-        double gain, classes, next_classes
-        index_t rows
+        double C, T, margin, intercept_step, negligible, least_violation, relaxation
+        double least_share, reduction, effort
+    ctypedef struct BatchSize:
+        double rows, ceiling
     ctypedef struct Epochs:
         Team *team
         const Loss *loss
@@ -29,16 +28,17 @@ cdef extern from "solvers/epochs.h" nogil:
         const double *weights
         const double *norms
         double *multipliers
+        double *gains
         double *intercepts
         Slice slices[MOST_SLICES]
         index_t *active
         int32_t *lists
         index_t slice_count, list_stride, most_rows, most_entries
-        double batch_rows
+        BatchSize sizes[2]
         uint64_t seed
     ctypedef struct EpochOps:
         void (*list_classes)(Epochs *) noexcept nogil
-        EpochTotals (*run)(Epochs *, EpochSettings) noexcept nogil
+        double (*run)(Epochs *, EpochSettings) noexcept nogil
         void (*scores)(const Epochs *, ptrdiff_t, const index_t *, index_t, double *) noexcept nogil
     const EpochOps epoch_ops_f64 "DISPATCH(epoch_ops_f64)"
     const EpochOps epoch_ops_f32 "DISPATCH(epoch_ops_f32)"
@@ -50,6 +50,6 @@ cdef extern from "solvers/momentum.h" nogil:
         void *previous
         index_t size
     ctypedef struct MomentumTotals:
-        double current, from_centre, alignment
-    MomentumTotals extrapolate_f64 "DISPATCH(extrapolate_f64)"(Team *, Iterates, double, double)
-    MomentumTotals extrapolate_f32 "DISPATCH(extrapolate_f32)"(Team *, Iterates, double, double)
+        double current, from_centre
+    MomentumTotals extrapolate_f64 "DISPATCH(extrapolate_f64)"(Team *, Iterates, double, double, double)
+    MomentumTotals extrapolate_f32 "DISPATCH(extrapolate_f32)"(Team *, Iterates, double, double, double)

@@ -5,7 +5,7 @@ enum { MOST_TASKS = 64, RUN = 512 /* terms summed in the arrays' own precision *
 
 typedef struct {
     Iterates x;
-    real momentum, pull;
+    real momentum, along, away;
     index_t tasks;
     MomentumTotals totals[MOST_TASKS];
 } Step;
@@ -13,29 +13,32 @@ typedef struct {
 static void extrapolate_part(void *context, index_t task, int thread) {
     Step *s = context;
     real *current = s->x.current, *centre = s->x.centre, *previous = s->x.previous;
-    const real momentum = s->momentum, pull = s->pull;
+    const real momentum = s->momentum, along = s->along, away = s->away;
     const index_t end = s->x.size / PAD * (task + 1) / s->tasks * PAD;
     MomentumTotals totals = {0};
     (void)thread;
     for (index_t first = s->x.size / PAD * task / s->tasks * PAD; first < end; first += RUN) {
-        vreal squares = {0}, distances = {0}, alignments = {0};
+        vreal squares = {0}, distances = {0};
         for (index_t k = first; k < MIN(end, first + RUN); k += REAL_LANES) {
-            const vreal b = REAL_AT(current + k), step = b - REAL_AT(previous + k), away = b - REAL_AT(centre + k);
-            squares += b * b, distances += away * away, alignments += away * step;
+            const vreal b = REAL_AT(current + k), step = b - REAL_AT(previous + k), offset = b - REAL_AT(centre + k);
+            squares += b * b, distances += offset * offset;
             REAL_AT(previous + k) = b, REAL_AT(centre + k) = b + momentum * step;
-            REAL_AT(current + k) = b + pull * (away + momentum * step);
+            REAL_AT(current + k) = b + along * step + away * offset;
         }
-        for (int l = 0; l < REAL_LANES; l++)
-            totals.current += squares[l], totals.from_centre += distances[l], totals.alignment += alignments[l];
+        for (int l = 0; l < REAL_LANES; l++) totals.current += squares[l], totals.from_centre += distances[l];
     }
     s->totals[task] = totals;
 }
 
-MomentumTotals TYPED(extrapolate)(Team *team, Iterates x, double momentum, double pull) {
-    Step s = {.x = x, .momentum = (real)momentum, .pull = (real)pull, .tasks = team_parts(10.0 * x.size, MOST_TASKS)};
+MomentumTotals TYPED(extrapolate)(Team *team, Iterates x, double momentum, double along, double away) {
+    Step s = {.x = x,
+              .momentum = (real)momentum,
+              .along = (real)along,
+              .away = (real)away,
+              .tasks = team_parts(10.0 * x.size, MOST_TASKS)};
     team_run(team, s.tasks, extrapolate_part, &s);
     MomentumTotals sum = {0};
     for (const MomentumTotals *part = s.totals; part < s.totals + s.tasks; part++)
-        sum.current += part->current, sum.from_centre += part->from_centre, sum.alignment += part->alignment;
+        sum.current += part->current, sum.from_centre += part->from_centre;
     return sum;
 }

@@ -8,14 +8,13 @@ typedef struct {
     index_t size;
 } Iterates;
 
-/* Squared norms and an inner product, from before the step. */
+/* From before the step. */
 typedef struct {
     double current;     /* |B|^2 */
     double from_centre; /* |B - Y|^2 */
-    double alignment;   /* <B - Y, B - last B>, which is negative once the momentum points uphill */
 } MomentumTotals;
 
-/* With N = B + momentum (B - last B): the last B becomes B, B gains pull (N - Y), and Y becomes N. */
-typedef MomentumTotals Extrapolate(Team *, Iterates, double momentum, double pull);
+/* With D = B - last B: the last B becomes B, Y becomes B + momentum D, and B gains along D + away (B - old Y). */
+typedef MomentumTotals Extrapolate(Team *, Iterates, double momentum, double along, double away);
 PER_LEVEL(Extrapolate, extrapolate_f64);
 PER_LEVEL(Extrapolate, extrapolate_f32);

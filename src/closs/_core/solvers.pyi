@@ -1,8 +1,8 @@
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from .._rows import RowSums
-from .._types import Floats
+from .._types import Floats, Indices
 from .penalties import Penalty
 from .rows import Rows, ScoredRows
 
@@ -88,14 +88,27 @@ class Newton:
     @property
     def coefficients(self) -> Floats: ...
 
-class Ascent:
-    imbalance: Floats
-    def run(self, reduction: float, effort: float, negligible: float, relaxation: float, headroom: float) -> None: ...
+class EpochSettings(TypedDict):
+    C: float
+    T: float
+    margin: float
+    intercept_step: float
+    negligible: float
+    least_violation: float
+    relaxation: float
+    least_share: float
+    reduction: float
+    effort: float
 
-class LinearAscent(Ascent):
-    gain: float
-    work: float
-    weights: Floats
+class Epochs:
+    intercepts: Floats
+    gains: Floats
+    batch_rows: tuple[float, float]
     def __init__(
-        self, rows: Rows, C: float, temperature: float, multipliers: Floats, norms: Floats, constant: float, seed: int
+        self, rows: Rows, columns: slice, multipliers: Floats, norms: Floats, seed: int, *, single: bool
     ) -> None: ...
+    def write(self, which: int, coefficients: Floats) -> None: ...
+    def read(self, which: int, out: Floats) -> None: ...
+    def run(self, settings: EpochSettings) -> float: ...
+    def extrapolate(self, momentum: float, along: float, away: float) -> tuple[float, float]: ...
+    def scores(self, which: int, chosen: Indices) -> Floats: ...

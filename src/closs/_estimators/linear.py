@@ -12,9 +12,11 @@ from .._core import Team
 from .._problems.linear import LinearProblem
 from .._problems.matrices import check_sparse
 from .._problems.prediction import linear_scores
-from .._problems.problem import Settings
+from .._problems.problem import Problem, Settings
 from .._problems.sparsity import SparseProblem
 from .._problems.targets import Targets
+from .._problems.used_columns import UsedColumnsProblem, on_used_columns, used_columns, with_columns
+from .._problems.wide import WIDE, WideProblem
 from .._types import Floats, MatrixLike, Table
 from . import parameters as check
 from .base import BaseMCL, Pair
@@ -204,17 +206,20 @@ class LinearMCL(BaseMCL):
     def _settings(self, active: np.ndarray[Any, Any], weight_unit: float = 1.0) -> Settings:
         return replace(super()._settings(active, weight_unit), l1_ratio=float(self.l1_ratio), sparsity=self.sparsity)
 
-    def _pose(self, X: Table, targets: Targets, settings: Settings, team: Team) -> LinearProblem:
-        kind = SparseProblem if settings.l1_ratio > 0 else LinearProblem
-        return kind.of(X, targets.labels, targets.weights, settings, team)
+    def _pose(self, X: Table, targets: Targets, settings: Settings, team: Team) -> LinearProblem | UsedColumnsProblem:
+        is_wide = not sp.issparse(X) and X.shape[1] >= WIDE * X.shape[0]
+        kind = SparseProblem if settings.l1_ratio > 0 else WideProblem if is_wide else LinearProblem
+        used = used_columns(X, settings.classes)
+        problem = kind.of(X if used is None else with_columns(X, used), targets.labels, targets.weights, settings, team)
+        return problem if used is None else UsedColumnsProblem(problem, used, X.shape[1])
 
-    def _store(self, problem: LinearProblem, coefficients: Floats) -> None:
+    def _store(self, problem: Problem, coefficients: Floats) -> None:
         # Fits of sparse rows leave the classes contiguous, which is also how prediction on such rows reads them.
         self.coef_ = coefficients if coefficients.flags.f_contiguous else np.ascontiguousarray(coefficients)
         if not _holds_centred(problem):
             self._fitted["centred"] = False
 
-    def _recall(self, problem: LinearProblem) -> Floats:
+    def _recall(self, problem: Problem) -> Floats:
         if self._is_centred() or not _holds_centred(problem):
             return self._dense_coef()
         return self._centred(self._dense_coef().copy())
@@ -242,7 +247,8 @@ class LinearMCL(BaseMCL):
         return by_class
 
 
-def _holds_centred(problem: LinearProblem) -> bool:
+def _holds_centred(problem: Problem) -> bool:
+    problem = on_used_columns(problem)
     return not isinstance(problem, SparseProblem) or problem.penalty.centred
 
 

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from .._core import Team
 from .._problems.sparsity import SparseProblem
 from .._problems.targets import Targets
+from .._problems.used_columns import on_used_columns
 from .._system import memory
 from .._types import Table
 from .linear import LinearMCL
@@ -117,7 +118,7 @@ class LinearMCLCV(TunedMCL, LinearMCL):
 
     def _space(self, X: Table, targets: Targets, team: Team) -> Space:
         if self.l1_ratio > 0 and self.Cs is None:
-            problem = self._problem(X, targets, team)
+            problem = on_used_columns(self._problem(X, targets, team))
             assert isinstance(problem, SparseProblem)
             empty_C = min(map(problem.largest_empty_C, self._temperatures())) / problem.settings.weight_unit
             if empty_C < math.inf:

@@ -1,9 +1,11 @@
 """Statistics of the columns: the shift that centres them, and their sums of squares."""
 
 import numpy as np
+import scipy.sparse as sp
 
 from .._core import Design, Matrix, Team
-from .._types import Floats
+from .._solvers.intercepts import ConstantColumn
+from .._types import Floats, Table
 
 SAMPLE_ROWS = 1024  # a shift only has to be near the mean
 
@@ -33,3 +35,17 @@ def row_squares(design: Design) -> Floats:
     """Each shifted row's |x|^2."""
     ones = np.ones((1, len(design.shift)))
     return Design(design.matrix, design.team, 1, design.shift).product(ones, "squares")[:, 0]
+
+
+def constant_column(X: Table) -> ConstantColumn | None:
+    """A last or first column with one non-zero value, as users add in place of an intercept."""
+    for column, ends in ((X.shape[1] - 1, slice(1, None)), (0, slice(None, -1))):
+        if not sp.issparse(X):
+            values = X[:, column]
+        elif np.diff(X.indptr).all() and (X.indices[at := X.indptr[ends] - (ends.start or 0)] == column).all():
+            values = X.data[at]
+        else:
+            continue
+        if 1e-50 < abs(float(values[0])) < 1e50 and (values == values[0]).all():
+            return ConstantColumn(column, float(values[0]))
+    return None

@@ -15,16 +15,15 @@ from .._solvers import costs
 from .._solvers.ascent import ascend, ascend_then_newton
 from .._solvers.continuation import Certify, Steps, continuation
 from .._solvers.equations import Equations
-from .._solvers.linear_ascent import LinearAscent
+from .._solvers.linear_ascent import PATIENCE, LinearAscent
 from .._solvers.result import Certificate, Point, Result
 from .._solvers.stopping import StoppingRule
 from .._system import memory
 from .._types import Floats, Indices, Table
-from .columns import centre, column_squares, row_squares
+from .columns import centre, column_squares, constant_column, row_squares
 from .problem import NonFiniteError, Settings
 
-WIDE = 20  # columns for each entry of a row
-NEWTON_PASSES = 100  # of dual ascent, which cost roughly what a Newton fit of tf-idf text does
+FORECAST_ERROR = 3  # whatever it forecasts, dual ascent gives up after this many times Newton's cost
 LARGEST_SQUARES = 1e200  # of C times the data's sum of squares; leaves the Hessian room to grow as tau falls
 SCORE_ROUNDING = 8 * 2.0**-52  # of a violation, over the root of the sum of its squared terms
 NEGLIGIBLE_ROUNDING = 1e-3  # of the gap allowed: a crude bound on the rounding then saves a pass over the rows
@@ -43,7 +42,8 @@ class LinearProblem:
         self.rows, self.shift, self.squares, self.settings = rows, shift, squares, settings
         self.penalty: Penalty = Ridge(len(shift))
         self.newton: tuple[Newton, Steps[Any]] | None = None
-        self.newton_fits = memory.fits(self._newton_bytes())
+        self.budget = memory.Budget()
+        self.outrun_at: tuple[float, float] | None = None  # where dual ascent last gave up, as it would when harder
 
     @classmethod
     def of(cls, X: Table, labels: Indices, weights: Floats, settings: Settings, team: Team) -> Self:
@@ -72,9 +72,10 @@ class LinearProblem:
             model = self._published(coefficients)
             return certify(model, bound) if certify else self.certificate(model, C, T, bound, rule)
 
-        dual = functools.partial(self._ascend, certify_shifted, C, T, start)
+        passes = self._newton_passes(C, T)
+        dual = functools.partial(self._ascend, certify_shifted, C, T, start, passes)
         newton = functools.partial(self._continue, certify_shifted, C, T)
-        result = ascend_then_newton(dual, newton, self._newton_passes(C, T), start, rows.margin, rule)
+        result = ascend_then_newton(dual, newton, FORECAST_ERROR * passes, start, rows.margin, rule)
         return replace(result, point=replace(result.point, coefficients=self._published(result.point.coefficients)))
 
     def certificate(self, model: Floats, C: float, T: float, bound: Bound, rule: StoppingRule) -> Certificate:
@@ -112,29 +113,49 @@ class LinearProblem:
         return 8 * (m * (5 * n + 14 * columns) + 4 * n + 6 * m * m)
 
     def _newton_passes(self, C: float, temperature: float) -> float:
+        """What Newton's method costs, in passes of dual ascent: 0 to use it alone, and infinite not to use it."""
         rows, solver = self.rows, self.settings.solver
         if solver != "auto" or not isinstance(rows, Rows):
             return math.inf if solver == "dual" else 0
-        if not self.newton_fits:
+        if not self.budget.fits(self._newton_bytes() + self._dual_bytes()):
             return math.inf
-        # Wide sparse rows seldom share a column, so they barely interact.
-        wide = rows.design.matrix.sparse and rows.shape[1] > WIDE * rows.row_entries
-        expected = 8 + C * self.squares.sum() / rows.count * (2 if temperature > 0.3 * rows.margin else 10)
-        return 2 * NEWTON_PASSES if wide and expected <= NEWTON_PASSES and self.newton is None else 0
+        if self.outrun_at is not None and self.outrun_at[0] <= C and temperature <= self.outrun_at[1]:
+            return 0
+        size = costs.Size.of(rows)
+        difficulty = costs.Difficulty.of(self.squares.sum() / rows.count, C, temperature, rows.margin)
+        passes = self._newton_cost(size, difficulty) / costs.dual_pass(size)
+        return passes if passes > costs.dual_passes(size, difficulty) else 0
+
+    def _newton_cost(self, size: costs.Size, difficulty: costs.Difficulty) -> float:
+        return costs.newton_fit(size, difficulty)
+
+    def _dual_bytes(self) -> float:
+        (m, columns), n = self.rows.shape, self.rows.count
+        return 8 * (m * (3.5 * n + 7 * columns) + 12 * n + 4 * m * m)
+
+    @functools.cached_property
+    def _row_squares(self) -> Floats:
+        assert isinstance(self.rows, Rows)
+        return row_squares(self.rows.design)
 
     def _ascend(
-        self, certify: Certify, C: float, T: float, start: Point | None, rule: StoppingRule, newton_passes: float
-    ) -> Result:
+        self, certify: Certify, C: float, T: float, start: Point | None, newton_passes: float, rule: StoppingRule,
+        most_passes: float,
+    ) -> Result:  # fmt: skip
         rows = self.rows
         assert isinstance(rows, Rows)
-        m, columns = rows.shape
-        memory.require(8 * (m * (3.5 * rows.count + 7 * columns) + 4 * m * m), "The dual solver", memory.FEWER_CLASSES)
+        self.budget.require(self._dual_bytes(), "The dual solver", memory.FEWER_CLASSES)
         if start is not None and start.multipliers is None:
             scores, smoothing = rows.design.product(start.coefficients), start.temperature + start.tau
             gradient = _core.loss_formula(rows.team, "gradient", rows.loss, scores, rows.labels, smoothing, rows.margin)
             start = replace(start, multipliers=gradient.T)
-        ascent = LinearAscent(rows, row_squares(rows.design), certify, C, T, start, self.settings.seed, rule)
-        return ascend(ascent, T, rule, newton_passes)
+        constant = None if rows.intercept else constant_column(rows.design.matrix.source)
+        seed = self.settings.seed
+        ascent = LinearAscent(rows, self._row_squares, constant, certify, C, T, start, seed, rule, newton_passes)
+        result = ascend(ascent, T, rule, most_passes, PATIENCE)
+        if result.status == "stalled":
+            self.outrun_at = C, T
+        return result
 
     def _continue(self, certify: Certify, C: float, T: float, start: Point | None, rule: StoppingRule) -> Result:
         rows = self.rows
@@ -148,11 +169,11 @@ class LinearProblem:
 
     def _prepare_newton(self, C: float) -> tuple[Newton, Steps[Any]]:
         rows, solver = self.rows, self.settings.solver
-        needed, full = self._newton_bytes(), costs.CholeskyCosts(rows, full=True).memory
-        memory.require(needed, "Newton's method", memory.FEWER_CLASSES)
+        needed, full = self._newton_bytes(), costs.CholeskyCosts(costs.Size.of(rows), full=True).memory
+        self.budget.require(needed, "Newton's method", memory.FEWER_CLASSES)
         if solver == "newton-cholesky":
-            memory.require(needed + full, "solver='newton-cholesky'", "Use solver='auto' or 'newton-cg'.")
-        spare = full if needed + full <= memory.ALWAYS_AVAILABLE else (memory.free_memory() - needed) / 2
+            self.budget.require(needed + full, "solver='newton-cholesky'", "Use solver='auto' or 'newton-cg'.")
+        spare = full if needed + full <= memory.ALWAYS_AVAILABLE else (self.budget.free - needed) / 2
         rows.prepare(1 / (self._column_squares() + 1 / C))
         return Newton(rows, self.penalty, float(self.squares.sum()), self.settings.seed), Equations(rows, solver, spare)
 

@@ -1,7 +1,7 @@
 """What an estimator asks of a problem."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from .._solvers.result import Point, Result
@@ -21,6 +21,10 @@ class Settings:
     weight_unit: float = 1.0  # the problem's weights are the user's over this, and its C is the user's times this
     l1_ratio: float = 0.0
     sparsity: str = "weights"
+
+    def for_newton(self) -> "Settings":
+        """The same, with "auto" confined to Newton's preconditioners."""
+        return replace(self, solver="newton") if self.solver == "auto" else self
 
 
 def weight_unit(largest_weight: float) -> float:

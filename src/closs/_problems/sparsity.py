@@ -96,7 +96,7 @@ class SparseProblem(LinearProblem):
 
     def _prepare_newton(self, C: float) -> tuple[WorkingSetNewton, ProximalSteps]:
         needed = self._newton_bytes()
-        memory.require(needed, "Newton's method", memory.FEWER_CLASSES)
+        self.budget.require(needed, "Newton's method", memory.FEWER_CLASSES)
         self.rows.prepare(1 / (self._column_squares() + 1 / C))
         newton = WorkingSetNewton(self.rows, self.penalty, self.squares, self.settings.seed)
         return newton, ProximalSteps(self.settings.solver)

@@ -20,8 +20,8 @@ USEFUL_GAP = 0.1  # a point with a larger gap is no better a start for Newton th
 
 class Round(NamedTuple):
     passes: float  # the work done, in passes over all rows
-    estimate: Certificate | None  # of the objective and the bound, if the round made one; it proves nothing
-    outrun: bool = False  # the ascent has found that Newton would be sooner
+    estimate: Certificate  # of the objective and the bound; it proves nothing
+    outrun: bool = False  # the ascent has found that it will not get there, or that Newton would be sooner
 
 
 class DualAscent(Protocol):
@@ -40,11 +40,38 @@ class DualAscent(Protocol):
         """See `intercept_settled`."""
 
 
-def ascend(ascent: DualAscent, temperature: float, rule: StoppingRule, newton_passes: float = math.inf) -> Result:
+class Forecast:
+    """The passes that an ascent still needs, if its gap goes on falling as over the later half of its run."""
+
+    LEAST_ROUNDS = 4  # fewer show no rate
+
+    def __init__(self) -> None:
+        self.passes = 0.0
+        self.least_gaps: list[tuple[float, float]] = []  # the passes so far, and the least gap in them
+
+    def remaining(self, passes: float, gap: float, allowed_gap: float) -> float:
+        """Adds a round, and returns the forecast: 0 while there is none."""
+        self.passes += passes
+        gap = min(gap, self.least_gaps[-1][1]) if self.least_gaps else gap
+        self.least_gaps.append((self.passes, gap))
+        if len(self.least_gaps) < self.LEAST_ROUNDS or not gap > allowed_gap > 0:
+            return 0
+        then, earlier_gap = self.least_gaps[len(self.least_gaps) // 2 - 1]
+        rate = math.log(earlier_gap / gap) / (self.passes - then)
+        return math.log(gap / allowed_gap) / rate if rate > 0 else math.inf
+
+
+def ascend(
+    ascent: DualAscent,
+    temperature: float,
+    rule: StoppingRule,
+    newton_passes: float = math.inf,
+    patience: float = PATIENCE,
+) -> Result:
     """Runs an ascent to the end, or gives up as "stalled" once Newton, which costs `newton_passes`, would be sooner."""
-    progress = Progress(rule, PATIENCE)
+    progress = Progress(rule, patience)
     best: tuple[Point, Certificate] | None = None
-    outrun = False
+    outrun, gaps = False, list[float]()
     while True:
         giving_up = outrun or progress.iterations >= newton_passes
         stop = giving_up or progress.limit() is not None
@@ -56,12 +83,16 @@ def ascend(ascent: DualAscent, temperature: float, rule: StoppingRule, newton_pa
             settled = ascent.is_intercept_settled()
             if stop or (settled and rule.is_converged(best[1])):
                 result = progress.result(*best, "dual")
+                # An estimated gap is more accurate than an estimated objective, so the history is rebuilt from those.
+                rows = zip(result.history, gaps, strict=False)
+                history = tuple(row._replace(objective=result.certificate.bound.value + gap) for row, gap in rows)
+                result = replace(result, history=history)
                 return replace(result, status="stalled") if giving_up and not settled else result
         passes, estimate, outrun = ascent.advance(rule.max_iter - progress.iterations)
-        progress.record(passes, temperature, estimate.objective if estimate else math.inf)
-        if estimate:
-            progress.note_gap(estimate)
-            progress.show(estimate.gap)
+        progress.record(passes, temperature, estimate.objective)
+        progress.note_gap(estimate)
+        progress.show(estimate.gap)
+        gaps += [estimate.objective - estimate.bound.value] * (len(progress.history) - len(gaps))
 
 
 def ascend_then_newton(

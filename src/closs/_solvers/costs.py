@@ -33,15 +33,29 @@ FULL_TERMS, BLOCK_TERMS = 12, 4
 TERMS_PER_ROW, TERMS_PER_CLASS = 3, 0.125  # about what a row with curvature contributes: the larger of the two
 
 
-def is_dense(rows: RowSums) -> bool:
-    return rows.row_entries >= rows.shape[1]
+class Size(NamedTuple):
+    """Of a linear problem."""
+
+    rows: int
+    classes: int
+    columns: int
+    row_entries: float  # stored in an average row
+    relative: bool  # whether the loss is
+
+    @classmethod
+    def of(cls, rows: RowSums) -> "Size":
+        return cls(rows.count, *rows.shape, rows.row_entries, is_relative(rows.loss))
+
+    @property
+    def is_dense(self) -> bool:
+        return self.row_entries >= self.columns
 
 
-def hessian_product(rows: RowSums, sampled: float, *, single: bool) -> float:
+def hessian_product(size: Size, sampled: float, *, single: bool) -> float:
     """One iteration of conjugate gradients over `sampled` rows, without its preconditioner."""
-    m, columns = rows.shape
-    rate = SINGLE_ENTRY if single else DOUBLE_ENTRY if is_dense(rows) else SPARSE_ENTRY
-    return sampled * (m + 2) * (rate * rows.row_entries + CLASS_TERM) + VECTOR_UPDATES * m * columns + CALL
+    _, m, columns, entries, _ = size
+    rate = SINGLE_ENTRY if single else DOUBLE_ENTRY if size.is_dense else SPARSE_ENTRY
+    return sampled * (m + 2) * (rate * entries + CLASS_TERM) + VECTOR_UPDATES * m * columns + CALL
 
 
 class DiagonalCosts:
@@ -49,8 +63,8 @@ class DiagonalCosts:
 
     memory, terms = 0.0, 0.0
 
-    def __init__(self, rows: RowSums) -> None:
-        self.unknowns = math.prod(rows.shape)
+    def __init__(self, size: Size) -> None:
+        self.unknowns = size.classes * size.columns
 
     def build(self, sampled: float, *, single: bool) -> float:
         return 0
@@ -62,19 +76,19 @@ class DiagonalCosts:
 class CholeskyCosts:
     """Of one factor for the `full` Hessian, or else of one for each class. `memory` is in bytes."""
 
-    def __init__(self, rows: RowSums, *, full: bool) -> None:
-        (m, columns), entries = rows.shape, rows.row_entries
-        blocks = m * (m - 1) // 2 if full and is_relative(rows.loss) else m
+    def __init__(self, size: Size, *, full: bool) -> None:
+        n, m, columns, entries, relative = size
+        blocks = m * (m - 1) // 2 if full and relative else m
         count, order = (1, (m - 1) * columns) if full else (m, columns)
         self.memory = 8.0 * (blocks * columns * padded(columns) + full * order**2)
         self.entries = count * order**2
         self.factor = self.entries * (FACTOR_CUBE * order + FACTOR_SQUARE)
         self.term = GRAM_TERM + GRAM_READ * entries
-        self.term += (DENSE_GRAM_ENTRY if is_dense(rows) else SPARSE_GRAM_ENTRY) * entries**2
+        self.term += (DENSE_GRAM_ENTRY if size.is_dense else SPARSE_GRAM_ENTRY) * entries**2
         self.terms_per_row = min(blocks, max(TERMS_PER_ROW, TERMS_PER_CLASS * m))
-        self.sampling = SAMPLING * rows.count * m
+        self.sampling = SAMPLING * n * m
         # Sample enough terms for the unknowns, or as many as cost a part of the step's other work.
-        affordable = CALL + self.factor / 4 + rows.count * m * (entries + CLASS_TERM)
+        affordable = CALL + self.factor / 4 + n * m * (entries + CLASS_TERM)
         self.terms = max((FULL_TERMS if full else BLOCK_TERMS) * m * columns, affordable / self.term)
 
     def build(self, sampled: float, *, single: bool) -> float:
@@ -83,6 +97,62 @@ class CholeskyCosts:
 
     def solve(self, *, single: bool) -> float:
         return self.entries * TRIANGULAR_SOLVES * (1 if single else 2)
+
+
+# Whole linear fits. They only decide whether dual ascent gets a try; its observed rate then decides whether it goes on.
+ASCENT_ROUND, ASCENT_ROW, ASCENT_CLASS = 1.5e7, 1e4, 600  # a pass: its Python, each row, and each class of a row
+ASCENT_DENSE_ENTRY, ASCENT_SPARSE_ENTRY = (50, 3), (600, 8)  # each entry, and each class of it
+ASCENT_UNKNOWN = 150  # the momentum step
+CERTIFICATE_PASSES = 3
+NEWTON_STEP, NEWTON_CLASS = 2e7, 700  # a step besides its equations and its two products: Python; each row and class
+ROW_READ = 70  # for each entry of a dense row that comes from memory
+
+
+class Difficulty(NamedTuple):
+    curvature: float  # C w |x|^2 of an average row, over the margin plus the temperature
+    halvings: float  # of the temperature from the margin down to T, up to the number after which it is as good as 0
+
+    @classmethod
+    def of(cls, mean_square: float, C: float, temperature: float, margin: float) -> "Difficulty":
+        halvings = min(math.log2(max(margin / max(temperature, 1e-300), 1)), 7)
+        return cls(C * mean_square / max(margin, temperature), halvings)
+
+
+def dual_pass(size: Size) -> float:
+    n, m, columns, entries, _ = size
+    entry, class_entry = ASCENT_DENSE_ENTRY if size.is_dense else ASCENT_SPARSE_ENTRY
+    row = ASCENT_ROW + ASCENT_CLASS * m + entries * (entry + class_entry * m)
+    return ASCENT_ROUND + n * row + ASCENT_UNKNOWN * m * columns
+
+
+def dual_passes(size: Size, difficulty: Difficulty) -> float:
+    """What the ascent tends to need. With more columns than rows the classes separate, and a larger C adds little."""
+    curvature = min(difficulty.curvature, 100) if size.columns > size.rows else difficulty.curvature
+    return CERTIFICATE_PASSES + (4 + 2 * math.sqrt(curvature)) * (1 + 0.4 * difficulty.halvings)
+
+
+def newton_fit(size: Size, difficulty: Difficulty) -> float:
+    """What Newton's method tends to cost, under the best of its preconditioners."""
+    (n, m, _, entries, _), single = size, size.is_dense
+    logarithm = math.log1p(difficulty.curvature)
+    steps = 3 + logarithm + difficulty.halvings * (2 + 0.3 * logarithm)
+    product = hessian_product(size, n, single=single)
+    iterations = (3 + 4 * logarithm) * (1 + 0.2 * difficulty.halvings)  # under the diagonal
+    options: list[tuple[DiagonalCosts | CholeskyCosts, float]] = [
+        (DiagonalCosts(size), iterations),
+        (CholeskyCosts(size, full=False), 2 + iterations / 3),
+        (CholeskyCosts(size, full=True), 3),
+    ]
+    equations = min(
+        option.build(n, single=single) + count * (product + option.solve(single=single)) for option, count in options
+    )
+    passes = hessian_product(size, n, single=False) + n * (NEWTON_CLASS * m + 2 * ROW_READ * entries)
+    return steps * (NEWTON_STEP + passes + equations)
+
+
+def gram_factor(size: Size) -> float:
+    """The Gram matrix of dense rows in float64, and its pivoted Cholesky factor."""
+    return size.rows**2 * (3 * size.columns + 2 * size.rows)
 
 
 # Exact kernel fits

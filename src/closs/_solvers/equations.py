@@ -42,10 +42,11 @@ class Equations:
     """
 
     def __init__(self, rows: RowSums, solver: str, memory: float) -> None:
+        self.size = size = costs.Size.of(rows)
         options = [
-            _Option("newton-cg", Diagonal(rows), costs.DiagonalCosts(rows)),
-            _Option("newton-cg", ClassBlocks(rows), costs.CholeskyCosts(rows, full=False)),
-            _Option("newton-cholesky", FullHessian(rows), costs.CholeskyCosts(rows, full=True)),
+            _Option("newton-cg", Diagonal(rows), costs.DiagonalCosts(size)),
+            _Option("newton-cg", ClassBlocks(rows), costs.CholeskyCosts(size, full=False)),
+            _Option("newton-cholesky", FullHessian(rows), costs.CholeskyCosts(size, full=True)),
         ]
         first, *better = [option for option in options if option.solver == solver] or options
         self.options = [first, *(option for option in better if option.costs.memory <= memory)]  # the first is in use
@@ -86,7 +87,7 @@ class Equations:
             self.cost_since_build = math.inf
 
     def _product_cost(self) -> float:
-        return costs.hessian_product(self.rows, self.sampled, single=self.single)
+        return costs.hessian_product(self.size, self.sampled, single=self.single)
 
     def _build_cost(self, option: _Option) -> float:
         return option.costs.build(self.sampled, single=self.single)

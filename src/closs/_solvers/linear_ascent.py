@@ -1,75 +1,207 @@
-"""Dual block ascent on a linear problem."""
+"""Accelerated dual coordinate ascent on a linear problem with the ridge penalty.
+
+Plain dual ascent needs passes in proportion to C |x|^2 / T. The accelerated proximal point method (Shalev-Shwartz and
+Zhang 2014; Lin, Mairal and Harchaoui 2015) needs about the root of that. It adds (1/q - 1) |B - Y|^2 / 2 to the
+objective, which makes it the same problem at q C, about a centre Y. With V the coefficients (classes x columns) that
+the multipliers (rows x classes) imply at C,
+
+    B = (1 - q) Y + q V.
+
+A round is one epoch on that problem, after which Y moves to B + momentum (B - last B). The multipliers carry over, and
+certify B at the true C. The duality gap has two parts: the rows' own gaps, which a smaller q closes sooner, and the
+residual |B - V|^2 / 2, which a larger one does. q is adjusted to keep them in balance.
+
+The constants were tuned on tf-idf text, word counts and embeddings, for C from 1 to 1,000.
+"""
 
 import math
 
 import numpy as np
 
 from .. import _core
-from .._core import Ridge, Rows
+from .._core import Bound, Epochs, Ridge, Rows, ScoredRows
 from .._types import Floats
-from .ascent import Round, intercept_settled, negligible_multiplier, rescaled
+from .ascent import Forecast, Round, intercept_settled, negligible_multiplier, rescaled
 from .continuation import Certify
-from .result import NO_BOUND, Certificate, Point
+from .intercepts import ConstantColumn, Intercepts
+from .result import NO_BOUND, SUM_ROUNDING, Certificate, Point
 from .stopping import StoppingRule, extra_margin
 
-# The intercept moves as a feature of this share of the rows' mean |x|^2 would, under an augmented Lagrangian. A larger
-# share slows the ascent, and a smaller one the intercept.
-INTERCEPT_SHARE = 0.1
-REDUCTION = 0.03  # of the gain, by the epochs over the active set that follow each full one
-EFFORT = 0.5  # but they stop after this many full epochs' work
-RELAXATION = 1.3  # at T = 0; tuned on tf-idf text
+CURRENT, CENTRE, LAST = range(3)  # the sets of coefficients that `Epochs` holds
+
+# Below this share of the margin, a temperature is low: most multipliers are 0, so epochs over the active set pay.
+# Momentum does not, since it stirs up the rows on the margin.
+LOW_TEMPERATURE = 0.03
+FIRST_CURVATURE, LEAST_CURVATURE = 16, 2  # of a row's step, q C |x|^2 / T; 10 to 30 is about as good a start
+Q_CHANGE = 1.25  # in one round
+BALANCE = 1, 6  # the range in which to hold the residual over the rows' gaps
+MOMENTUM_RAMP = 2  # k rounds after a restart the momentum is at most k / (k + this), as in Nesterov's method
+RESTART_RISE = 2  # of the gap over its least value; smaller rises may be the sample's noise
+# The intercept moves as a feature with this share of the rows' typical |x|^2 would. A larger share slows the ascent,
+# and a smaller one the intercept.
+INTERCEPT_SHARE, LOW_INTERCEPT_SHARE = 0.25, 0.025
+LEAST_GAIN_SHARE, GAIN_REDUCTION, ACTIVE_EFFORT = 0.003, 0.01, 2.0  # for the active set; see epochs.h
+RELAXATION = 1.3  # at T = 0; 1 and 1.6 take a tenth to a third more passes
+EXTRA_MARGINS = 3  # times Newton's extra margin: the ascent's last iterate misses the margin at random
+SAMPLE_SHARE, LEAST_SAMPLE = 1 / 16, 256  # of the rows, to estimate the gap to about a third
+CERTIFY_AT = 0.9  # of the gap allowed, by that estimate
+MOST_RECALIBRATION = 4  # of the estimate, after one failed certificate
+# float32 serves until the gap is this small or this many certificates have failed, for curvatures within this of 1.
+SINGLE_GAP, SINGLE_FAILURES, SINGLE_RANGE = 3e-7, 3, 1e12
+MOST_FAILURES = 20  # of certificates that the estimate expected to pass; rounding then stands in the way
+PATIENCE = 10_000  # passes. At T = 0 the gap can stand still for thousands while multipliers drift to their bounds
+PROBATION = 0.15  # share of Newton's cost to spend before judging the ascent by its rate
 
 
 class LinearAscent:
+    """`norms` are the rows' |x|^2. A `constant` column is moved as the intercept would be. The ascent gives up once,
+    at its rate so far, it would need more than the `newton_passes` that Newton's method costs."""
+
     def __init__(
-        self, rows: Rows, norms: Floats, certify: Certify, C: float, T: float, start: Point | None, seed: int,
-        rule: StoppingRule,
+        self, rows: Rows, norms: Floats, constant: ConstantColumn | None, certify: Certify, C: float, T: float,
+        start: Point | None, seed: int, rule: StoppingRule, newton_passes: float,
     ) -> None:  # fmt: skip
         self.rows, self.certify_model, self.C, self.T, self.rule = rows, certify, C, T, rule
-        self.penalty = Ridge(rows.shape[1] - rows.intercept)
-        mean_norm = float(norms @ rows.weights) / rows.total_weight
-        self.constant = math.sqrt(INTERCEPT_SHARE * mean_norm + rows.classes / (C * rows.total_weight)) * rows.intercept
-        self.multipliers, implied = np.zeros((rows.count, rows.classes)), None
-        self.model, self.bound = start.coefficients if start else np.zeros(rows.shape, order=rows.order), NO_BOUND
+        self.penalty, self.rng = Ridge(rows.shape[1] - rows.intercept), np.random.default_rng(seed)
+        self.norms = norms if rows.intercept or constant is None else norms - (1 - 1e-14) * constant.value**2
+        self.is_low = LOW_TEMPERATURE * rows.margin > T
+        norm = _typical(self.norms[rows.weights > 0])
+        self.intercepts = Intercepts(
+            rows, constant, (LOW_INTERCEPT_SHARE if self.is_low else INTERCEPT_SHARE) * norm, C
+        )
+        self.row_curvature = C * norm * float(rows.weights @ rows.weights) / rows.total_weight
+        self.q = 1.0 if self.is_low else min(1, FIRST_CURVATURE * T / self.row_curvature)
+
+        self.model = start.coefficients if start else np.zeros(rows.shape, order=rows.order)
+        self.multipliers, implied, self.bound = np.zeros((rows.count, rows.classes)), None, NO_BOUND
         if start is not None and start.multipliers is not None:
             hint = rescaled(start.multipliers, start.C, C)
             bound, coefficients = _core.dual_bound(rows, self.penalty, hint.T, C, T)
             if bound.value > 0:
                 self.multipliers, implied, self.bound = hint, coefficients, bound
-        self.core = _core.LinearAscent(rows, C, T, self.multipliers, norms, self.constant, seed)
-        if implied is not None:
-            self.core.weights[...] = implied
-            if rows.intercept:
-                self.core.weights[:, -1] = self.model[:, -1] / self.constant
-        self.passes, self.checked_passes, self.due_gain = 0.0, 0.0, math.inf
+        self._begin(
+            single=all(1 / SINGLE_RANGE < size < SINGLE_RANGE for size in (norm, self.norms.max(), self.row_curvature))
+        )
+        if start is not None:
+            self._centre_on_model(np.zeros_like(self.model) if implied is None else implied)
+        self.estimate = Certificate(C * rows.total_weight * (rows.margin + T), self.bound)
+        self.is_due = start is not None and (start.C, start.temperature) == (C, T)
+        self.rounds, self.failures, self.calibration = 0, 0, 1.0
+        self.newton_passes, self.forecast = newton_passes, Forecast()
+
+    def _begin(self, *, single: bool) -> None:
+        seed, columns = int(self.rng.integers(2**63)), self.intercepts.other_columns
+        self.epochs = Epochs(self.rows, columns, self.multipliers, self.norms, seed, single=single)
+        self.single, self.next_q, self.since_restart, self.least_gap = single, self.q, 0, math.inf
+
+    def _centre_on_model(self, implied: Floats) -> None:
+        self.epochs.write(CURRENT, (1 - self.q) * self.model + self.q * implied)
+        self.epochs.write(CENTRE, self.model)
+        self.epochs.write(LAST, self.model)
+        self.epochs.intercepts[:] = self.intercepts.begin(self.model, implied, self.q)
 
     def advance(self, most_passes: float) -> Round:
-        allowed = self.rule.allowed_gap(self.bound.value, self.bound.penalty)
-        aim = extra_margin(allowed or self.rule.tol * self.objective, self.objective) if self.T == 0 else 0
-        negligible = negligible_multiplier(self.rows, self.C, self.T, allowed)
-        self.core.run(REDUCTION, min(EFFORT, most_passes - 1), negligible, RELAXATION, aim)
-        if self.passes == 0:
-            self.due_gain = self.core.gain * math.sqrt(self.rule.tol) * 0.1
-        self.passes += self.core.work
-        return Round(self.core.work, None)
+        if self.single and (self.failures >= SINGLE_FAILURES or self.estimate.gap < SINGLE_GAP):
+            self._read_model()
+            self._begin(single=False)
+            self._centre_on_model(_core.centred(-self.C * self.rows.dual_terms(self.multipliers.T, None, 0)[1]))
+        passes = self._run_epochs(most_passes)
+        penalty, residual = self._extrapolate()
+        loss, row_gaps = self._sampled_totals()
+        objective, gap = penalty + loss, row_gaps + residual
+        self.estimate = Certificate(objective, Bound(objective - gap * self.calibration, penalty))
+        allowed = self.rule.allowed_gap(objective, penalty)
+        self.is_due = gap * self.calibration <= CERTIFY_AT * allowed or gap <= SUM_ROUNDING * objective
+        self._adapt(row_gaps, residual)
+        remaining = self.forecast.remaining(passes, gap, allowed)
+        outrun = self.forecast.passes > PROBATION * self.newton_passes and remaining > self.newton_passes
+        return Round(passes, self.estimate, outrun or self.failures >= MOST_FAILURES)
+
+    def _run_epochs(self, most_passes: float) -> float:
+        rows, T, (objective, bound, _) = self.rows, self.T, self.estimate
+        allowed = self.rule.allowed_gap(objective, bound.penalty)
+        negligible = negligible_multiplier(rows, self.C, T, allowed)
+        return self.epochs.run(
+            {
+                "C": self.q * self.C,
+                "T": T,
+                "margin": rows.margin * (1 + EXTRA_MARGINS * extra_margin(allowed, objective) * self.is_low),
+                "intercept_step": self.intercepts.step,
+                "negligible": negligible,
+                "least_violation": T * math.log(max(negligible, 1e-300)),
+                "relaxation": 1 if T else RELAXATION,
+                "least_share": LEAST_GAIN_SHARE,
+                "reduction": GAIN_REDUCTION,
+                "effort": min(ACTIVE_EFFORT * self.is_low, most_passes - 1),
+            }
+        )
+
+    def _extrapolate(self) -> tuple[float, float]:
+        """Moves the centre, and changes q to `next_q`. Returns the penalty and the residual, from before the move."""
+        self.rounds, self.since_restart = self.rounds + 1, self.since_restart + 1
+        old_q, q = self.q, self.next_q
+        momentum = min(
+            (1 - math.sqrt(q)) / (1 + math.sqrt(q)), self.since_restart / (self.since_restart + MOMENTUM_RAMP)
+        )
+        squares, distance = self.epochs.extrapolate(momentum, (1 - q) * momentum, (1 - old_q) * q / old_q)
+        penalty, residual = self.intercepts.advance(self.epochs.intercepts, old_q, q)
+        self.q = q
+        return penalty + squares / 2, residual + distance / 2 * (1 / old_q - 1) ** 2
+
+    def _sampled_totals(self) -> tuple[float, float]:
+        """Estimates of the loss and of the rows' gaps, times C. A few rows hold most of the gap, and are those that
+        gained most in their last step, so half of the sample is drawn by that."""
+        rows, sizes = self.rows, np.sqrt(self.epochs.gains)
+        shares = (rows.weights / rows.total_weight + sizes / (sizes.sum() + 1e-300)) / 2
+        chances = np.minimum(max(LEAST_SAMPLE, SAMPLE_SHARE * rows.count) * shares, 1)
+        chosen = np.flatnonzero(self.rng.random(rows.count) < chances)
+        weights = self.C * rows.weights[chosen] / chances[chosen]
+        sample = ScoredRows(rows.team, rows.labels[chosen], weights, rows.classes, rows.loss, rows.margin, False)
+        scores, gaps = self.epochs.scores(LAST, chosen), np.empty(len(chosen))
+        loss = sample.gaps(scores.T, self.intercepts.values, self.multipliers[chosen].T, self.T, gaps)[0]
+        return float(loss), float(gaps.sum())
+
+    def _adapt(self, row_gaps: float, residual: float) -> None:
+        """Restarts the momentum if the gap has risen (O'Donoghue and Candes 2015), and balances the gap's parts."""
+        gap = row_gaps + residual
+        if gap > RESTART_RISE * self.least_gap:
+            self.since_restart, self.least_gap = 0, gap
+        self.least_gap = min(self.least_gap, gap)
+        if self.is_low or self.rounds <= 2:
+            return
+        if residual > BALANCE[1] * row_gaps:
+            self.next_q = min(self.q * Q_CHANGE, 1)
+        elif residual <= BALANCE[0] * row_gaps * (1 - self.q) ** 2:
+            self.next_q = max(self.q / Q_CHANGE, min(1, LEAST_CURVATURE * self.T / self.row_curvature))
 
     def may_be_converged(self) -> bool:
-        return self.core.gain <= self.due_gain or self.passes > self.checked_passes + min(self.checked_passes + 10, 100)
+        return self.is_due and self.is_intercept_settled()
+
+    def is_intercept_settled(self) -> bool:
+        objective, bound, _ = self.estimate
+        move = self.intercepts.move * self.rows.intercept
+        return intercept_settled(move, objective, bound.penalty, self.rows.margin + self.T)
+
+    def _read_model(self) -> None:
+        self.model = np.empty(self.rows.shape, order=self.rows.order)
+        self.epochs.read(LAST, self.model)
+        self.intercepts.write(self.model)
+        _core.centred(self.model)
 
     def certify(self) -> tuple[Point, Certificate]:
         rows = self.rows
-        if self.passes:
-            self.model = _core.centred(self.core.weights.copy(order="K"))
-            if rows.intercept:
-                self.model[:, -1] *= self.constant
-            point = self.multipliers.copy() if rows.intercept else self.multipliers
-            self.bound = max(self.bound, _core.dual_bound(rows, self.penalty, point.T, self.C, self.T)[0])
+        if self.rounds:
+            self._read_model()
+            balanced = self.multipliers.copy() if rows.intercept else self.multipliers
+            self.bound = max(self.bound, _core.dual_bound(rows, self.penalty, balanced.T, self.C, self.T)[0])
         certificate = self.certify_model(self.model, self.bound)
-        self.objective, self.checked_passes = certificate.objective, self.passes
-        allowed = self.rule.allowed_gap(self.objective, self.bound.penalty)
-        self.due_gain = self.core.gain * min(0.7, allowed / (certificate.gap * self.objective + 1e-300))
+        if self.rounds:  # if the fit goes on, the estimate was too low
+            self.failures += 1
+            self.calibration *= min(max(certificate.gap / self.estimate.gap, 1.1), MOST_RECALIBRATION)
         return Point(self.model, self.C, self.T, 0.0, self.multipliers.T), certificate
 
-    def is_intercept_settled(self) -> bool:
-        move = self.constant**2 * self.core.imbalance
-        return intercept_settled(move, self.objective, self.bound.penalty, self.rows.margin + self.T)
+
+def _typical(norms: Floats) -> float:
+    """The median of those that are not 0. A few long rows, as among word counts, would decide a mean."""
+    positive = norms[norms > 1e-100]
+    return float(np.partition(positive, len(positive) // 2)[len(positive) // 2]) if len(positive) else 1e-100

@@ -1,0 +1,65 @@
+"""The intercepts of a linear dual ascent, by the augmented Lagrangian method."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core import Rows
+from .._types import Floats
+
+
+class ConstantColumn(NamedTuple):
+    """The first or last column of a design without a free intercept, if all its entries are one value."""
+
+    column: int
+    value: float
+
+
+class Intercepts:
+    """Each class's constant score a, which has the penalty `ridge` |a|^2 / 2: 0 if it is free.
+
+    A column of ones would couple all rows, and slow the ascent. So a has a proximal term about its last value, under
+    which it moves as the coefficient of a smaller constant would, whose square is `step`. With s the sum over the rows
+    of the amounts that the multipliers imply at C, and q as in linear_ascent.py,
+
+        a = (1 - q step ridge) last a + q step s.
+
+    Momentum would make a oscillate, so it has none.
+    """
+
+    def __init__(self, rows: Rows, constant: ConstantColumn | None, step: float, C: float) -> None:
+        last = rows.shape[1] - 1
+        self.constant = ConstantColumn(last, 1.0) if rows.intercept else constant
+        self.values, self.move = np.zeros(rows.classes), np.zeros(rows.classes)
+        self.step, self.ridge, self.other_columns = 0.0, 0.0, slice(None)
+        if self.constant is not None:
+            self.other_columns = slice(0, last) if self.constant.column == last else slice(1, None)
+            self.step = step + rows.classes / (C * rows.total_weight)  # at small C, the loss alone must move it
+            if not rows.intercept:
+                self.ridge = self.constant.value**-2
+                self.step = min(self.step, 1 / self.ridge)
+
+    def begin(self, model: Floats, implied: Floats, q: float) -> Floats:
+        """Starts from a model, and returns a for multipliers that imply the coefficients `implied`."""
+        if self.constant is None:
+            return self.values
+        column, value = self.constant
+        self.values = model[:, column] * value
+        return self.values + q * self.step * (implied[:, column] / value - self.ridge * self.values)
+
+    def advance(self, current: Floats, old_q: float, q: float) -> tuple[float, float]:
+        """Makes `current` the last a, and changes it in place to the a that follows.
+
+        Returns its penalty, and its part of the residual |B - V|^2 / 2."""
+        if self.constant is None:
+            return 0, 0
+        self.move, self.values = current - self.values, current.copy()
+        imbalance = self.move * (1 / (old_q * self.step) - self.ridge)  # s - ridge a
+        current += q * self.step * imbalance
+        if self.ridge == 0:
+            return 0, 0
+        return self.ridge * float(self.values @ self.values) / 2, float(imbalance @ imbalance) / self.ridge / 2
+
+    def write(self, model: Floats) -> None:
+        if self.constant is not None:
+            model[:, self.constant.column] = self.values / self.constant.value
