@@ -6,7 +6,7 @@ import numpy as np
 
 from closs import LinearMCL, regularization_path
 
-from .datasets import DENSE, SPARSE, generate, load
+from .datasets import DENSE, SPARSE, TUNED_C, generate, hashed, load
 
 
 class _Fit:
@@ -35,6 +35,26 @@ class Sets(_Fit):
     def setup(self, name: str, temperature: float) -> None:
         self.X, self.y, *_ = load(name)
         self.model = LinearMCL(temperature=temperature)
+
+
+class TunedC(_Fit):
+    params, param_names = [list(TUNED_C)], ["set"]
+
+    def setup(self, name: str) -> None:
+        self.X, self.y, *_ = load(name)
+        self.model = LinearMCL(TUNED_C[name], margin=0)
+
+
+class Hashed(_Fit):
+    def setup(self) -> None:
+        X, self.y, *_ = load("news20")
+        self.X, self.model = hashed(X), LinearMCL(100)
+
+
+class Wide(_Fit):
+    def setup(self) -> None:
+        self.X, self.y = generate(200, 20_000, 10, separation=10)
+        self.model = LinearMCL(temperature=0)
 
 
 class Growth(_Fit):

@@ -18,6 +18,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 DENSE = ["satimage", "letter", "dna", "optdigits", "pendigits", "shuttle", "usps", "connect4"]
 SPARSE = ["news20", "clinc150", "banking77"]
+# The C that cross-validation picks at margin 0, on tf-idf text and on sentence embeddings.
+TUNED_C = {"news20": 256, "clinc150": 64, "banking77": 64, "clinc150_minilm": 100}
 KERNEL = ["satimage", "pendigits", "usps", "letter", "fashion20k"]
 STANDARDISED = {"satimage", "letter", "optdigits", "pendigits", "shuttle"}
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")  # from the package dataset-fashion-mnist
@@ -107,8 +109,11 @@ def raw(name: str) -> Split:
 
 @functools.lru_cache(maxsize=1)
 def load(name: str) -> Split:
-    """A set in float64: standardised, as tf-idf, divided by 255 or as stored, as the docs list."""
-    X, y, X_test, y_test = raw(name.removesuffix("20k"))
+    """A set in float64: standardised, as tf-idf, divided by 255 or as stored, as the docs list.
+
+    NAME20k is the first 20,000 rows of a set, and NAME_counts a text set as word counts.
+    """
+    X, y, X_test, y_test = raw(name.removesuffix("20k").removesuffix("_counts"))
     if name.endswith("20k"):
         X, y = X[:20_000], y[:20_000]
     X, X_test = X.astype(np.float64), X_test.astype(np.float64)
@@ -117,7 +122,7 @@ def load(name: str) -> Split:
     elif name in STANDARDISED or name in SPARSE:
         step = TfidfTransformer() if name in SPARSE else StandardScaler()
         X, X_test = step.fit_transform(X), step.transform(X_test)
-    if name in SPARSE:
+    if sp.issparse(X):
         X, X_test = X.sorted_indices(), X_test.sorted_indices()
     else:
         X, X_test = np.ascontiguousarray(X), np.ascontiguousarray(X_test)
@@ -133,6 +138,12 @@ def generate(n: int, p: int, m: int, *, dtype: Any = np.float64, separation: flo
     for start in range(0, n, 10_000):
         X[start : start + 10_000] += means[y[start : start + 10_000]]
     return X, y
+
+
+def hashed(X: Any, columns: int = 2**20) -> Any:
+    """Sparse X with its columns scattered among many empty ones, as feature hashing leaves them."""
+    places = np.random.default_rng(0).choice(columns, X.shape[1], replace=False).astype(X.indices.dtype)
+    return sp.csr_matrix((X.data, places[X.indices], X.indptr), (X.shape[0], columns)).sorted_indices()
 
 
 def with_constant(X: Any) -> Any:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 
 def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[], None]]]:
-    from .datasets import DENSE, KERNEL, SPARSE  # here, so that asv's discovery does not import them
-    from .races import boosting, kernel, large, linear, paths, prediction, rates, threads, tuned
+    from .datasets import DENSE, KERNEL, SPARSE, TUNED_C  # here, so that asv's discovery does not import them
+    from .races import boosting, kernel, large, linear, paths, prediction, rates, solvers, threads, tuned
 
     def sets(usual: list[str]) -> list[str]:
         return chosen or usual
@@ -16,7 +16,10 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
         "logistic": [lambda: linear.logistic(sets(DENSE), limit)],
         "fashion": [lambda: linear.svm(["fashion"], limit)],
         "sparse": [lambda: linear.svm(sets(SPARSE), limit), lambda: linear.logistic(sets(SPARSE), limit)],
-        "solvers": [lambda: linear.solvers(sets(DENSE + SPARSE))],
+        "tuned-C": [lambda: linear.tuned_C(sets(list(TUNED_C)), limit)],
+        "solvers": [lambda: solvers.table(sets(solvers.SETS))],
+        "hashed": [lambda: linear.empty_columns(sets(SPARSE))],
+        "wide": [linear.wide],
         "classes": [lambda: linear.many_classes(limit)],
         "losses": [lambda: linear.losses(sets(DENSE))],
         "kernel": [lambda: kernel.speed(sets(KERNEL))],

@@ -3,18 +3,18 @@
 import contextlib
 import functools
 import io
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import scipy.sparse as sp
 from sklearn.linear_model import LogisticRegression
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC
 from threadpoolctl import threadpool_limits
 
 from closs import LinearMCL, _core
 
-from ..datasets import generate, load, with_constant
+from ..datasets import TUNED_C, generate, hashed, load, with_constant
 from .harness import (
     TOLERANCES,
     Entry,
@@ -28,10 +28,8 @@ from .harness import (
     timed_within,
 )
 
-SVM_ACCURACY, LOGISTIC_ACCURACY = 1e-3, 1e-6
+SVM_ACCURACY, LOGISTIC_ACCURACY, DEFAULT_ACCURACY = 1e-3, 1e-6, 1e-4
 LARGEST_PEER_HESSIAN = 5000  # unknowns; beyond, newton-cholesky cannot win and may not fit
-FORCED = ["newton-cholesky", "newton-cg", "dual"]
-TURNS = 5  # our solvers are timed in turn, so that a slow spell of the machine falls on all alike
 
 
 def _ours(X: Any, y: Any, accuracy: float, **parameters: Any) -> tuple[float, Any]:
@@ -56,27 +54,28 @@ def _svm(name: str, limit: float) -> tuple[str, float, Entry]:
     return name, seconds, loosest("LinearSVC", fit, accurate, limit, functools.partial(timed_within, limit))
 
 
-def _scikit_learn(solver: str, iterations: int, X: Any, y: Any, threads: int, tol: float) -> Any:
-    model = LogisticRegression(solver=solver, tol=tol, max_iter=iterations).fit(X, y)
+def _scikit_learn(solver: str, C: float, iterations: int, X: Any, y: Any, threads: int, tol: float) -> Any:
+    model = LogisticRegression(C=C, solver=solver, tol=tol, max_iter=iterations).fit(X, y)
     return model.coef_, model.intercept_
 
 
-def _cyanure(epochs: int, X: Any, y: Any, threads: int, tol: float) -> Any:
+def _cyanure(C: float, epochs: int, X: Any, y: Any, threads: int, tol: float) -> Any:
     from cyanure.estimators import Classifier
 
     model = Classifier(
-        loss="multiclass-logistic", penalty="l2", lambda_1=1 / len(y), tol=tol, max_iter=epochs, n_threads=threads,
-        duality_gap_interval=5, verbose=False,
+        loss="multiclass-logistic", penalty="l2", lambda_1=1 / (C * len(y)), tol=tol, max_iter=epochs,
+        n_threads=threads, duality_gap_interval=5, verbose=False,
     )  # fmt: skip
     with contextlib.redirect_stderr(io.StringIO()):
         model.fit(X, y)
     return model.coef_.T, model.intercept_.ravel()
 
 
-def fastest_logistic(X: Any, y: Any, accurate: Any, limit: float, solvers: Sequence[str]) -> Entry:
+def fastest_logistic(X: Any, y: Any, accurate: Any, limit: float, solvers: Sequence[str], C: float = 1) -> Entry:
     best = Entry("every peer unfinished", limit, reached=False)
     for solver in solvers:
-        fit, tol = _cyanure if solver == "cyanure" else functools.partial(_scikit_learn, solver), TOLERANCES[0]
+        fit = functools.partial(_cyanure, C) if solver == "cyanure" else functools.partial(_scikit_learn, solver, C)
+        tol = TOLERANCES[0]
         for threads in (2, 1):
             with threadpool_limits(threads):
                 iterations = 1000
@@ -92,15 +91,12 @@ def fastest_logistic(X: Any, y: Any, accurate: Any, limit: float, solvers: Seque
     return best
 
 
-def _logistic(name: str, limit: float) -> tuple[str, float, Entry]:
+def _logistic(name: str, limit: float, C: float = 1, accuracy: float = LOGISTIC_ACCURACY) -> tuple[str, float, Entry]:
     X, y, *_ = load(name)
-    seconds, accurate = _ours(X, y, LOGISTIC_ACCURACY, margin=0)
+    seconds, accurate = _ours(X, y, accuracy, C=C, margin=0)
     small = int(y.max() + 1) * X.shape[1] <= LARGEST_PEER_HESSIAN and not sp.issparse(X)
-    return (
-        name,
-        seconds,
-        fastest_logistic(X, y, accurate, limit, ["newton-cg", *["newton-cholesky"] * small, "lbfgs", "cyanure"]),
-    )
+    solvers = ["newton-cg", *["newton-cholesky"] * small, "lbfgs", "cyanure"]
+    return name, seconds, fastest_logistic(X, y, accurate, limit, solvers, C)
 
 
 def svm(names: Sequence[str], limit: float) -> None:
@@ -113,44 +109,46 @@ def logistic(names: Sequence[str], limit: float) -> None:
     )
 
 
+def tuned_C(names: Sequence[str], limit: float) -> None:
+    results = (_logistic(name, limit, TUNED_C[name], DEFAULT_ACCURACY) for name in names)
+    print_race("Margin 0, T = 1, at the tuned C, to 1e-4, against the fastest logistic peer", results)
+
+
 def many_classes(limit: float) -> None:
     def results() -> Iterator[tuple[str, float, Entry]]:
         X, y = generate(50_000, 256, 1000, separation=5)
         X /= 4
-        seconds, accurate = _ours(X, y, 1e-4, margin=0)
+        seconds, accurate = _ours(X, y, DEFAULT_ACCURACY, margin=0)
         entries = []
         for solver in ("lbfgs", "newton-cg"):
             entries.append(
-                loosest(solver, functools.partial(_scikit_learn, solver, 1000, X, y, 2), accurate, limit, first=1e-2)
+                loosest(solver, functools.partial(_scikit_learn, solver, 1, 1000, X, y, 2), accurate, limit, first=1e-2)
             )
         yield "50,000 x 256, 1,000 classes", seconds, min(entries, key=lambda entry: entry.seconds)
 
     print_race("Margin 0, T = 1, to 1e-4, against LogisticRegression", results())
 
 
-def _solver_times(X: Any, y: Any, temperature: float, tol: float) -> list[float]:
-    """Of auto and each forced solver; infinite for one that needs over four times as long as auto."""
-    models = {"auto": LinearMCL(temperature=temperature, tol=tol)}
-    cap = 4 * timed(functools.partial(models["auto"].fit, X, y), 1)[0]
-    too_large = (y.max() + 1) * X.shape[1] > 10_000
-    for solver in FORCED[1:] if too_large else FORCED:
-        model = LinearMCL(temperature=temperature, tol=tol, solver=solver, max_time=cap)
-        if timed(functools.partial(model.fit, X, y), 1)[1].report_.status == "converged":
-            models[solver] = model.set_params(max_time=None)
-    best = dict.fromkeys(["auto", *FORCED], math.inf)
-    for _ in range(TURNS):
-        for solver, model in models.items():
-            best[solver] = min(best[solver], timed(functools.partial(model.fit, X, y), 1)[0])
-    return list(best.values())
+def wide() -> None:
+    def results() -> Iterator[tuple[str, float, Entry]]:
+        for classes in (2, 10):
+            X, y = generate(200, 20_000, classes, separation=10)
+            seconds = timed(functools.partial(LinearMCL(temperature=0).fit, X, y))[0]
+            peer = timed(functools.partial(SVC(kernel="linear").fit, X, y))[0]
+            yield f"200 x 20,000, {classes} classes", seconds, Entry("SVC", peer)
+
+    print_race("T = 0, against SVC(kernel='linear'), at default tolerances", results())
 
 
-def solvers(names: Sequence[str]) -> None:
-    print_header("solver='auto' against the forced solvers (s)", ["set", "T", "auto", *FORCED, "auto / best"])
+def empty_columns(names: Sequence[str]) -> None:
+    columns = ["set", "own columns (s)", "among 2^20 (s)", "of which filling coef_ (s)", "ratio without that"]
+    print_header("Text among empty columns, at C = 100", columns)
     for name in names:
         X, y, *_ = load(name)
-        for temperature, tol in ((1, 1e-4), (0, 1e-3)):
-            auto, *times = _solver_times(X, y, temperature, tol)
-            print_row(name, temperature, auto, *times, auto / min(times))
+        narrow, _ = timed(functools.partial(LinearMCL(100).fit, X, y))
+        spread, model = timed(functools.partial(LinearMCL(100).fit, hashed(X), y))
+        filling, _ = timed(functools.partial(np.ones, model.coef_.shape))
+        print_row(name, narrow, spread, filling, (spread - filling) / narrow)
 
 
 def losses(names: Sequence[str]) -> None:
