@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from .._core import Bound, Design, Matrix, Newton, Penalty, Ridge, Rows, Team, W
 from .._rows import RowSums
 from .._solvers import costs
 from .._solvers.ascent import ascend, ascend_then_newton
-from .._solvers.continuation import Certify, Steps, continuation
+from .._solvers.continuation import Certify, Continuation, continuation
 from .._solvers.equations import Equations
 from .._solvers.linear_ascent import PATIENCE, LinearAscent
 from .._solvers.result import Certificate, Point, Result
@@ -41,7 +41,7 @@ class LinearProblem:
             raise NonFiniteError("X holds values too large to square; scale the features.")
         self.rows, self.shift, self.squares, self.settings = rows, shift, squares, settings
         self.penalty: Penalty = Ridge(len(shift))
-        self.newton: tuple[Newton, Steps[Any]] | None = None
+        self.newton: Newton | None = None  # kept, with its factors, for the next point of a path
         self.budget = memory.Budget()
         self.outrun_at: tuple[float, float] | None = None  # where dual ascent last gave up, as it would when harder
 
@@ -159,15 +159,16 @@ class LinearProblem:
 
     def _continue(self, certify: Certify, C: float, T: float, start: Point | None, rule: StoppingRule) -> Result:
         rows = self.rows
-        self.newton = self.newton or self._prepare_newton(C)
+        if self.newton is None:
+            self.newton, self.continuation = self._prepare_newton(C)
         if start is not None and start.multipliers is not None:
             if rows.multipliers is None:
                 start = replace(start, multipliers=None)
             elif start.multipliers is not rows.multipliers:
                 rows.multipliers[...] = start.multipliers
-        return continuation(*self.newton, certify, C, T, start, rule)
+        return self.continuation(certify, C, T, start, rule)
 
-    def _prepare_newton(self, C: float) -> tuple[Newton, Steps[Any]]:
+    def _prepare_newton(self, C: float) -> tuple[Newton, Continuation]:
         rows, solver = self.rows, self.settings.solver
         needed, full = self._newton_bytes(), costs.CholeskyCosts(costs.Size.of(rows), full=True).memory
         self.budget.require(needed, "Newton's method", memory.FEWER_CLASSES)
@@ -175,7 +176,8 @@ class LinearProblem:
             self.budget.require(needed + full, "solver='newton-cholesky'", "Use solver='auto' or 'newton-cg'.")
         spare = full if needed + full <= memory.ALWAYS_AVAILABLE else (self.budget.free - needed) / 2
         rows.prepare(1 / (self._column_squares() + 1 / C))
-        return Newton(rows, self.penalty, float(self.squares.sum()), self.settings.seed), Equations(rows, solver, spare)
+        newton = Newton(rows, self.penalty, float(self.squares.sum()), self.settings.seed)
+        return newton, functools.partial(continuation, newton, Equations(rows, solver, spare))
 
 
 def local_rows(

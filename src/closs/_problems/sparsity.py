@@ -1,5 +1,6 @@
 """A linear problem under a penalty that makes coefficients exactly 0."""
 
+import functools
 import math
 import time
 from dataclasses import replace
@@ -9,7 +10,7 @@ import numpy as np
 from .. import _core
 from .._core import Bound, Rows, SparsePenalty
 from .._rows import WorkingSums
-from .._solvers.continuation import Certify
+from .._solvers.continuation import Certify, Continuation, continuation
 from .._solvers.proximal import ProximalSteps
 from .._solvers.result import Certificate, Point, Result
 from .._solvers.stopping import EXACT, StoppingRule
@@ -56,9 +57,8 @@ class SparseProblem(LinearProblem):
         return (1 - EMPTY_MARGIN) * self.penalty.l1 / largest if largest > 0 else math.inf
 
     def certificate(self, model: Floats, C: float, T: float, bound: Bound, rule: StoppingRule) -> Certificate:
-        if self.newton is not None:
-            assert isinstance(self.newton[0], WorkingSetNewton)
-            self.newton[0].use_all_columns()
+        if isinstance(self.newton, WorkingSetNewton):
+            self.newton.use_all_columns()
         return super().certificate(model, C, T, bound, rule)
 
     def _empty_model(self, temperature: float) -> Result:
@@ -94,9 +94,9 @@ class SparseProblem(LinearProblem):
             rule = replace(rule, intercept_only=C * self._empty_model(T).certificate.bound.value)
         return super()._continue(certify, C, T, start, rule)
 
-    def _prepare_newton(self, C: float) -> tuple[WorkingSetNewton, ProximalSteps]:
+    def _prepare_newton(self, C: float) -> tuple[WorkingSetNewton, Continuation]:
         needed = self._newton_bytes()
         self.budget.require(needed, "Newton's method", memory.FEWER_CLASSES)
         self.rows.prepare(1 / (self._column_squares() + 1 / C))
         newton = WorkingSetNewton(self.rows, self.penalty, self.squares, self.settings.seed)
-        return newton, ProximalSteps(self.settings.solver)
+        return newton, functools.partial(continuation, newton, ProximalSteps(self.settings.solver))

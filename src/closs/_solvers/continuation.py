@@ -34,16 +34,15 @@ LONGEST_UNBOUNDED = 20  # steps without a lower bound, so that a stall is notice
 COMPLEMENTARITY_SHARE = 0.8  # of the allowed gap: once under it, tau is small enough
 RESIDUAL_SHARE = 0.6  # of the allowed gap, for the squared residual of a step that may end the fit
 FORCING, LEAST_FORCING = 0.01, 0.002  # shares of the squared residual that conjugate gradients may leave
-FINAL_DECREMENT, FINAL_SMOOTHED_DECREMENT = (
-    10,
-    0.5,
-)  # in allowed gaps, at tau = 0 and above: the bound then tends to pass
+# The decrement, in allowed gaps, under which the bound tends to pass: at tau = 0, and above.
+FINAL_DECREMENT, FINAL_SMOOTHED_DECREMENT = 10, 0.5
 SLOW_STAGE, MOST_EFFORT = 10, 64  # past this many steps in one stage, each doubles the samples and the accuracy
 RESTART_TEMPERATURE = 0.1  # of the margin: for each e-fold change of C, and at most for a start of unknown quality
 TIGHTENING, LEAST_TIGHTENING = 0.2, 1e-3  # of the solver's own gap, each time that the returned model misses `tol`
 
 # Given coefficients and a bound of the problem that Newton sees, the certificate of the model that the user would get.
 Certify = Callable[[Floats, Bound], Certificate]
+Continuation = Callable[[Certify, float, float, Point | None, StoppingRule], Result]  # given its first two arguments
 Method = TypeVar("Method", bound=Newton)
 Method_contra = TypeVar("Method_contra", bound=Newton, contravariant=True)
 

@@ -13,11 +13,8 @@ from .._rows import RowSums
 from .._types import Indices
 
 CALL = 2e6  # a call into the core, with its Python
-SINGLE_ENTRY, DOUBLE_ENTRY, SPARSE_ENTRY = (
-    2.5,
-    5,
-    16,
-)  # for each class, in a product with a row and one with its transpose
+# For each entry and class, in a product with a row and one with its transpose.
+SINGLE_ENTRY, DOUBLE_ENTRY, SPARSE_ENTRY = 2.5, 5, 16
 CLASS_TERM = 30  # the arithmetic on one row and class between those products
 SAMPLING = 40  # for each row and class
 VECTOR_UPDATES = 100  # for each unknown, in an iteration of conjugate gradients

@@ -49,7 +49,7 @@ class ClusterProblem(LinearProblem):
             if again:
                 self.reopen()
                 if self.newton is not None:
-                    start = Point(self.newton[0].coefficients, C, T, self.newton[0].tau)
+                    start = Point(self.newton.coefficients, C, T, self.newton.tau)
                 self.newton = None
             return super(ClusterProblem, self)._continue(certify, C, T, start, rule)
 
