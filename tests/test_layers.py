@@ -18,7 +18,8 @@ PYTHON_LAYERS = [
     ["_estimators"],
     ["_export"],
     ["losses"],
-    ["boosting", "dask", "onnx", "plot", "__init__"],
+    ["boosting", "dask", "onnx", "plot"],
+    ["__init__"],
 ]
 C_LAYERS = [["runtime"], ["design", "losses", "penalties"], ["rows", "kernels", "trees"], ["solvers"]]
 
