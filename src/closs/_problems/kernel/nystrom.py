@@ -20,7 +20,7 @@ from ..targets import Targets
 from .blocks import KernelBlocks, take_rows
 from .checks import checked_diagonal
 from .factor import Landmarks, PivotedCholesky
-from .features import Basis, nystrom_rows
+from .features import Basis, StreamedRows, nystrom_rows
 
 POOL_FACTOR = 4  # landmarks are picked from a random sample this many times their number
 SET_UP_SHARE = 0.5  # of max_time, for the landmarks and features; the solver seldom takes less than they do
@@ -155,6 +155,8 @@ class NystromProblem:
             blocks, targets, settings = self.blocks, self.targets, self.settings
             basis = choose_basis(blocks, self.pool, self.components, settings.intercept, settings.seed, rule.deadline)
             rows = nystrom_rows(blocks.left, targets.labels, targets.weights, settings, blocks.team, basis, self.cap)
+            if isinstance(rows, StreamedRows):  # dual ascent needs stored features
+                settings = settings.for_newton()
             linear = LinearProblem(rows, basis.mean, basis.variance * rows.total_weight, settings)
             self.restricted = LandmarkProblem(linear, blocks, basis.landmarks, cut_short=basis.cut_short)
         return self.restricted.solve(C, temperature, start, rule)
