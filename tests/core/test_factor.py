@@ -35,9 +35,9 @@ def test_a_growing_factor_is_the_nystrom_approximation_on_its_pivots(selective):
 
 
 @pytest.mark.parametrize("selective", [False, True])
-@pytest.mark.parametrize(("kernel", "rank"), [("linear", 4), ("poly", 15)])
-def test_it_stops_at_the_rank_of_the_kernel(kernel, rank, selective):
-    cholesky, K = start(blobs(300)[0], kernel, selective=selective)
+@pytest.mark.parametrize(("kernel", "copies", "rank"), [("linear", 1, 4), ("linear", 3, 4), ("poly", 1, 15)])
+def test_it_stops_at_the_rank_of_the_kernel(kernel, copies, rank, selective):
+    cholesky, K = start(np.tile(blobs(300)[0], copies), kernel, selective=selective)
     cholesky.extend(300)
     assert cholesky.rank == rank
     np.testing.assert_allclose(cholesky.transposed.T @ cholesky.transposed, K, atol=1e-10)

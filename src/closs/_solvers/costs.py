@@ -188,6 +188,11 @@ def dense_ascent(rows: int, classes: int, value: float) -> float:
     return rows * (rows * (1.5 * value + 2 * classes) + DENSE_PASSES * batched_row(rows, classes))
 
 
+def sample_factor(rows: int, value: float) -> float:
+    """LAPACK's pivoted Cholesky factor of the kernel matrix of some rows."""
+    return rows**2 * (2 * value + 2 * rows)
+
+
 def factored_newton(rows: int, classes: int, rank: float, value: float, *, cold: bool) -> float:
     """A factor of this rank, and a fit by Newton's method on its columns."""
     factor = rows * rank * (4 * value + 2 * rank)

@@ -101,8 +101,8 @@ class KernelBlocks:
         """The most that the kernel matrix's rank can be: the number of monomials, for a polynomial."""
         if self.spec.kernel not in ("linear", "poly"):
             return self.count
-        degree = self.spec.degree if self.spec.kernel == "poly" else 1
-        return min(self.count, math.comb(self.left.shape[1] + degree, degree))
+        degree, has_constant = (self.spec.degree, self.spec.coef0 != 0) if self.spec.kernel == "poly" else (1, False)
+        return min(self.count, math.comb(self.left.shape[1] + has_constant + degree - 1, degree))
 
     def rounding(self) -> float:
         """The typical error of a float64 value K(x, z), as a share of sqrt(K(x, x) K(z, z))."""

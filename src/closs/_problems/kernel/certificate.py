@@ -50,13 +50,15 @@ class Certifier:
         rule: StoppingRule,
         objective: float | None = None,
     ) -> Certificate:
-        """`scores` are the model's in float64. `objective` saves computing it from them."""
+        """`scores` are the model's in float64. A caller whose bound comes from them too passes their `objective`."""
         rows = self.rows
-        if objective is None:
-            objective = 0.5 * max(float(np.vdot(model[:, :-1], scores)), 0) + self._loss(scores, model, C, T)
         squares = np.square(model[:, :-1]) @ self.diagonal
         error = DEVIATIONS * self.blocks.rounding()
         in_penalty, in_scores = error * float(squares.sum()), error * math.sqrt(squares.max()) * self.norms
+        if objective is None:
+            objective = 0.5 * max(float(np.vdot(model[:, :-1], scores)), 0) + self._loss(scores, model, C, T)
+        else:
+            bound = Bound(max(bound.value - in_penalty, 0), bound.penalty)
         rounding = in_penalty + 2 * (rows.classes - 1) * C * float(rows.weights @ in_scores)
         if rounding <= NEGLIGIBLE_ROUNDING * rule.allowed_gap(objective, bound.penalty):
             return Certificate(objective, bound, rounding)
@@ -73,6 +75,14 @@ class Certifier:
         return Certificate(
             objective, bound, in_penalty + self._loss(worst, model, C, T) - self._loss(scores, model, C, T)
         )
+
+    def largest_violations(self, scores: Floats, intercept: Floats) -> Floats:
+        """Each row's, over its wrong classes."""
+        rows, scores = self.rows, scores + intercept[:, None]
+        own = rows.labels, np.arange(rows.count)
+        reference = scores[own] if _core.is_relative(rows.loss) else scores.mean(axis=0)
+        scores[own] = -np.inf
+        return np.asarray(scores.max(axis=0) - reference + rows.margin)
 
     def _loss(self, scores: Floats, model: Floats, C: float, T: float) -> float:
         totals = self.rows.gaps(scores, model[:, -1].copy(), np.zeros(scores.shape), T, np.empty(self.rows.count))

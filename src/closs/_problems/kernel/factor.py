@@ -57,6 +57,7 @@ class PivotedCholesky:
         self._transposed = np.empty((0, len(self._padded_residual)))  # the columns, and room for more
         self.residual = self._padded_residual[: len(rows)]
         self.residual[:] = diagonal
+        self._rank_bound = blocks.rank_bound()
         rounding = max(ROUNDING_FLOOR, NOISE_MARGIN * blocks.rounding())
         self._floor = np.maximum(rounding * diagonal, NOISE_MARGIN * blocks.noise)
 
@@ -67,7 +68,7 @@ class PivotedCholesky:
     @property
     def exhausted(self) -> bool:
         """Whether only rounding is left."""
-        return not (self.residual > self._floor).any()
+        return self.rank >= self._rank_bound or not (self.residual > self._floor).any()
 
     @property
     def transposed(self) -> Floats:
@@ -89,6 +90,7 @@ class PivotedCholesky:
 
     def add_block(self, rank: int, importance: Floats | None = None) -> bool:
         """Tries one block of candidates. Returns False if there are none, or if `rank` has been reached."""
+        rank = min(rank, self._rank_bound)
         if self.rank >= rank:
             return False
         eligible = self.residual > self._floor
