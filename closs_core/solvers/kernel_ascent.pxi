@@ -127,10 +127,13 @@ cdef class PairAscent:
         cdef char *start = <char *>address(self.arrays[-1])
         return start + (c.CACHE_LINE - <size_t>start % c.CACHE_LINE) % c.CACHE_LINE
 
-    def run(self, double gap, double most_steps, double momentum):
+    def run(self, double gap, double most_steps, double momentum, double slack):
         """Runs epochs until the set's share of the duality gap is down to `gap`, which it returns True for, or until it
-        has taken `most_steps` more steps. It updates neither coefficients nor scores."""
-        cdef c.PairTarget target = c.PairTarget(gap, 0, most_steps, momentum, True)
+        has taken `most_steps` more steps. It updates neither coefficients nor scores.
+
+        If `slack` is positive, it also waits until no pair so far outside the margin has a multiplier.
+        """
+        cdef c.PairTarget target = c.PairTarget(gap, 0, most_steps, momentum, True, slack)
         cdef Team team = self.iterate.rows.team
         with nogil:
             c.pairs_ascend(&team.raw, &self.raw, target, 0)

@@ -57,6 +57,7 @@ cdef extern from "solvers/kernel_dual.h" nogil:
     ctypedef struct PairTarget:
         double gap, reduction, most_steps, momentum
         bint whole
+        double slack
     void pairs_load "DISPATCH(pairs_load)"(PairSet *, const index_t *, const unsigned char *)
     void pairs_centre "DISPATCH(pairs_centre)"(PairSet *)
     void pairs_ascend "DISPATCH(pairs_ascend)"(Team *, PairSet *, PairTarget, int)

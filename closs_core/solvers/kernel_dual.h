@@ -82,6 +82,7 @@ typedef struct {
     double values_read;         /* from the Gram matrices, so far */
     double steps;               /* of rows, so far */
     double gap;                 /* the rows' share of the duality gap, as each stood when the last epoch reached it */
+    index_t strays;             /* rows that the last epoch found with a multiplier beyond the target's slack */
     int epochs, extrapolations; /* the latter since momentum was last restarted */
     int solved;
 } PairSet;
@@ -92,6 +93,7 @@ typedef struct {
     double most_steps; /* or after this many more steps; another call goes on from there */
     double momentum;   /* the most that may be used */
     int whole;         /* the set holds enough of the problem to decide the intercept, which each epoch then updates */
+    double slack;      /* if positive, go on while a pair with a multiplier lies this far outside the margin */
 } PairTarget;
 
 /* Makes the set from `chosen` rows and their `listed` classes, or all classes if that is null. Each block's rows are in

@@ -11,6 +11,7 @@ enum { GROUP = PAD };
 #define SKIPPED_GAP 0.4
 enum { EPOCHS_PER_EXTRAPOLATION = 2 }; /* after each one, momentum amplifies the noise of the random order */
 
+#define STRAY_PATIENCE 0.01     /* of the target: at this gap, pairs beyond the slack are no longer waited for */
 #define LARGEST_NEGLIGIBLE 0.01 /* zeroing a multiplier costs about C w T omega only while omega is small */
 #define ABSENT -1e100           /* a violation that no loss sees */
 
@@ -181,22 +182,31 @@ static void step(PairSet *set, const PairRow *row, const Buffers *b) {
     set->steps++;
 }
 
-/* Steps the rows whose gap is at least `least`, and sums all gaps. */
-static void epoch(PairSet *set, index_t *groups, double least, const Buffers *b) {
+/* Whether row i of the last group has a multiplier for a class that it beats by more than the margin plus `slack`. */
+INLINE int is_stray(const PairRow *row, int i, double slack, const Buffers *b) {
+    int found = 0;
+    for (int t = 1; t <= row->count; t++)
+        found |= (b->tile_omega[t * GROUP + i] > 0) & (b->tile_z[t * GROUP + i] < -slack);
+    return found;
+}
+
+/* Steps the strays and the rows whose gap is at least `least`, and sums all gaps. */
+static void epoch(PairSet *set, index_t *groups, double least, double slack, const Buffers *b) {
     const index_t count = ceil_div(set->count, GROUP);
     for (index_t g = 0; g < count; g++) {
         const index_t other = (index_t)(uniform(&set->seed) * (double)(g + 1));
         groups[g] = groups[other], groups[other] = g;
     }
-    set->gap = 0;
+    set->gap = 0, set->strays = 0;
     for (index_t g = 0; g < count; g++) {
         const PairRow *rows = set->rows + groups[g] * GROUP;
         const int size = (int)MIN(GROUP, set->count - groups[g] * GROUP);
         double gaps[GROUP];
         group_gaps(set, rows, size, b, gaps);
         for (int i = 0; i < size; i++) {
-            set->gap += gaps[i];
-            if (gaps[i] > least) step(set, rows + i, b);
+            const int stray = slack > 0 && is_stray(rows + i, i, slack, b);
+            set->gap += gaps[i], set->strays += stray;
+            if (gaps[i] > least || stray) step(set, rows + i, b);
         }
     }
 }
@@ -274,12 +284,12 @@ void LEVEL(pairs_ascend)(Team *team, PairSet *set, PairTarget target, int thread
         if (target.momentum > 0 && set->epochs % EPOCHS_PER_EXTRAPOLATION == 1) extrapolate(set, target.momentum, &b);
         /* The first epoch steps every row, so that negligible multipliers go to 0. */
         const double least = set->epochs == 0 ? -1 : SKIPPED_GAP * set->gap / (double)set->count;
-        epoch(set, (index_t *)(memory + buffers), least, &b);
+        epoch(set, (index_t *)(memory + buffers), least, target.slack, &b);
         if (target.whole) update_intercept(set);
         if (set->epochs++ == 0)
             goal = MAX(goal, target.reduction * set->gap);
         else
-            set->solved = set->gap <= goal || !(set->gap < INFINITY);
+            set->solved = set->gap <= goal * (set->strays ? STRAY_PATIENCE : 1) || !(set->gap < INFINITY);
     }
     for (const PairRow *row = set->rows; row < set->rows + set->count; row++)
         for (int t = 0; t < row->count; t++)

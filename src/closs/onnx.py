@@ -18,12 +18,12 @@ try:
 except ImportError as error:
     raise ImportError('closs.onnx needs skl2onnx. Install the "onnx" extra: pip install ".[onnx]"') from error
 
+from ._estimators.base import BaseMCL
 from ._estimators.kernel import KernelMCL
 from ._estimators.kernel_cv import KernelMCLCV
 from ._estimators.linear import LinearMCL
 from ._estimators.linear_cv import LinearMCLCV
 from ._estimators.search import PathSearchCV
-from ._estimators.base import BaseMCL
 from ._estimators.tuned import TunedMCL
 from ._export.graph import Graph
 from ._export.probabilities import BY_LOSS

@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import rbf_kernel, sigmoid_kernel
 from sklearn.preprocessing import KernelCenterer
 
 from benchmarks.long_double import evaluate
-from closs import KernelMCL
+from closs import KernelMCL, LinearMCL
 from closs._system import memory
 from support import assert_same_scores, blobs
 
@@ -71,6 +71,46 @@ def test_a_nystrom_report_is_true_of_coefficients_that_cancel(T, components, cac
     true = evaluate(model, X, y, np.ones(len(y)))
     assert abs(true.objective - report.objective) <= report.gap * report.objective + true.rounding
     assert report.status != "converged" or report.gap <= model.tol
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("T", [1, 0])
+@pytest.mark.parametrize("solver", ["auto", "dual", "newton-cholesky"])
+def test_an_exact_report_is_true_of_coefficients_that_cancel(T, solver):
+    X, y = load_breast_cancer(return_X_y=True)
+    model = KernelMCL(
+        kernel="poly", gamma=1e-3, temperature=T, solver=solver, max_iter=100 if solver == "dual" else 1000
+    ).fit(X, y)
+    report, true = model.report_, evaluate(model, X, y, np.ones(len(y)))
+    assert abs(true.objective - report.objective) <= 0.01 * model.tol * true.objective + true.rounding
+    assert report.status != "converged" or report.gap <= model.tol
+
+
+@pytest.mark.parametrize("T", [1, 0.1, 0])
+def test_a_linear_kernel_on_large_columns_at_large_c(T):
+    X, y = blobs(400, seed=2)
+    model = KernelMCL(1e4, kernel="linear", gamma=1, temperature=T).fit(100 * X, y)
+    assert model.report_.status == "converged"
+    best = LinearMCL(1e4, temperature=T, tol=1e-6).fit(100 * X, y).report_.objective
+    assert evaluate(model, 100 * X, y, np.ones(len(y))).objective == pytest.approx(best, rel=model.tol)
+
+
+@pytest.mark.parametrize("solver", ["auto", "dual", "newton-cholesky"])
+@pytest.mark.parametrize("kernel", ["linear", "poly", "rbf"])
+def test_support_vectors_at_zero_temperature_lie_on_or_inside_the_margin(kernel, solver):
+    X, y = blobs(90)
+    model = KernelMCL(50, kernel=kernel, temperature=0, solver=solver).fit(X, y == 0)
+    margins = np.where(y == 0, 1, -1) * model.decision_function(X)
+    assert margins[model.support_].max() < 1.05
+
+
+def test_max_time_covers_newtons_factor():
+    X, y = blobs(12_000, 10)
+    with pytest.warns(ConvergenceWarning, match="Raise max_time"):
+        model = KernelMCL(solver="newton-cg", max_time=0.3).fit(X, y)
+    assert model.report_.status == "max_time"
+    assert len(model.support_) < 3000
+    assert model.score(X, y) > 0.8
 
 
 def test_max_time_covers_the_choice_of_landmarks():

@@ -23,6 +23,7 @@ from .parameters import Rule
 
 KernelProblem = ExactProblem | NystromProblem | LandmarkProblem
 WITH_GAMMA = ("rbf", "poly", "laplacian")
+SMALL_FIT_BYTES = 32  # for each kernel value: more than all of an exact fit's caches and Gram matrices can use
 
 
 class KernelMCL(BaseMCL):
@@ -210,7 +211,10 @@ class KernelMCL(BaseMCL):
         blocks = self._spec(*moments).between(X, X, team)
         if self.n_components is not None:
             return NystromProblem(blocks, targets, settings, self.n_components, self.cache_size)
-        return ExactProblem(blocks, targets.labels, targets.weights, settings, memory.kernel_cap(self.cache_size))
+        # Asking the system for its free memory would be much of a small fit's time.
+        small = self.cache_size is None and SMALL_FIT_BYTES * blocks.count**2 <= memory.ALWAYS_AVAILABLE
+        cap = memory.ALWAYS_AVAILABLE if small else memory.kernel_cap(self.cache_size)
+        return ExactProblem(blocks, targets.labels, targets.weights, settings, cap)
 
     def _store(self, problem: KernelProblem, coefficients: Floats) -> None:
         spec, used = problem.blocks.spec, np.count_nonzero(coefficients, axis=0) > 0

@@ -15,8 +15,8 @@ from ..._solvers import costs
 from ..._solvers.ascent import Round, intercept_settled
 from ..._solvers.result import Certificate, Point
 from ..._solvers.stopping import StoppingRule, extra_margin
-from .batches import batch_round, smallest
-from .dual import KernelDual
+from .batches import COLD, batch_round
+from .dual import KernelDual, smallest
 from .matrix import COARSE_ERROR, SINGLE_ERROR
 from .pairs import SMALL_VALUES, WorkingSet
 from .starts import Start
@@ -25,15 +25,18 @@ from .starts import Start
 # The augmented Lagrangian's weight, as a share of the kernel's mean diagonal. Centred blocks need less.
 BATCH_INTERCEPT_SHARE, PAIR_INTERCEPT_SHARE = 0.15, 0.05
 INTERCEPT_ROWS = 0.005  # at small C the weight matches the curvature of the entropy of this share of the rows
-REDUCTION = 0.1  # of the gap, that a working set is solved to
+REDUCTION = 0.03  # of the gap, that a round aims at
+SET_REDUCTION = 0.1  # of a working set's own share of the gap, at least
+LAST_STRETCH = 5  # a target within this factor of the last one becomes the last
 LAST_TARGET = 0.7  # of the gap that is left for a working set to reach; its own measure lags by an epoch
 MOST_EPOCHS = 1000  # on one working set, whose scores gather rounding
 MOMENTUM = 0.99
+SLACK = 1.5  # of margin x sqrt(relative gap): at T = 0, no support vector is left farther outside the margin
 
 HOT = 0.3  # of the margin: the temperature above which most rows come to support
 PAIR_DROP_SHARE, ROW_DROP_SHARE = 0.35, 0.15  # of the gap allowed, for the multipliers left at 0
 DROP_AT = 10.0  # times the gap allowed: batches drop small rows this early, so that the rest can make up for them
-SCORE_ERROR = 0.25  # from a cache, in units of T sqrt(tol); it adds half its square, 3%, to the gap
+SCORE_ERROR = 0.25  # from a cache, in units of sqrt(T margin tol); it adds half its square, 3%, to the gap
 COARSE_SCORE_ERROR = 0.01  # of margin plus temperature, that 16-bit Gram matrices may cause in one round
 CERTIFY_AT = 0.92  # of the gap allowed; leaves room for the error of float32 scores
 SETBACKS = 3  # rounds without a new least gap, after which the ascent turns more careful
@@ -60,8 +63,11 @@ class KernelAscent:
         self.hot = HOT * rows.margin <= T and rows.count**2 > SMALL_VALUES
         # Errors in K add up in a score as the root of the sum of its class's squared coefficients does.
         size = 0.5 * C * math.sqrt(float(rows.weights @ rows.weights) / rows.classes)
-        dual.matrix.prepare(dense=self.hot, error=SCORE_ERROR * T * math.sqrt(rule.tol) / size)
+        error = SCORE_ERROR * math.sqrt(max(T * max(T, rows.margin), rule.tol * rows.margin**2) * rule.tol) / size
+        dual.matrix.prepare("all" if self.hot else "many" if COLD * rows.margin <= T else "few", error)
         dual.matrix.cost = 0
+        if rule.deadline == math.inf:  # it could not stop halfway
+            dual.matrix.fill_if_wanted()
         self.mean_diagonal = float(dual.diagonal @ rows.weights) / rows.total_weight
         self.estimate = dual.begin(C, T, start)
         self.bound: _core.Bound | None = None  # of that estimate
@@ -74,7 +80,7 @@ class KernelAscent:
         working_set = None
         if not self.hot:
             self._pose(PAIR_INTERCEPT_SHARE)
-            dual.neglect(self._budget(PAIR_DROP_SHARE, max(self._allowed(), REDUCTION * before.gap)), self._seed())
+            dual.neglect(self._budget(PAIR_DROP_SHARE, self._goal()), self._seed())
             working_set = WorkingSet(dual, before.gap / before.objective, self.rng)
         if working_set is not None and working_set.is_sooner_than_batches():
             passes = self._pair_round(working_set, most_passes)
@@ -101,7 +107,7 @@ class KernelAscent:
     def certify(self) -> tuple[Point, Certificate]:
         dual = self.dual
         if not dual.exact:
-            dual.rescore()
+            dual.rescore_near_margin(self.estimate.objective)
             self._measure()
         model, bound = dual.model(), self.bound or dual.bound(self.estimate)
         scores, objective = dual.scores[:, : dual.rows.count], self.estimate.objective
@@ -128,6 +134,12 @@ class KernelAscent:
     def _allowed(self) -> float:
         return self.rule.allowed_gap(self.estimate.objective, self.estimate.penalty)
 
+    def _goal(self) -> float:
+        """The gap that this round aims at."""
+        (objective, _, gap), allowed = self.estimate, self._allowed()
+        goal = min(gap, objective) * REDUCTION
+        return goal if goal > LAST_STRETCH * allowed else allowed
+
     def _budget(self, share: float, gap: float) -> float:
         return share * gap * 0.5**self.care if self.dual.temperature > 0 else 0.0
 
@@ -149,7 +161,7 @@ class KernelAscent:
         self.least_gap = min(self.least_gap, gap)
         if self.setbacks >= SETBACKS:
             self.care, self.setbacks, self.least_gap = self.care + 1, 0, gap
-            if not self.dual.exact and not self.hot:
+            if self.dual.error > 0 and not self.hot:
                 self.dual.rescore()
                 self._measure()
 
@@ -162,17 +174,19 @@ class KernelAscent:
         ascent = working_set.ascent(np.uint16 if coarse and coarse_error < COARSE_SCORE_ERROR * unit else np.float32)
         chosen = working_set.chosen
         inside = dual.C * float(dual.gaps[chosen].sum())
-        last = LAST_TARGET * (allowed - self._budget(PAIR_DROP_SHARE, allowed))
-        target = min(max(last, REDUCTION * min(inside, objective)), inside / 2)
+        goal = self._goal()
+        target = LAST_TARGET * (goal - self._budget(PAIR_DROP_SHARE, goal))
+        target = min(target, SET_REDUCTION * inside)
 
         most_steps = min(MOST_EPOCHS * len(chosen), 10 * most_passes * rows.count)
         step_cost = costs.pair_ascent(
             1, 2 * rows.classes * working_set.shared, working_set.values / max(len(chosen), 1), dual.temperature
         )
+        slack = SLACK * rows.margin * math.sqrt(goal / objective) if dual.temperature == 0 else 0
         spent, steps = matrix.cost, 0.0
         while len(chosen) and steps < most_steps and not self.giving_up:
             work = min(SLICE, max(matrix.cost / 4, SLICE / 10))
-            solved = ascent.run(target, min(work / step_cost, most_steps - steps), MOMENTUM * 0.5**self.care)
+            solved = ascent.run(target, min(work / step_cost, most_steps - steps), MOMENTUM * 0.5**self.care, slack)
             steps, matrix.cost = ascent.work[0], spent + costs.pair_ascent(*ascent.work, dual.temperature)
             if solved or time.perf_counter() > self.rule.deadline:
                 break
@@ -182,7 +196,7 @@ class KernelAscent:
             )
 
         moved, changes = dual.follow(chosen)
-        if target <= 1.3 * last and gap - inside < allowed / 2 and not (dual.exact and matrix.is_exact):
+        if goal == allowed and gap - inside < LAST_STRETCH * allowed and dual.temperature > 0 and matrix.cache is None:
             dual.rescore()  # this should be the last round, and its certificate needs float64 anyway
         else:
             error = SINGLE_ERROR * self.mean_diagonal * float(np.linalg.norm(changes)) / math.sqrt(rows.classes)
@@ -196,8 +210,6 @@ class KernelAscent:
         budget = self._budget(ROW_DROP_SHARE, self._allowed()) * math.sqrt(dual.temperature / unit)
         self._pose(BATCH_INTERCEPT_SHARE)
         dual.neglect(budget / 2, self._seed())
-        if self.hot and dual.matrix.cache and self.rule.deadline == math.inf:  # it could not stop halfway
-            dual.matrix.cache.fill_whole()
         passes = batch_round(dual, budget, self.rng, self.rule.deadline)
         dual.intercept[...] += self.intercept_weight * dual.imbalance
         self._measure()

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._solvers import costs
 from ..._types import Floats, Indices
-from .dual import KernelDual
+from .dual import KernelDual, smallest
 
 # These were tuned one at a time on dense sets, for C from 0.01 to 100 and T from 1 to 0.
 HOT_BATCH, COLD_BATCH = 192, 640  # rows solved together; cold rows move few classes, so larger batches pay
@@ -32,18 +32,10 @@ def batch_round(dual: KernelDual, budget: float, rng: np.random.Generator, deadl
         done += len(group)
         if time.perf_counter() > deadline:
             break
-    dual.follow(chosen[:done])
-    dual.exact = dual.exact and matrix.is_exact
+    dual.note_error(dual.follow(chosen[:done])[1])
     matrix.cost += (cache.rows_computed - computed) * rows.count * matrix.value_cost
     matrix.cost += done * costs.batched_row(rows.count, rows.classes)
     return done / rows.count
-
-
-def smallest(values: Floats, budget: float) -> Indices:
-    """As many of the smallest values as the budget covers."""
-    affordable = np.flatnonzero(values < budget)
-    order = affordable[np.argsort(values[affordable])]
-    return order[: np.searchsorted(np.cumsum(values[order]), budget)]
 
 
 def _choose(gaps: Floats, sizes: Floats, budget: float, rng: np.random.Generator) -> Indices:

@@ -14,6 +14,9 @@ from .matrix import KernelMatrix
 from .starts import Start
 
 INDEFINITE_PENALTY = 1e-3  # a penalty this far below 0, as a share of the other terms, is no rounding
+# Rows far outside the margin keep their float32 scores in the certificate, if their losses stay 0 when the scores are
+# off by so many times their typical error, or at T > 0 if that error changes the objective by less than this share.
+ERROR_RANGE, OBJECTIVE_ERROR = 100, 1e-11
 
 
 class Estimate(NamedTuple):
@@ -24,6 +27,13 @@ class Estimate(NamedTuple):
     gap: float  # the sum of the rows' gaps, which is the duality gap once each class's coefficients sum to zero
 
 
+def smallest(values: Floats, budget: float) -> Indices:
+    """As many of the smallest values as the budget covers."""
+    affordable = np.flatnonzero(values < budget)
+    order = affordable[np.argsort(values[affordable])]
+    return order[: np.searchsorted(np.cumsum(values[order]), budget)]
+
+
 class KernelDual(_core.KernelIterate):
     """The iterate, with the kernel matrix that keeps its scores up to date. It lasts from one fit to the next."""
 
@@ -31,7 +41,8 @@ class KernelDual(_core.KernelIterate):
         super().__init__(rows, certifier.diagonal)
         self.matrix, self.certifier = matrix, certifier
         self.gaps = np.zeros(rows.count)  # each row's, over C, as of the last `estimate`
-        self.exact = True  # whether the scores are in float64
+        self.error = 0.0  # the typical error that cached or float32 values have left in a score, over the diagonal
+        self.exact = True  # whether every score that the objective depends on is in float64
 
     def begin(self, C: float, temperature: float, start: Start | None) -> Estimate:
         """Moves to `start`, or to zero if that bounds the problem better."""
@@ -45,8 +56,9 @@ class KernelDual(_core.KernelIterate):
                 factor = np.vdot(implied, held) / np.vdot(held, held)
                 held *= factor
                 self.scores[...] *= factor
+                self.error *= abs(factor)
             changes = self.follow(np.arange(self.rows.count))
-            if self.matrix.is_exact and not self.exact:
+            if self.matrix.is_exact and self.error > 0:
                 self.rescore()
             else:
                 self.add_scores(*changes)
@@ -55,7 +67,7 @@ class KernelDual(_core.KernelIterate):
                 return estimate
         for array in (self.multipliers, self.coefficients, self.scores, self.intercept, self.imbalance, self.sizes):
             array.fill(0)
-        self.exact = True
+        self.exact, self.error = True, 0.0
         return self.estimate()
 
     def follow(self, chosen: Indices) -> tuple[Indices, Floats]:
@@ -66,11 +78,43 @@ class KernelDual(_core.KernelIterate):
 
     def add_scores(self, moved: Indices, changes: Floats, *, single: bool = True) -> None:
         self.matrix.add_scores(moved, changes, self.scores, single=single)
-        self.exact = self.exact and (self.matrix.is_exact or (self.matrix.cache is None and not single))
+        self.note_error(changes, single=single)
+
+    def note_error(self, changes: Floats, *, single: bool = True) -> None:
+        """For scores that have been changed through the matrix. Errors add up as the root of a sum of squares."""
+        largest = math.sqrt(np.einsum("ij,ij->j", changes, changes).max())
+        self.error = math.hypot(self.error, self.matrix.error(single=single) * largest)
+        self.exact = self.error == 0
 
     def rescore(self) -> None:
+        """Recomputes all scores in float64."""
         self.matrix.exact_scores(self.coefficients, self.scores)
-        self.exact = True
+        self.exact, self.error = True, 0.0
+
+    def rescore_near_margin(self, objective: float) -> None:
+        """Recomputes the scores that the objective depends on. The support's show whether the error is as expected."""
+        rows, matrix, T = self.rows, self.matrix, self.temperature
+        outside = np.flatnonzero(self.sizes == 0)
+        if (
+            matrix.exact is not None
+            or not matrix.blocks.spec.decays
+            or not 0 < rows.count - len(outside) < 0.8 * rows.count
+        ):
+            return self.rescore()
+        worst = (
+            self.certifier.largest_violations(self.scores[:, : rows.count], self.intercept)[outside]
+            + 2 * ERROR_RANGE * self.error
+        )
+        far = worst < 0
+        if T > 0:
+            slopes = rows.weights[outside] * np.exp(np.clip(worst / T, -300, 0))
+            far = np.zeros(len(outside), bool)
+            far[smallest(slopes**2, (OBJECTIVE_ERROR * objective / (self.C * self.error)) ** 2)] = True
+        chosen, scores = matrix.exact_scores_of(self.coefficients, outside[~far])
+        if not np.abs(scores - self.scores[:, chosen]).max() < ERROR_RANGE / 4 * self.error:
+            return self.rescore()
+        self.scores[:, chosen], self.exact = scores, True
+        return None
 
     def model(self) -> Floats:
         """Classes x (rows, then the intercept)."""

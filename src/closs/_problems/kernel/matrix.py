@@ -1,5 +1,7 @@
 """The training rows' kernel matrix as the dual ascent uses it, and the choice of which of its values to keep."""
 
+from typing import Literal
+
 import numpy as np
 
 from ... import _core
@@ -11,9 +13,11 @@ from .cache import RowCache
 COARSE_ERROR = 12**-0.5 / _core.COARSE_STEPS  # of a value in 16 bits, as a root mean square
 SINGLE_ERROR = 3e-7  # of a value computed in float32, as a share of the diagonal
 COSTLY_ENTRIES = 48  # from this many entries in a row, storing a value is cheaper than computing it three times
-# The whole matrix in float64 serves the certificate too. It is kept up to the first size always, and up to the second
-# if values are costly or there are several fits. Beyond that, reading it takes longer than computing narrow rows again.
-TINY_BYTES, EXACT_BYTES = 8e6, 160e6
+TINY_BYTES = 4e6  # a float64 matrix of this size is made at once, and serves both the ascent and the certificate
+# A matrix of this size is kept whole if much of it will be needed, since symmetry then halves the work. For a larger
+# one, clearing new pages and reading them takes longer than computing narrow rows again.
+WHOLE_BYTES = 128e6
+LONG_PATH = 2  # fits, after which costly values are also kept in float64 for the certificates
 GRAM_SHARE = 0.5  # of the cap, for the Gram matrices of a working set
 LEAST_GRAM_BYTES = 1e6  # whatever the cap
 
@@ -27,7 +31,7 @@ class KernelMatrix:
         self.exact: RowCache | None = None
         self.gram_bytes = max(GRAM_SHARE * cap, LEAST_GRAM_BYTES)
         self.arena = np.empty(0, np.uint8)  # for Gram matrices; reused, since new pages cost as much as filling them
-        self.fits = 0
+        self.fits, self.wants_whole = 0, False
         self.value_cost = costs.kernel_value(blocks.entries_per_row(), compiled=blocks.spec.compiled)
         self.cost = 0.0  # of the work so far, in the units of `costs`
 
@@ -36,19 +40,29 @@ class KernelMatrix:
         """Whether `add_scores` works in float64."""
         return self.cache is not None and self.cache is self.exact
 
-    def prepare(self, *, dense: bool, error: float) -> None:
-        """Starts a fit whose values may be off by `error`. It is `dense` if nearly every row will support."""
-        whole = 8 * len(self.rows) * _core.row_stride(len(self.rows))
-        costly = not self.blocks.spec.compiled or self.blocks.entries_per_row() >= COSTLY_ENTRIES
-        worthwhile = self.fits > 0 or (costly and not dense)
-        self.fits += 1
-        if self.exact is None and whole <= min(EXACT_BYTES if worthwhile else TINY_BYTES, self.cap / 2):
-            self.exact = RowCache(self.blocks, self.rows, whole, np.float64)
-        if self.exact is not None and (whole <= TINY_BYTES or not dense):
+    def prepare(self, support: Literal["few", "many", "all"], error: float) -> None:
+        """Starts a fit in which so many rows are expected to support, and whose values may be off by `error`."""
+        spec, entries = self.blocks.spec, len(self.rows) * _core.row_stride(len(self.rows))
+        costly = not spec.compiled or self.blocks.entries_per_row() >= COSTLY_ENTRIES
+        keeps_exact = not spec.compiled or (costly and self.fits >= LONG_PATH)
+        if self.exact is None and 8 * entries <= min(WHOLE_BYTES if keeps_exact else TINY_BYTES, self.cap / 2):
+            self.exact = RowCache(self.blocks, self.rows, 8 * entries, np.float64)
+        dtype = np.uint16 if error >= COARSE_ERROR and spec.decays else np.float32
+        small = np.dtype(dtype).itemsize * entries <= min(WHOLE_BYTES, self.cap * (1 - GRAM_SHARE))
+        tiny = self.exact is not None and 8 * entries <= TINY_BYTES
+        if tiny or (self.exact is not None and not spec.compiled):
             self.cache = self.exact
-        elif dense or costly:
-            coarse = dense and error >= COARSE_ERROR and self.blocks.spec.decays
-            self.keep_rows(np.uint16 if coarse else np.float32, whole_cap=dense and self.exact is None)
+        elif support == "all" or costly or (small and (support == "many" or self.fits > 0)):
+            self.keep_rows(dtype, whole_cap=support == "all" and self.exact is None)
+        self.wants_whole = tiny or support == "all" or (support == "many" and small)
+        self.fits += 1
+
+    def fill_if_wanted(self) -> None:
+        """Makes the whole matrix, if that is the quickest way to the rows that the fit will need."""
+        if self.wants_whole and self.cache is not None:
+            before = self.cache.rows_computed
+            self.cache.fill_whole()
+            self.cost += (self.cache.rows_computed - before) * len(self.rows) * (self.value_cost + costs.GATHERED_VALUE)
 
     def keep_rows(self, dtype: type = np.float32, *, whole_cap: bool = False) -> RowCache:
         """A cache at least as accurate as `dtype`."""
@@ -75,7 +89,7 @@ class KernelMatrix:
 
     def _add_computed(self, chosen: Indices, coefficients: Floats, scores: Floats, *, single: bool) -> None:
         n = len(self.rows)
-        self.cost += len(chosen) * n * self.value_cost * (1 if single else 2)
+        self.cost += len(chosen) * (n - len(chosen) / 2) * self.value_cost * (1 if single else 2)
         if len(chosen):
             support_product(self.blocks, self.rows, chosen, coefficients, scores[:, :n], single=single)
 
@@ -85,17 +99,29 @@ class KernelMatrix:
         scores.fill(0)
         if self.exact is None:
             return self._add_computed(support, coefficients[support], scores, single=False)
-        if len(support) > 0.75 * len(self.rows):
+        if len(support) > len(self.rows) / 2:
             self.exact.fill_whole()
         return self.exact.add_scores(support, coefficients[support], scores)
 
+    def exact_scores_of(self, coefficients: Floats, others: Indices) -> tuple[Indices, Floats]:
+        """The support followed by the rows `others`, and their scores in float64."""
+        support = np.flatnonzero(coefficients.any(axis=1))
+        sources, scores = self.rows[support], np.zeros((coefficients.shape[1], len(support) + len(others)))
+        self.blocks.add_scores(sources, coefficients[support], sources, scores[:, : len(support)])
+        if len(others):
+            self.blocks.add_scores(sources, coefficients[support], self.rows[others], scores[:, len(support) :])
+        self.cost += len(support) * (len(support) + 2 * len(others)) * self.value_cost
+        return np.append(support, others), scores
+
+    def error(self, *, single: bool) -> float:
+        """Of the values that `add_scores` uses, as a share of the diagonal."""
+        if self.cache is None:
+            return SINGLE_ERROR * single
+        return {2: COARSE_ERROR, 4: SINGLE_ERROR, 8: 0.0}[self.cache.values.itemsize]
+
     def held_first(self, chosen: Indices) -> Indices | slice:
         """An order of these rows for `grams`."""
-        if self.cache is None:
-            return slice(None)
-        if self.cache.values.nbytes <= TINY_BYTES and self.cache.capacity == len(self.rows):
-            self.cache.fill_whole()  # sooner than many small blocks
-        if self.cache.filled == len(self.rows):
+        if self.cache is None or self.cache.filled == len(self.rows):
             return slice(None)
         return np.argsort(self.cache.slot_of[chosen] < 0, kind="stable")
 
@@ -125,7 +151,10 @@ class KernelMatrix:
             rest = self.rows[rows[held:]]
             self.blocks.fill(rest, rest, gram[held:, held:])
             gram[held:, len(rows) :] = 0
-        self.cost += held * len(rows) * costs.GATHERED_VALUE + (len(rows) - held) ** 2 * self.value_cost
+        self.cost += (
+            held * len(rows) * costs.GATHERED_VALUE
+            + (len(rows) - held) ** 2 * (self.value_cost + costs.GATHERED_VALUE) / 2
+        )
 
 
 def support_product(

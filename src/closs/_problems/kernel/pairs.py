@@ -12,7 +12,7 @@ from .dual import KernelDual
 # Tuned one at a time on dense sets, for C from 1 to 300 and T of 0 and 0.1. The time is flat around each.
 GROWTH = 1.0  # new rows in a round, for each row of the support
 FIRST_ROWS, FIRST_ROWS_PER_CLASS = 300, 30  # that may enter an empty support
-NEW_CLASSES = 2  # that each row may gain in a round
+NEW_CLASSES = 4  # that each row may gain in a round
 LOOKAHEAD = 0.3  # of the margin, times the root of the relative gap: about how far the scores have yet to move
 MOST_LOOKAHEAD = 0.1
 
