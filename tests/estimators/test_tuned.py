@@ -206,6 +206,26 @@ def test_sorted_rows_with_rare_and_weightless_classes(kind, cv):
 
 
 @both
+def test_constant_rows_give_the_class_shares_and_agree_with_predict(kind):
+    model = kind().fit(np.ones((30, 2)), y[:30])
+    P = model.predict_proba([[1, 1]])
+    np.testing.assert_allclose(P, 1 / 3)
+    assert P.argmax() == model.predict_log_proba([[1, 1]]).argmax() == model.predict([[1, 1]])
+
+
+def test_a_hinge_that_learns_nothing_says_so():
+    labels = np.repeat([0, 1, 2], [270, 15, 15])
+    with pytest.warns(UserWarning, match="gains nothing from the features"):
+        LinearMCLCV(temperatures=[0]).fit(data(300, separation=0)[0], labels)
+
+
+def test_c_stops_falling_once_the_scores_are_faint():
+    labels = np.arange(600) % 40 == 0
+    rows = data(600, separation=0)[0] + 1.5 * labels[:, None]
+    assert LinearMCLCV(class_weight="balanced").fit(rows, labels).probability_scale_ < 250
+
+
+@both
 def test_one_row_of_each_class(kind):
     with pytest.warns(UserWarning, match="No row can be held out"):
         assert kind().fit(X[:3], y[:3]).predict(X[:3]).tolist() == [0, 1, 2]

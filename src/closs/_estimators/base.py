@@ -116,12 +116,15 @@ class BaseMCL(MarginClassifier):
         with thread_team(self.n_threads) as team:
             models = self._walk(shared, shared._problem(X, targets, team), points, started, keep)
         # A search shows its candidates' faults in their scores, and a sparsity penalty is meant to drop features.
-        if keep is None and not getattr(self, "l1_ratio", 0):
+        if keep is None:
             for model in models:
-                if model.temperature == 0:
-                    costs = model.C * self.margin * np.bincount(targets.labels, targets.weights)
-                    warn_if_constant(model.report_, self.loss, costs, intercept=self.fit_intercept)
+                model._warn_if_constant(targets)
         return models
+
+    def _warn_if_constant(self, targets: Targets) -> None:
+        if self.temperature == 0 and not getattr(self, "l1_ratio", 0):
+            costs = self.C * self.margin * np.bincount(targets.labels, targets.weights)
+            warn_if_constant(self.report_, self.loss, costs, intercept=self.fit_intercept)
 
     def _check_data(self, X: MatrixLike, y: Any, sample_weight: Any) -> tuple[Table, Targets]:
         """Validates the arguments of `fit`, and records their features and classes."""

@@ -49,8 +49,8 @@ def fit_scale(parts: Sequence[HeldOut], rows: float, team: Team) -> float:
     if size <= 0:
         return 1.0
     target = rows / (rows + 1) * sum(float(w @ part.own(part.scores)) for part, w in zip(parts, shares, strict=True))
-    low, high = LEAST_LOGIT / size, math.inf
-    if target <= 0:
+    low, high = LEAST_LOGIT / max(size, LEAST_LOGIT), math.inf
+    if target <= LEAST_LOGIT * size:
         return float(low)
     # Start where a row with the mean score, and the other classes level, has odds to match the error rate.
     classes = parts[0].scores.shape[1]

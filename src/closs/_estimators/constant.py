@@ -39,5 +39,5 @@ def warn_if_constant(report: FitReport, loss: str, class_costs: Floats, *, inter
             "as zero. The hinge does that when classes overlap and one outweighs the rest, or when C or X is tiny. "
             "Use temperature > 0, class_weight='balanced' or a larger C.",
             UserWarning,
-            stacklevel=4,
+            stacklevel=5,
         )

@@ -134,6 +134,7 @@ class TunedMCL(BaseMCL):
         shared.best_score_ = float(shared.cv_results_["mean_test_score"][trials.index(best)])
         if model.report_.status != "converged":
             warnings.warn(shortfall(model.report_, self.tol), ConvergenceWarning, stacklevel=2)
+        model._warn_if_constant(targets)
         if finished:
             self._warn_of_edges(best.candidate)
         else:
@@ -185,6 +186,7 @@ class TunedMCL(BaseMCL):
                 lambda candidate: self._candidate(candidate, len(folds) * open_gammas),
                 self._search_rule(started),
                 rows,
+                self.margin or 1.0,
                 self._scorer(labels, targets),
                 map if jobs == 1 else pool.map,
                 show,
@@ -241,15 +243,18 @@ class TunedMCL(BaseMCL):
 
     def predict_proba(self, X: MatrixLike) -> Floats:
         """``softmax(probability_scale_ * margin_vectors(X))``, at any temperature."""
-        return self._calibrated(self.margin_vectors(X), log=False)
+        return self._calibrated(self._of_active(self.margin_vectors(X)), log=False)
 
     def predict_log_proba(self, X: MatrixLike) -> Floats:
         """The logarithms of the probabilities, finite even where those underflow."""
-        return self._calibrated(self.margin_vectors(X), log=True)
+        return self._calibrated(self._of_active(self.margin_vectors(X)), log=True)
 
     def _calibrated(self, scores: Floats, *, log: bool) -> Floats:
         with thread_team(self.n_threads) as team:
-            values = softmax(self.probability_scale_ * self._of_active(scores), team, log=log)
+            values = softmax(self.probability_scale_ * scores, team, log=log)
+        predicted = scores.argmax(axis=1)
+        tied = np.flatnonzero(values.argmax(axis=1) != predicted)  # by rounding, where the scores all but tie
+        values[tied, predicted[tied]] = np.nextafter(values[tied].max(axis=1), np.inf)
         return self._among_all_classes(values, log=log)
 
 

@@ -37,6 +37,9 @@ FLAT_SHARE, FLAT_ROWS = 0.001, 0.05
 # The score is level where a kernel is so wide that it acts as a linear one, and where a sparse model has next to no
 # features. The search goes up through this many such steps.
 PATIENCE = 3
+# A model whose scores need this scale, per unit of margin, is all but the limit as C falls to 0. Its score is level
+# too. A smaller C could change only the intercepts' share of the scores, which does not carry over to the refit.
+FAINT_SCALE = 50.0
 
 
 class Candidate(NamedTuple):
@@ -86,6 +89,7 @@ class Search:
     model_for: Callable[[Candidate], BaseMCL]  # an unfitted one
     rule: StoppingRule
     rows: float  # held out, in effect
+    margin: float  # the size of a well-fitted model's scores
     scorer: Callable[[Fold, FoldFit, float], float] | None  # given the scale of the probabilities
     map: Callable[..., Iterator[FoldFit]]  # the built-in, or a thread pool's
     on_trial: Callable[[Trial], None]
@@ -150,16 +154,18 @@ class Search:
     ) -> Trial:
         """The best trial on a line of whole steps: upwards while the score rises, or else downwards.
 
-        It goes upwards through as many as `patience` steps that change nothing.
+        It goes upwards through as many as `patience` steps that change nothing, and through all faint models.
         """
         first = best = at(start)
         for steps in (range(start + 1, highest + 1), range(start - 1, lowest - 1, -1)):
             for step in steps:
                 trial = at(step)
                 change, best = self._change(best, trial), _best([best, trial])
-                if change > 0:
-                    patience = 0
-                elif change < 0 or step < start or (patience := patience - 1) < 0:
+                faint = trial.scale * self.margin > FAINT_SCALE
+                if change < 0 or (step < start and (faint or change == 0)):
+                    break
+                patience = 0 if change > 0 else patience - (not faint)
+                if patience < 0:
                     break
             if self._change(first, best) > 0:
                 break
