@@ -347,5 +347,7 @@ def test_paths_take_only_the_plain_estimators():
 
 @parametrize_with_checks([LinearMCLCV(), KernelMCLCV(cv=2)])
 def test_estimator_checks(estimator, check):
-    # Weights equal repeats at the optimum, and that check compares to 1e-7.
-    check(clone(estimator).set_params(tol=1e-13) if "sample_weight_equivalence" in check.func.__name__ else estimator)
+    # Weights equal repeats at the optimum, and that check compares to 1e-7. A gap bounds only the squared distance
+    # from the optimum, so it takes Newton's quadratic convergence to get that near.
+    exact = clone(estimator).set_params(tol=1e-13, solver="newton-cholesky")
+    check(exact if "sample_weight_equivalence" in check.func.__name__ else estimator)

@@ -34,6 +34,9 @@ STEPS_BEFORE_GAMMA = 2  # of C; a need for more points to a kernel that is too w
 # A change of score is no reason to go on if it is under this share of the score, which is below the error of a loose
 # fit, or under what this share of one row's unit loss adds to the mean.
 FLAT_SHARE, FLAT_ROWS = 0.001, 0.05
+# A smaller C must gain more. Scores then grow with the number of rows, so the refit's outgrow the folds' calibration,
+# which costs about this share of the score.
+FLAT_SHARE_DOWNWARDS = 0.005
 # The score is level where a kernel is so wide that it acts as a linear one, and where a sparse model has next to no
 # features. The search goes up through this many such steps.
 PATIENCE = 3
@@ -173,9 +176,10 @@ class Search:
 
     def _change(self, old: Trial, new: Trial) -> int:
         """1 for a rise of either score, -1 for a fall of the default one by over its standard error, or else 0."""
+        share = FLAT_SHARE_DOWNWARDS if new.candidate.C < old.candidate.C else FLAT_SHARE
 
         def flat(score: float) -> float:
-            return max(FLAT_SHARE * abs(score), FLAT_ROWS / self.rows)
+            return max(share * abs(score), FLAT_ROWS / self.rows)
 
         gain = new.default_score - old.default_score
         if gain > flat(old.default_score) or new.score - old.score > flat(old.score):
