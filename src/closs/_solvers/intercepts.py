@@ -1,11 +1,15 @@
 """The intercepts of a linear dual ascent, by the augmented Lagrangian method."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from .._core import Rows
 from .._types import Floats
+
+CREEPING, SETTLING = 0.8, 0.6  # see `Intercepts._adapt_step`
+STEP_CHANGE, MOST_STEP_GROWTH = 1.5, 40  # in one round, and in all
 
 
 class ConstantColumn(NamedTuple):
@@ -35,9 +39,9 @@ class Intercepts:
         if self.constant is not None:
             self.other_columns = slice(0, last) if self.constant.column == last else slice(1, None)
             self.step = step + rows.classes / (C * rows.total_weight)  # at small C, the loss alone must move it
-            if not rows.intercept:
-                self.ridge = self.constant.value**-2
-                self.step = min(self.step, 1 / self.ridge)
+            self.ridge = 0.0 if rows.intercept else self.constant.value**-2
+        self.most_step = min(MOST_STEP_GROWTH * self.step, 1 / self.ridge if self.ridge else math.inf)
+        self.least_step = self.step = min(self.step, self.most_step)
 
     def begin(self, model: Floats, implied: Floats, q: float) -> Floats:
         """Starts from a model, and returns a for multipliers that imply the coefficients `implied`."""
@@ -53,12 +57,20 @@ class Intercepts:
         Returns its penalty, and its part of the residual |B - V|^2 / 2."""
         if self.constant is None:
             return 0, 0
-        self.move, self.values = current - self.values, current.copy()
+        last_move, self.move, self.values = self.move, current - self.values, current.copy()
         imbalance = self.move * (1 / (old_q * self.step) - self.ridge)  # s - ridge a
+        self._adapt_step(float(self.move @ last_move) / (float(last_move @ last_move) or math.inf))
         current += q * self.step * imbalance
         if self.ridge == 0:
             return 0, 0
         return self.ridge * float(self.values @ self.values) / 2, float(imbalance @ imbalance) / self.ridge / 2
+
+    def _adapt_step(self, kept: float) -> None:
+        """`kept` is the share of the last move that this one repeats. Near 1, a is creeping towards its optimum."""
+        if kept > CREEPING:
+            self.step = min(self.step * STEP_CHANGE, self.most_step)
+        elif kept < SETTLING:
+            self.step = max(self.step / STEP_CHANGE, self.least_step)
 
     def write(self, model: Floats) -> None:
         if self.constant is not None:

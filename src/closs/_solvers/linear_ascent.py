@@ -32,6 +32,8 @@ CURRENT, CENTRE, LAST = range(3)  # the sets of coefficients that `Epochs` holds
 # Below this share of the margin, a temperature is low: most multipliers are 0, so epochs over the active set pay.
 # Momentum does not, since it stirs up the rows on the margin.
 LOW_TEMPERATURE = 0.03
+LOW_ROUNDS, LOW_PROGRESS = 4, 1 / 3  # progress is slow if this many rounds leave more than this share of the gap
+LOW_BALANCE, LOW_LEAST_Q = 0.3, 0.15  # q then falls, while the residual is under this share of the rows' gaps
 FIRST_CURVATURE, LEAST_CURVATURE = 16, 2  # of a row's step, q C |x|^2 / T; 10 to 30 is about as good a start
 Q_CHANGE = 1.25  # in one round
 BALANCE = 1, 6  # the range in which to hold the residual over the rows' gaps
@@ -86,7 +88,7 @@ class LinearAscent:
             self._centre_on_model(np.zeros_like(self.model) if implied is None else implied)
         self.estimate = Certificate(C * rows.total_weight * (rows.margin + T), self.bound)
         self.is_due = start is not None and (start.C, start.temperature) == (C, T)
-        self.rounds, self.failures, self.calibration = 0, 0, 1.0
+        self.rounds, self.failures, self.calibration, self.earlier_gap = 0, 0, 1.0, math.inf
         self.newton_passes, self.forecast = newton_passes, Forecast()
 
     def _begin(self, *, single: bool) -> None:
@@ -101,7 +103,7 @@ class LinearAscent:
         self.epochs.intercepts[:] = self.intercepts.begin(self.model, implied, self.q)
 
     def advance(self, most_passes: float) -> Round:
-        if self.single and (self.failures >= SINGLE_FAILURES or self.estimate.gap < SINGLE_GAP):
+        if self.single and (self.failures >= SINGLE_FAILURES or self.estimate.gap < self._single_gap()):
             self._read_model()
             self._begin(single=False)
             self._centre_on_model(_core.centred(-self.C * self.rows.dual_terms(self.multipliers.T, None, 0)[1]))
@@ -117,15 +119,20 @@ class LinearAscent:
         outrun = self.forecast.passes > PROBATION * self.newton_passes and remaining > self.newton_passes
         return Round(passes, self.estimate, outrun or self.failures >= MOST_FAILURES)
 
+    def _single_gap(self) -> float:
+        """Rounding in B moves V by 1/q times as much, at random. Only a cold gap is of first order in that."""
+        return SINGLE_GAP * (math.sqrt(1 + self.forecast.passes) / self.q if self.is_low else 1)
+
     def _run_epochs(self, most_passes: float) -> float:
         rows, T, (objective, bound, _) = self.rows, self.T, self.estimate
         allowed = self.rule.allowed_gap(objective, bound.penalty)
         negligible = negligible_multiplier(rows, self.C, T, allowed)
+        extra = extra_margin(allowed / self.calibration, objective) * self.is_low
         return self.epochs.run(
             {
                 "C": self.q * self.C,
                 "T": T,
-                "margin": rows.margin * (1 + EXTRA_MARGINS * extra_margin(allowed, objective) * self.is_low),
+                "margin": rows.margin * (1 + EXTRA_MARGINS * extra),
                 "intercept_step": self.intercepts.step,
                 "negligible": negligible,
                 "least_violation": T * math.log(max(negligible, 1e-300)),
@@ -140,9 +147,8 @@ class LinearAscent:
         """Moves the centre, and changes q to `next_q`. Returns the penalty and the residual, from before the move."""
         self.rounds, self.since_restart = self.rounds + 1, self.since_restart + 1
         old_q, q = self.q, self.next_q
-        momentum = min(
-            (1 - math.sqrt(q)) / (1 + math.sqrt(q)), self.since_restart / (self.since_restart + MOMENTUM_RAMP)
-        )
+        ramp = self.since_restart / (self.since_restart + MOMENTUM_RAMP)
+        momentum = 0 if self.is_low else min((1 - math.sqrt(q)) / (1 + math.sqrt(q)), ramp)
         squares, distance = self.epochs.extrapolate(momentum, (1 - q) * momentum, (1 - old_q) * q / old_q)
         penalty, residual = self.intercepts.advance(self.epochs.intercepts, old_q, q)
         self.q = q
@@ -167,12 +173,24 @@ class LinearAscent:
         if gap > RESTART_RISE * self.least_gap:
             self.since_restart, self.least_gap = 0, gap
         self.least_gap = min(self.least_gap, gap)
-        if self.is_low or self.rounds <= 2:
+        if self.is_low:
+            self._adapt_when_low(row_gaps, residual)
+        elif self.rounds <= 2:
             return
-        if residual > BALANCE[1] * row_gaps:
+        elif residual > BALANCE[1] * row_gaps:
             self.next_q = min(self.q * Q_CHANGE, 1)
         elif residual <= BALANCE[0] * row_gaps * (1 - self.q) ** 2:
             self.next_q = max(self.q / Q_CHANGE, min(1, LEAST_CURVATURE * self.T / self.row_curvature))
+
+    def _adapt_when_low(self, row_gaps: float, residual: float) -> None:
+        """q starts at 1, and falls only while progress is slow: it lengthens the steps of drifting multipliers."""
+        if self.rounds % LOW_ROUNDS:
+            return
+        if residual > BALANCE[1] * row_gaps:
+            self.next_q = min(self.q * 2, 1)
+        elif self.least_gap > LOW_PROGRESS * self.earlier_gap and residual <= LOW_BALANCE * row_gaps:
+            self.next_q = max(self.q / 2, LOW_LEAST_Q)
+        self.earlier_gap = self.least_gap
 
     def may_be_converged(self) -> bool:
         return self.is_due and self.is_intercept_settled()
