@@ -98,7 +98,7 @@ class CholeskyCosts:
 
 # Whole linear fits. They only decide whether dual ascent gets a try; its observed rate then decides whether it goes on.
 ASCENT_ROUND, ASCENT_ROW, ASCENT_CLASS = 1.5e7, 1e4, 600  # a pass: its Python, each row, and each class of a row
-ASCENT_DENSE_ENTRY, ASCENT_SPARSE_ENTRY = (50, 3), (600, 8)  # each entry, and each class of it
+ASCENT_DENSE_ENTRY, ASCENT_SPARSE_ENTRY = (150, 3), (600, 8)  # each entry, and each class of it
 ASCENT_UNKNOWN = 150  # the momentum step
 CERTIFICATE_PASSES = 3
 NEWTON_STEP, NEWTON_CLASS = 2e7, 700  # a step besides its equations and its two products: Python; each row and class
@@ -123,18 +123,20 @@ def dual_pass(size: Size) -> float:
 
 
 def dual_passes(size: Size, difficulty: Difficulty) -> float:
-    """What the ascent tends to need. With more columns than rows the classes separate, and a larger C adds little."""
-    curvature = min(difficulty.curvature, 100) if size.columns > size.rows else difficulty.curvature
-    return CERTIFICATE_PASSES + (4 + 2 * math.sqrt(curvature)) * (1 + 0.4 * difficulty.halvings)
+    """What the ascent tends to need. With more unknowns than rows the classes separate, and a larger C adds little.
+    With fewer, a cold ascent needs passes in proportion to the curvature, and not to its root."""
+    (curvature, halvings), is_wide = difficulty, size.classes * size.columns > size.rows
+    accelerated = (4 + 2 * math.sqrt(min(curvature, 200) if is_wide else curvature)) * (1 + 0.4 * halvings)
+    return CERTIFICATE_PASSES + accelerated + (0 if is_wide else 0.04 * halvings**2 * curvature)
 
 
 def newton_fit(size: Size, difficulty: Difficulty) -> float:
     """What Newton's method tends to cost, under the best of its preconditioners."""
     (n, m, _, entries, _), single = size, size.is_dense
     logarithm = math.log1p(difficulty.curvature)
-    steps = 3 + logarithm + difficulty.halvings * (2 + 0.3 * logarithm)
+    steps = 4 + logarithm + difficulty.halvings * (1.7 + 0.2 * logarithm)
     product = hessian_product(size, n, single=single)
-    iterations = (3 + 4 * logarithm) * (1 + 0.2 * difficulty.halvings)  # under the diagonal
+    iterations = 6 + 3 * logarithm  # under the diagonal; cold steps need more, but over fewer rows
     options: list[tuple[DiagonalCosts | CholeskyCosts, float]] = [
         (DiagonalCosts(size), iterations),
         (CholeskyCosts(size, full=False), 2 + iterations / 3),
