@@ -35,13 +35,20 @@ cdef class SparsePenalty(Penalty):
         return c.Layout(classes, columns - self.intercept, columns, 1)
 
     cdef double value_at(self, Vector point) except? -1:
+        return self.feature_values(point).sum()
+
+    def values(self, coefficients):
+        """Each feature's part of R."""
+        return self.feature_values(self.checked(coefficients, "F" if coefficients.flags.f_contiguous else "C"))
+
+    cdef feature_values(self, Vector point):
         cdef c.Layout layout = self.layout(point)
         values = np.empty(layout.features)
         cdef double *out = <double *>address(values)
         with nogil:
             c.penalty_values(&self.team.raw, self.raw, layout, point.raw.at, out)
         self.team.check()
-        return values.sum()
+        return values
 
     def duals(self, gradient):
         """Each feature's dual norm, and the squared distance of the table from where those are at most l1."""

@@ -222,12 +222,13 @@ static void sum_class(void *context, index_t j, int thread) {
     const PackedHessian *h = b->hessian;
     const index_t *members = b->triangles.members + b->triangles.starts[j];
     const index_t order = b->triangles.starts[j + 1] - b->triangles.starts[j];
-    if (order == 0 || !(h->traces[j] > 0)) return;
+    if (order == 0) return;
+    double *block = memset(b->out + b->triangles.rows[members[0]], 0, order * (order + 1) / 2 * sizeof(double));
+    if (!(h->traces[j] > 0)) return;
     Entry *own = (Entry *)(b->scratch + thread * b->scratch_bytes);
     int32_t *ranks = (int32_t *)((char *)own + b->entry_bytes);
     memset(ranks, -1, h->features * sizeof(int32_t));
     for (index_t t = 0; t < order; t++) ranks[h->places[h->columns[members[t]]]] = (int32_t)t;
-    double *block = b->out + b->triangles.rows[members[0]];
     uint64_t state = b->seed + (uint64_t)j;
     double gap = uniform(&state);
     const double importance = b->terms * order / h->traces[j];

@@ -41,7 +41,7 @@ typedef struct {
     double (*pack)(const Data *, const Rows *, const PackedHessian *, Sampling);
     /* out = the Hessian times `vector`; or its diagonal, if that is null. */
     void (*multiply)(const Data *, const Rows *, const PackedHessian *, const double *vector, double *out);
-    /* Each class's own block, from about `terms` rows for each of its coefficients, into zeros. */
+    /* Each class's own block, from about `terms` rows for each of its coefficients. */
     void (*class_blocks)(const Data *, const PackedHessian *, Triangles, double terms, uint64_t seed, double *out);
 } PackedOps;
 

@@ -160,8 +160,9 @@ cdef class WorkingRows(Rows):
     def working_blocks(self, importance, double terms, uint64_t seed):
         cdef Coordinates working_set = self.selected()
         cdef c.Triangles triangles = working_set.triangles()
-        packed = np.zeros(working_set.triangle_entries)
-        cdef double *out = <double *>address(packed)
+        cdef index_t size = working_set.triangle_entries * sizeof(double)
+        cdef double *out = <double *>self.buffer("triangles", size)
+        packed = self.buffers["triangles"][:size].view(np.float64)
         if not self.design.matrix.sparse:
             blocks = self.hessian_blocks(importance, 1, seed, self.single, False, self.buffers.get("blocks"))
             self.buffers["blocks"] = blocks

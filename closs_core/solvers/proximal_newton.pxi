@@ -56,3 +56,8 @@ cdef class ProximalNewton(Newton):
             target.add(self.pending_step, along)
         self.point = target
         return Step(self.objective, decrement, self.pending_step, self.near_margin)
+
+    def predict_along(self, direction):
+        """A step that stays at the point, but whose multipliers are those predicted at the end of `direction`."""
+        self.rows.line(self.point.like(direction).array, 0, self.temperature, self.tau)
+        return Step(self.objective, 0, 1, self.near_margin)

@@ -301,13 +301,14 @@ static void start_from_estimate(SubproblemState *s) {
 
 static void set_damping(SubproblemState *s) {
     const Subproblem *p = s->problem;
-    copy(s, p->damping, s->damping);
+    copy(s, p->ridge, s->damping);
     set_metric(s);
     find_residual(s);
     copy(s, s->residual, s->search);
     find_face(s);
     for (index_t a = 0; a < s->size; a++)
-        s->damping[a] += p->sensitivity[a] * fabs(s->free[a] ? s->residual[a] : s->search[a]);
+        s->damping[a] +=
+            p->diagonal_share * s->diagonal[a] + p->sensitivity[a] * fabs(s->free[a] ? s->residual[a] : s->search[a]);
     set_metric(s);
 }
 
@@ -319,7 +320,8 @@ static void solve(SubproblemState *s) {
     s->target = p->tolerance.forcing * squared_norm(s, s->residual);
     if (p->matrix) start_from_estimate(s);
     p->solved = minimise(s);
-    p->certifies = damping_error(s, 0) <= MOST_HIDDEN;
+    find_residual(s);
+    p->certifies = MAX(damping_error(s, 0), over_limits(s, s->residual)) <= MOST_HIDDEN;
     p->penalty_change = -penalty_decrease(s, p->start, s->x);
     copy(s, s->x, p->solution);
 }

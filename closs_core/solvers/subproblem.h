@@ -50,9 +50,10 @@ typedef struct {
     CoefficientSet set;
     SubproblemTolerance tolerance;
     const double *start, *gradient;
-    /* The Hessian's diagonal is raised by damping + sensitivity * |residual at the start| (Doikov 2023). Without
+    /* The Hessian's diagonal is raised by ridge + sensitivity * |residual at the start| (Doikov 2023). Without
      * curvature, a coefficient then moves by no more than 1 / sensitivity. */
-    const double *damping, *sensitivity;
+    const double *ridge, *sensitivity;
+    double diagonal_share; /* and by this share of itself (Marquardt 1963) */
 
     /* out = Hessian * vector. Nonzero to stop. */
     int (*multiply)(void *context, const double *vector, double *out);

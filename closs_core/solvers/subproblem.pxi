@@ -1,6 +1,7 @@
-# The subproblem of a proximal Newton step. subproblem.h describes the fields of the tolerance and of the outcome.
+# The subproblem of a proximal Newton step. subproblem.h describes the fields of these records.
 
 SubproblemTolerance = namedtuple("SubproblemTolerance", "forcing certifying largest squares intercept_unit products")
+Damping = namedtuple("Damping", "ridge sensitivity diagonal_share")  # the first two by column
 Outcome = namedtuple("Outcome", "solution penalty_change solved certifies products factorisations least_pivot")
 
 
@@ -90,18 +91,18 @@ cdef class Subproblem:
         self.team.check()
         self.raw.matrix, self.raw.factors = matrix, matrix + count
 
-    def solve(self, coefficients, gradient, damping, sensitivity, tolerance, double deadline):
-        """From tables of the coefficients and the loss's gradient, and the two parts of the damping by column."""
+    def solve(self, coefficients, gradient, damping, tolerance, double deadline):
+        """From tables of the coefficients and the loss's gradient."""
         if (self.raw.diagonal != NULL) + (self.raw.blocks != NULL) + (self.raw.matrix != NULL) != 1:
             raise ValueError("expected one estimate of the Hessian")
         columns, solution = np.asarray(self.working_set.columns), np.empty(self.raw.set.size)
         vectors = (
-            self.working_set.gather(coefficients), self.working_set.gather(gradient), damping[columns],
-            sensitivity[columns],
+            self.working_set.gather(coefficients), self.working_set.gather(gradient), damping.ridge[columns],
+            damping.sensitivity[columns],
         )
         self.raw.start, self.raw.gradient = sized(vectors[0], len(columns)), sized(vectors[1], len(columns))
-        self.raw.damping, self.raw.sensitivity = sized(vectors[2], len(columns)), sized(vectors[3], len(columns))
-        self.raw.solution = <double *>address(solution)
+        self.raw.ridge, self.raw.sensitivity = sized(vectors[2], len(columns)), sized(vectors[3], len(columns))
+        self.raw.solution, self.raw.diagonal_share = <double *>address(solution), damping.diagonal_share
         self.raw.tolerance, self.deadline = tolerance._asdict(), deadline
         with nogil:
             c.solve_subproblem(&self.raw)

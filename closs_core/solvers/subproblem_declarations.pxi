@@ -15,8 +15,9 @@ cdef extern from "solvers/subproblem.h" nogil:
         SubproblemTolerance tolerance
         const double *start
         const double *gradient
-        const double *damping
+        const double *ridge
         const double *sensitivity
+        double diagonal_share
         int (*multiply)(void *, const double *, double *) noexcept nogil
         void *context
         const double *diagonal

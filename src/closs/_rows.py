@@ -105,4 +105,4 @@ class WorkingSums(RowSums, Protocol):
 
     def working_blocks(self, importance: Floats, terms: float, seed: int) -> Floats:
         """An estimate of its block for each class, as lower triangles packed by row. Dense rows are sampled by
-        `importance`, and sparse ones at about `terms` for each coefficient."""
+        `importance`, and sparse ones at about `terms` for each coefficient. The next call overwrites it."""

@@ -30,6 +30,11 @@ class SubproblemTolerance(NamedTuple):
     intercept_unit: float
     products: int
 
+class Damping(NamedTuple):
+    ridge: Floats
+    sensitivity: Floats
+    diagonal_share: float
+
 class Outcome(NamedTuple):
     solution: Floats
     penalty_change: float
@@ -55,8 +60,7 @@ class Subproblem:
         self,
         coefficients: Floats,
         gradient: Floats,
-        damping: Floats,
-        sensitivity: Floats,
+        damping: Damping,
         tolerance: SubproblemTolerance,
         deadline: float,
     ) -> Outcome: ...
@@ -66,3 +70,4 @@ class ProximalNewton(Newton):
     objective: float
     def confine(self, coefficients: Floats, gradient: Floats) -> None: ...
     def move_towards(self, solution: Floats, penalty_change: float) -> Step: ...
+    def predict_along(self, direction: Floats) -> Step: ...

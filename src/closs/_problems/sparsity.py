@@ -22,6 +22,7 @@ from .problem import Settings
 
 INTERCEPT_STEPS = 200  # for the model without features; it takes about 5 when warm, and 30 at T = 0
 EMPTY_MARGIN = 1e-3  # below the C at which the first feature enters, so that no tolerance lets it in
+PRUNED_SHARES = (0.1, 0.01, 0.001)  # of tau, tried in turn; such remnants were seen to lie under the first
 
 
 class SparseProblem(LinearProblem):
@@ -92,7 +93,30 @@ class SparseProblem(LinearProblem):
         settings = self.settings
         if (settings.loss, settings.margin, settings.intercept) != ("crammer_singer", 0, True):
             rule = replace(rule, intercept_only=C * self._empty_model(T).certificate.bound.value)
-        return super()._continue(certify, C, T, start, rule)
+        result = super()._continue(certify, C, T, start, rule)
+        return self._pruned(result, certify, rule) if result.status == "converged" and result.point.tau > 0 else result
+
+    def _pruned(self, result: Result, certify: Certify, rule: StoppingRule) -> Result:
+        """Where the dual has many solutions, as it can at T = 0, a coefficient may only tend to 0 with tau. So the
+        smallest are set to 0, if the model is still certified without them."""
+        coefficients, features = result.point.coefficients, len(self.squares)
+        used = np.flatnonzero(coefficients[:, :features].any(axis=0))
+        table = coefficients[:, used]
+        sizes = np.abs(table).max(axis=0, keepdims=True) if self.penalty.grouped else np.abs(table)
+        effects = sizes * np.sqrt(self.squares[used] / self.rows.total_weight)  # on the scores, in root mean square
+        tried = table != 0
+        for share in PRUNED_SHARES:
+            kept = (table != 0) & (effects > share * result.point.tau)
+            if np.array_equal(kept, tried) or np.array_equal(kept, table != 0):
+                continue
+            pruned, rest, tried = coefficients.copy(order="K"), table * kept, kept
+            if self.penalty.centred:
+                rest -= kept * (rest.sum(axis=0) / np.maximum(kept.sum(axis=0), 1))
+            pruned[:, used] = rest
+            certificate = certify(pruned, result.certificate.bound)
+            if rule.is_converged(certificate):
+                return replace(result, point=replace(result.point, coefficients=pruned), certificate=certificate)
+        return result
 
     def _prepare_newton(self, C: float) -> tuple[WorkingSetNewton, Continuation]:
         needed = self._newton_bytes()

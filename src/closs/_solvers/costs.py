@@ -208,6 +208,11 @@ WORKING_BLOCK_TERMS = 8  # for each unknown; a class's few unknowns are cheap to
 FACES = 3  # factorisations in a subproblem
 
 
+def is_sparse(rows: RowSums) -> bool:
+    """Whether they are stored as CSR, however full."""
+    return rows.order == "F"
+
+
 class EstimateCosts(NamedTuple):
     build: float  # with its factors
     iteration: float
@@ -222,10 +227,10 @@ class SubproblemCosts:
     """
 
     def __init__(
-        self, rows: RowSums, shape: tuple[int, ...], stored: float, counts: Indices, sampled: float, single: bool
+        self, rows: RowSums, shape: tuple[int, ...], stored: float, counts: Indices, sampled: float, *, single: bool
     ) -> None:
         (self.classes, self.columns), self.counts, self.size = shape, counts.astype(float), float(counts.sum())
-        self.rows, self.sampled, self.is_sparse = rows, sampled, rows.order == "F"
+        self.rows, self.sampled, self.is_sparse = rows, sampled, is_sparse(rows)
         self.entries, precision = stored / rows.count + 1, 1 if single else 2
         rate = precision * (PACKED_ENTRY if self.is_sparse else SINGLE_ENTRY)
         self.product = (

@@ -1,162 +1,131 @@
-"""The subproblem of a proximal Newton step: its working set of coefficients, its damping and its preconditioner."""
+"""Proximal Newton steps: their working sets of coefficients, their damping, and the dual points that certify them."""
 
 import math
-from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .. import _core
-from .._core import Coordinates, Outcome, Step, Subproblem, SubproblemTolerance, Tolerance
-from .._system import memory
+from .._core import Damping, Step, Subproblem, SubproblemTolerance, Tolerance
 from .._types import Floats, Indices
-from . import costs
-from .equations import LEAST_ROW_SHARE, LEAST_ROWS, MOST_ITERATIONS, ROWS_PER_UNKNOWN, SINGLE_RANGE
+from .hessian_estimates import HessianEstimates
 from .working_features import WorkingSetNewton
 
+# These were tuned one at a time on dense sets and on text, and checked on a grid of hard small problems.
 NEAR_SHARE = 0.9  # of l1: coefficients whose gradient is this large join the working set
 GROWTH = 2  # the most working coefficients for each one in use
-LEAST_ENTERING = 20  # for each class, in any case
-FINAL_OVERSAMPLING = (
-    1e3  # a sampled row's predicted multipliers soon leave their domain, so the last steps use all rows
-)
-NEARLY_FINAL = 30  # those are the steps after a decrement within this factor of a final one
+LEAST_ENTERING = 20  # coefficients for each class, or groups, in any case
 RIDGE = 1e-10  # of a coefficient's typical curvature: it makes the Hessian definite, and little else
 # Without curvature, a coefficient may move a typical row's score by (T + tau) / caution. The caution follows the steps.
-FIRST_CAUTION, LEAST_CAUTION, MOST_CAUTION, CAUTION_FALL = 0.3, 1e-3, 1e6, 0.7
-SINGLE_TOLERANCE = 1e-7  # the least relative residual to ask of float32 products
-LEAST_SINGLE_PIVOT = 3e-6  # below this share of its diagonal entry, a pivot of float32 sums is mostly their rounding
-LONG_STAGE_EFFORT = 32  # at tau = 0, finding the features takes about five more steps than a ridge fit needs in all
-BUDGET = 2  # a subproblem may cost this many times what the next better estimate of the Hessian is expected to
-
-Estimate = Literal["diagonal", "blocks", "matrix"]
-USUAL_PRODUCTS: dict[Estimate, float] = {"diagonal": 40, "blocks": 12, "matrix": 3}  # in a step, until one is seen
-
-
-class _Choice(NamedTuple):
-    estimate: Estimate
-    terms: float  # to sample for it
-    most_products: int
+FIRST_CAUTION, LEAST_CAUTION, MOST_CAUTION, CAUTION_FALL = 0.3, 1e-6, 1e6, 0.7
+MARQUARDT = 0.01  # of the diagonal, times the caution: it spares conjugate gradients the nearly flat directions
+MARQUARDT_FADES = 1e-6  # the relative decrement below which that damping fades, so that convergence is superlinear
+MOST_CAUTION_RISE = 10  # after one short step
+# A sampled row's predicted multipliers soon leave their domain. So all rows are used once the last decrement is within
+# this factor of a final one.
+NEARLY_FINAL = 30
+SINGLE_TOLERANCE = 1e-7  # the least relative decrement and gap to ask of float32 products
+SLACK_SHARE = 1.3  # of the residual that a final step may have: the slack at which to look for a dual point
 
 
 class ProximalSteps:
-    """Each step takes the estimate of the Hessian that has been cheapest lately."""
+    """The lasso's dual asks that no entry of the gradient exceed l1, and scaling the multipliers down until that holds
+    costs the gap as much as the worst entry's excess. Exact solves soon remove that excess. With iterative ones a few
+    rare features keep it for long, so a last step moves only the multipliers, to the nearest ones that are feasible."""
 
     def __init__(self, solver: str) -> None:
-        estimates: dict[str, list[Estimate]] = {"newton-cholesky": ["matrix"], "newton-cg": ["diagonal", "blocks"]}
-        self.products = {name: USUAL_PRODUCTS[name] for name in estimates.get(solver, [*USUAL_PRODUCTS])}
-        self.caution, self.single = FIRST_CAUTION, True
-        self.solver = "newton-cg"
-        self.last_decrement = math.inf
-        self.spare = 0.0
-        self.gram_blocks: Floats | None = None
-        self.space = np.empty(0)
+        self.estimates = HessianEstimates(solver)
+        self.problem = (math.nan, math.nan)  # C and T of the last step
+        self.caution, self.last_decrement, self.has_projected = FIRST_CAUTION, math.inf, False
+        self.is_converging = True
+
+    @property
+    def solver(self) -> str:
+        return "newton-cholesky" if self.estimates.latest == "matrix" else "newton-cg"
 
     def step(self, newton: WorkingSetNewton, tolerance: Tolerance, effort: float) -> Step:
         """From the last linearisation, with samples `effort` times the usual size."""
-        usual_effort = min(effort, LONG_STAGE_EFFORT) if newton.tau == 0 else 1
-        effort /= usual_effort
-        rows, scale = newton.rows, newton.C / newton.smoothing
-        squares = newton.with_intercept(newton.feature_squares[newton.columns], rows.total_weight)
-        classes, columns, is_complete = _working_set(newton, scale * squares)
-        is_complete &= newton.is_complete
+        if self.problem != (newton.C, newton.temperature):
+            self.problem, self.caution, self.last_decrement = (newton.C, newton.temperature), FIRST_CAUTION, math.inf
+        classes, columns, is_complete = _working_set(newton)
         if len(classes) == 0:
             return newton.move_towards(newton.working_coefficients, 0)
 
-        relative = tolerance.final_residual / (2 * newton.objective)
-        used = squares[columns]
-        single = (
-            self.single
-            and max(relative, self.last_decrement / newton.objective) > SINGLE_TOLERANCE
-            and effort == 1
-            and (rows.allows_single or rows.order == "F")
+        # Finding the features makes the last stage long, which is no reason for more effort while the decrement falls.
+        waived = effort if newton.tau == 0 and self.is_converging else 1
+        objective, penalty = newton.objective, newton.penalty
+        may_be_final = is_complete and tolerance.final_decrement > 0
+        nearly_final = self.last_decrement < NEARLY_FINAL * tolerance.final_decrement
+        projects = may_be_final and nearly_final and self._is_ready_to_project(newton, tolerance)
+        precise = effort > waived or max(tolerance.final_residual, self.last_decrement) < SINGLE_TOLERANCE * objective
+        subproblem, most_products = self.estimates.pose(
+            newton, classes, columns, effort / waived, precise=precise, all_rows=nearly_final
         )
-        single = single and used.max() < SINGLE_RANGE and used.min() > 1 / SINGLE_RANGE
-        single = bool(single and newton.near_margin * SINGLE_RANGE**0.5 > rows.total_weight)
-        importance, oversampling = newton.sampling(effort)
-        sample = max(ROWS_PER_UNKNOWN * len(classes), LEAST_ROW_SHARE * rows.count, LEAST_ROWS) * oversampling
-        # Without a ridge, nothing but its few rows holds a rare feature, so sparse rows are all kept too.
-        if rows.order == "F" or self.last_decrement < NEARLY_FINAL * tolerance.final_decrement:
-            sample *= FINAL_OVERSAMPLING
-        sampled = rows.select_coefficients(classes, columns, importance * sample, newton.seed, single)
+        must_certify = may_be_final and not self._needs_projection(newton)
+        limits = SubproblemTolerance(
+            forcing=tolerance.forcing * waived,
+            certifying=tolerance.final_decrement / 2 if must_certify else -math.inf,
+            largest=penalty.l1 * tolerance.final_residual / (2 * objective),
+            squares=penalty.l2 * tolerance.final_residual,
+            intercept_unit=math.sqrt(newton.feature_squares[newton.columns].max() / newton.rows.total_weight),
+            products=most_products,
+        )
+        self.has_projected = projects
+        if projects:
+            return self._project(newton, subproblem, limits, tolerance.deadline)
+        step = self._descend(newton, subproblem, limits, tolerance.deadline)
+        return step._replace(may_certify=step.may_certify and is_complete)
 
-        choice = self._choose(newton, classes, sampled, single=single)
-        subproblem = Subproblem(
-            rows, newton.penalty, Coordinates(classes, columns, newton.gradient.shape), scale, self._reserve
-        )
-        importance = importance * (choice.terms * oversampling)
-        if choice.estimate == "diagonal":
-            subproblem.use_diagonal(rows.working_diagonal())
-        elif choice.estimate == "blocks":
-            subproblem.use_blocks(
-                rows.working_blocks(importance, effort * choice.terms / len(classes), newton.seed + 1)
-            )
-        else:
-            pairs = _core.is_relative(rows.loss)
-            self.gram_blocks = rows.hessian_blocks(
-                importance, scale, newton.seed + 1, single and rows.allows_single, pairs, self.gram_blocks
-            )
-            subproblem.use_matrix(self.gram_blocks, pairs=pairs)
+    def _needs_projection(self, newton: WorkingSetNewton) -> bool:
+        """Whether the dual has constraints, and the solves are too rough to meet them."""
+        return newton.penalty.l2 == 0 and self.estimates.latest != "matrix"
 
-        absolute_sums = newton.with_intercept(newton.absolute_sums[newton.columns], rows.total_weight)
-        typical_entries = squares / np.maximum(absolute_sums, 1e-300)
-        outcome = subproblem.solve(
-            newton.working_coefficients,
-            newton.gradient,
-            squares * (RIDGE * scale * max(newton.near_margin / rows.total_weight, 1e-100)),
-            typical_entries * (self.caution / newton.smoothing),
-            SubproblemTolerance(
-                forcing=tolerance.forcing * usual_effort,
-                certifying=tolerance.final_decrement / 2 if is_complete else -math.inf,
-                largest=newton.penalty.l1 * relative,
-                squares=newton.penalty.l2 * tolerance.final_residual,
-                intercept_unit=math.sqrt(squares[: len(newton.columns)].max() / rows.total_weight),
-                products=choice.most_products,
-            ),
-            tolerance.deadline,
-        )
+    def _is_ready_to_project(self, newton: WorkingSetNewton, tolerance: Tolerance) -> bool:
+        """Never twice running, since a projection leaves the point as it was."""
+        is_due = self._needs_projection(newton) and not self.has_projected
+        return is_due and _slack(newton) <= SLACK_SHARE * tolerance.final_residual
+
+    def _descend(
+        self, newton: WorkingSetNewton, subproblem: Subproblem, limits: SubproblemTolerance, deadline: float
+    ) -> Step:
+        sensitivity = newton.typical_entries * (self.caution / newton.smoothing)
+        share = MARQUARDT * min(self.caution, 1) if newton.tau == 0 and self.estimates.latest != "matrix" else 0
+        fading = min(math.sqrt(self.last_decrement / (MARQUARDT_FADES * newton.objective)), 1)
+        damping = Damping(_ridge(newton), sensitivity, share * fading)
+        outcome = subproblem.solve(newton.working_coefficients, newton.gradient, damping, limits, deadline)
         step = newton.move_towards(outcome.solution, outcome.penalty_change)
-        self._learn(choice.estimate, outcome, step)
-        return step._replace(may_certify=is_complete and outcome.certifies and step.step_size == 1)
-
-    def _choose(self, newton: WorkingSetNewton, classes: Indices, sampled: float, *, single: bool) -> _Choice:
-        found = costs.SubproblemCosts(
-            newton.rows, newton.gradient.shape, newton.stored, np.bincount(classes), sampled, single
-        )
-        options = {"diagonal": found.diagonal(), "blocks": found.blocks(), "matrix": found.matrix()}
-        first, *better = self.products
-        if first == "matrix":
-            memory.require(
-                options[first].memory - self.space.nbytes,
-                "solver='newton-cholesky'",
-                "Use solver='auto' or 'newton-cg'.",
-            )
-        self.spare = self.spare or memory.free_memory() / 2
-        names = [first, *(name for name in better if options[name].memory <= self.spare)]
-        expected = [options[name].build + self.products[name] * options[name].iteration for name in names]
-        best = int(np.argmin(expected))
-        name, budget = names[best], BUDGET * min(expected[best + 1 :], default=math.inf)
-        most = min(max(budget / options[name].iteration, BUDGET * self.products[name]), MOST_ITERATIONS)
-        self.solver = "newton-cholesky" if name == "matrix" else "newton-cg"
-        return _Choice(name, options[name].terms, int(most))
-
-    def _learn(self, estimate: Estimate, outcome: Outcome, step: Step) -> None:
-        products = max(outcome.products, USUAL_PRODUCTS[estimate])
-        self.products[estimate] = products if outcome.solved else BUDGET * products
-        self.single &= outcome.least_pivot > LEAST_SINGLE_PIVOT
-        change = CAUTION_FALL if step.step_size == 1 else 1 / max(step.step_size, 0.1)
+        self.estimates.learn(outcome)
+        change = CAUTION_FALL if step.step_size == 1 else 1 / max(step.step_size, 1 / MOST_CAUTION_RISE)
         self.caution = min(max(self.caution * change, LEAST_CAUTION), MOST_CAUTION)
-        self.last_decrement = step.decrement
+        self.is_converging, self.last_decrement = step.decrement < self.last_decrement, step.decrement
+        return step._replace(may_certify=outcome.certifies and step.step_size == 1)
 
-    def _reserve(self, count: int) -> Floats:
-        """Space that is kept from step to step, which saves faulting its pages in again."""
-        if len(self.space) < count:
-            self.space = np.empty(0)
-            self.space = _core.aligned_empty((count + count // 2,))
-        return self.space[:count]
+    def _project(
+        self, newton: WorkingSetNewton, subproblem: Subproblem, limits: SubproblemTolerance, deadline: float
+    ) -> Step:
+        """Projects the multipliers onto the dual's constraints, in the metric of the entropy's curvature. By duality
+        that is the same subproblem about zero coefficients. Half the excess allowed is left, so few of them move."""
+        limits = limits._replace(forcing=math.inf, certifying=math.inf, largest=limits.largest / 2)
+        gradient, ridge = newton.gradient / (1 + limits.largest / newton.penalty.l1), _ridge(newton)
+        outcome = subproblem.solve(
+            np.zeros_like(gradient), gradient, Damping(ridge, np.zeros_like(ridge), 0), limits, deadline
+        )
+        return newton.predict_along(outcome.solution)
 
 
-def _working_set(newton: WorkingSetNewton, metric: Floats) -> tuple[Indices, Indices, bool]:
-    """The classes and columns of the coefficients in use, and of those most wanted; and whether that is all of them."""
+def _ridge(newton: WorkingSetNewton) -> Floats:
+    curvature = max(newton.near_margin / newton.rows.total_weight, 1e-100)
+    return newton.column_squares * (RIDGE * curvature * newton.C / newton.smoothing)
+
+
+def _slack(newton: WorkingSetNewton) -> float:
+    """About what the penalty adds to the duality gap once the multipliers are feasible. It is 0 at the optimum."""
+    values = newton.penalty.values(newton.working_coefficients)
+    pulls = np.einsum("jk,jk->k", newton.working_coefficients, newton.gradient)
+    return float(np.abs(values + pulls[: len(values)]).sum() + np.abs(pulls[len(values) :]).sum())
+
+
+def _working_set(newton: WorkingSetNewton) -> tuple[Indices, Indices, bool]:
+    """The classes and columns of the coefficients in use and of those most wanted, and whether no violator is left."""
+    metric = newton.column_squares * (newton.C / newton.smoothing)
     priorities = newton.penalty.priorities(newton.working_coefficients, newton.gradient, metric, NEAR_SHARE)
     columns, classes = np.divmod(np.flatnonzero(priorities.T > 0), newton.classes)
     priorities = priorities[classes, columns]
@@ -164,7 +133,7 @@ def _working_set(newton: WorkingSetNewton, metric: Floats) -> tuple[Indices, Ind
     in_use = np.count_nonzero(priorities == math.inf)
     most = int(max(GROWTH * in_use, in_use + least))
     if len(priorities) <= most:
-        return classes, columns, True
+        return classes, columns, newton.is_complete
     cut = np.partition(priorities, -most)[-most]
     kept = priorities >= cut
-    return classes[kept], columns[kept], bool(cut <= (1 - NEAR_SHARE) * newton.penalty.l1)
+    return classes[kept], columns[kept], newton.is_complete and bool(cut <= (1 - NEAR_SHARE) * newton.penalty.l1)

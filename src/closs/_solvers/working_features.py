@@ -50,6 +50,17 @@ class WorkingSetNewton(ProximalNewton):
     def coefficients(self) -> Floats:
         return self.snapshot()()
 
+    @property
+    def column_squares(self) -> Floats:
+        """Of the working columns, the intercept's included."""
+        return self.with_intercept(self.feature_squares[self.columns], self.rows.total_weight)
+
+    @property
+    def typical_entries(self) -> Floats:
+        """The size of each working column's entries, which its zeros do not lower."""
+        absolute_sums = self.with_intercept(self.absolute_sums[self.columns], self.rows.total_weight)
+        return self.column_squares / np.maximum(absolute_sums, 1e-300)
+
     def snapshot(self) -> Callable[[], Floats]:
         return functools.partial(self._widened, self.working_coefficients, self.columns, self.everything)
 
@@ -88,7 +99,7 @@ class WorkingSetNewton(ProximalNewton):
         return complementarity
 
     def bound(self, *, predicted: bool = True, for_display: bool = False) -> Bound:
-        """The dual objective is payoff - R*(V); docs/sparse-models.md derives it.
+        """The dual objective is payoff - R*(V); docs/mathematics.md derives it.
 
         Scaling the multipliers by a share scales V, and keeps at least that share of the payoff, which is concave.
         """
