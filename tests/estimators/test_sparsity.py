@@ -20,6 +20,7 @@ from closs import LinearMCL, LinearMCLCV, regularization_path, temperature_path
 from closs._core import Team
 from closs._problems.problem import Settings
 from closs._problems.sparsity import SparseProblem
+from closs._solvers.proximal import ProximalSteps
 from support import LOSSES, blobs, class_rows, loss_values
 
 PENALTIES = [(1.0, "weights"), (0.5, "weights"), (1.0, "features"), (0.5, "features")]
@@ -118,6 +119,17 @@ def test_working_sets_and_screening_lose_no_feature(tol, temperature, sparsity):
     for stored in (rows, rows.toarray()):
         assert_optimal(model.fit(stored, labels), rows, labels, best)
         assert 0 < model.coef_.any(axis=0).sum() < 120
+
+
+@pytest.mark.parametrize(("l1_ratio", "sparsity"), PENALTIES[:3])
+def test_a_model_certified_by_projected_multipliers_is_optimal(monkeypatch, l1_ratio, sparsity):
+    projections, project = [], ProximalSteps._project
+    monkeypatch.setattr(ProximalSteps, "_project", lambda *given: projections.append(1) or project(*given))
+    rows, labels = words(1000, 400, 5)
+    model = lasso(C=10, margin=0, l1_ratio=l1_ratio, sparsity=sparsity, solver="newton-cg", tol=1e-4).fit(rows, labels)
+    assert bool(projections) == (l1_ratio == 1)  # only then has the dual any constraints
+    exact = clone(model).set_params(solver="newton-cholesky", tol=1e-9).fit(rows, labels)
+    assert_optimal(model, rows, labels, objective(exact, rows, labels))
 
 
 @pytest.mark.parametrize(("classes", "l1_ratio"), [(2, 1.0), (3, 1.0), (3, 0.4)])

@@ -21,7 +21,7 @@ import numpy as np
 from .. import _core
 from .._core import Bound, Newton, Step, Tolerance
 from .._types import Floats
-from .result import NO_BOUND, Certificate, Point, Result
+from .result import NO_BOUND, SUM_ROUNDING, Certificate, Point, Result
 from .stopping import Progress, StoppingRule, extra_margin
 
 PATIENCE = 100  # steps without progress; the slowest fits that still converge, at huge C |x|^2, need about half
@@ -127,8 +127,8 @@ def continuation(
         step = steps.step(newton, tolerance, stage.effort)
         stage.steps, since_bound = stage.steps + 1, since_bound + 1
         progress.record(1, T + stage.tau, step.objective)
-        if step.objective < objective:
-            best, objective = newton.snapshot(), step.objective
+        if step.objective < objective * (1 + SUM_ROUNDING):  # the last step may gain digits that only the point shows
+            best, objective = newton.snapshot(), min(step.objective, objective)
 
         may_be_final = step.decrement < tolerance.final_decrement
         if (may_be_final and step.may_certify) or progress.limit() or since_bound >= LONGEST_UNBOUNDED:
