@@ -140,8 +140,8 @@ def negligible_multiplier(rows: ScoredRows, C: float, temperature: float, allowe
 
 def intercept_settled(last_move: Floats, objective: float, penalty: float, unit: float) -> bool:
     """At small C the gap cannot see an error in the intercept that outweighs the features' scores, and would decide
-    every prediction. `unit` is margin plus temperature, of which those scores are about 2 penalty / objective."""
-    return bool(np.ptp(last_move) * objective <= unit * max(SETTLED * penalty, 1e-9 * objective))
+    every prediction. `unit` is margin plus temperature, of which those scores are about 2 penalty / loss."""
+    return bool(np.ptp(last_move) * (objective - penalty) <= unit * max(SETTLED * penalty, 1e-9 * objective))
 
 
 def rescaled(multipliers: Floats, old_C: float, C: float) -> Floats:
