@@ -16,7 +16,6 @@ from closs import LinearMCL, _core
 
 from ..datasets import TUNED_C, generate, hashed, load, with_constant
 from .harness import (
-    TOLERANCES,
     Entry,
     geometric_mean,
     loosest,
@@ -30,6 +29,8 @@ from .harness import (
 
 SVM_ACCURACY, LOGISTIC_ACCURACY, DEFAULT_ACCURACY = 1e-3, 1e-6, 1e-4
 LARGEST_PEER_HESSIAN = 5000  # unknowns; beyond, newton-cholesky cannot win and may not fit
+FEW_ITERATIONS = 5  # to choose a peer's number of threads, and to time an iteration
+RIVAL_MARGIN = 1.3  # a peer may take this many times the best one's time before it is dropped
 
 
 def _ours(X: Any, y: Any, accuracy: float, **parameters: Any) -> tuple[float, Any]:
@@ -71,23 +72,30 @@ def _cyanure(C: float, epochs: int, X: Any, y: Any, threads: int, tol: float) ->
     return model.coef_.T, model.intercept_.ravel()
 
 
+def _logistic_peer(solver: str, C: float, X: Any, y: Any, accurate: Any, rival: float) -> Entry:
+    """A peer on the better of one thread and two. It is dropped once it cannot beat the `rival`'s seconds."""
+    fit = functools.partial(_cyanure, C) if solver == "cyanure" else functools.partial(_scikit_learn, solver, C)
+
+    def seconds(iterations: int, threads: int) -> float:
+        with threadpool_limits(threads):
+            return timed(functools.partial(fit, iterations, X, y, threads, 1e-12), 3, seconds=0.5)[0]
+
+    few, threads = min((seconds(FEW_ITERATIONS, threads), threads) for threads in (1, 2))
+    name, iterations = f"{solver}, {threads} thread{'s' * (threads > 1)}", 1000
+    with threadpool_limits(threads):
+        if not solver.startswith("newton"):  # these can run for minutes, so first see where they get in the time
+            each = max((few - seconds(1, threads)) / (FEW_ITERATIONS - 1), few / 30)
+            iterations = 20 + int(RIVAL_MARGIN * rival / each)
+            if not accurate(timed(functools.partial(fit, iterations, X, y, threads, 1e-12), 1)[1]):
+                return Entry(f"{name}, unfinished", rival, reached=False)
+        return loosest(name, functools.partial(fit, iterations, X, y, threads), accurate, RIVAL_MARGIN * rival)
+
+
 def fastest_logistic(X: Any, y: Any, accurate: Any, limit: float, solvers: Sequence[str], C: float = 1) -> Entry:
     best = Entry("every peer unfinished", limit, reached=False)
     for solver in solvers:
-        fit = functools.partial(_cyanure, C) if solver == "cyanure" else functools.partial(_scikit_learn, solver, C)
-        tol = TOLERANCES[0]
-        for threads in (2, 1):
-            with threadpool_limits(threads):
-                iterations = 1000
-                if not solver.startswith("newton"):  # these can run for minutes, so they get thrice what could win
-                    one, six = (timed(functools.partial(fit, count, X, y, threads, 1e-12), 1)[0] for count in (1, 6))
-                    iterations = 50 + int(3 * best.seconds / max((six - one) / 5, six / 30))
-                name = f"{solver}, {threads} thread{'s' * (threads > 1)}"
-                capped = functools.partial(fit, iterations, X, y, threads)
-                entry = loosest(name, capped, accurate, 1.3 * best.seconds, first=tol)
-            tol = entry.tol  # the number of threads does not change the iterates
-            if entry.reached and entry.seconds < best.seconds:
-                best = entry
+        entry = _logistic_peer(solver, C, X, y, accurate, best.seconds)
+        best = entry if entry.reached and entry.seconds < best.seconds else best
     return best
 
 
@@ -119,14 +127,10 @@ def many_classes(limit: float) -> None:
         X, y = generate(50_000, 256, 1000, separation=5)
         X /= 4
         seconds, accurate = _ours(X, y, DEFAULT_ACCURACY, margin=0)
-        entries = []
-        for solver in ("lbfgs", "newton-cg"):
-            entries.append(
-                loosest(solver, functools.partial(_scikit_learn, solver, 1, 1000, X, y, 2), accurate, limit, first=1e-2)
-            )
-        yield "50,000 x 256, 1,000 classes", seconds, min(entries, key=lambda entry: entry.seconds)
+        fit = functools.partial(_scikit_learn, "lbfgs", 1, 1000, X, y, 2)
+        yield "50,000 x 256, 1,000 classes", seconds, loosest("lbfgs", fit, accurate, limit, first=1e-4)
 
-    print_race("Margin 0, T = 1, to 1e-4, against LogisticRegression", results())
+    print_race("Margin 0, T = 1, to 1e-4, against LogisticRegression's lbfgs", results())
 
 
 def wide() -> None:
