@@ -150,8 +150,8 @@ def empty_columns(names: Sequence[str]) -> None:
     for name in names:
         X, y, *_ = load(name)
         narrow, _ = timed(functools.partial(LinearMCL(100).fit, X, y))
-        spread, model = timed(functools.partial(LinearMCL(100).fit, hashed(X), y))
-        filling, _ = timed(functools.partial(np.ones, model.coef_.shape))
+        spread, model = timed(functools.partial(LinearMCL(100).fit, hashed(X), y), seconds=10)
+        filling, _ = timed(functools.partial(np.ones, model.coef_.shape), seconds=10)
         print_row(name, narrow, spread, filling, (spread - filling) / narrow)
 
 

@@ -1,5 +1,5 @@
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
 from .._types import Floats, Indices
 from .design import Design
@@ -31,7 +31,9 @@ class ScoredRows:
         self, scores: Floats, intercept: Floats, multipliers: Floats, temperature: float, out: Floats
     ) -> Floats: ...
     def flows(self, multipliers: Floats | None, predicted: bool = False) -> Floats: ...
-    def dual_terms(self, multipliers: Floats | None, keep: Floats | None, temperature: float) -> tuple[float, Any]: ...
+    def dual_terms(
+        self, multipliers: Floats | None, keep: Floats | None, temperature: float
+    ) -> tuple[float, Floats]: ...  # the array is None without a design
 
 class Rows(ScoredRows):
     design: Design

@@ -25,7 +25,7 @@ from .constant import warn_if_constant
 from .parameters import Rule
 
 Pair = tuple[float, float]  # C, temperature
-Keep = Callable[[Any], Any]  # what to keep of a path's model, so that the models need not all be held
+Keep = Callable[["BaseMCL"], object]  # what to keep of a path's model, so that the models need not all be held
 
 
 class BaseMCL(MarginClassifier):
@@ -68,11 +68,11 @@ class BaseMCL(MarginClassifier):
     def _pose(self, X: Table, targets: Targets, settings: Settings, team: Team) -> Problem:
         raise NotImplementedError
 
-    def _store(self, problem: Any, coefficients: Floats) -> None:
+    def _store(self, problem: Problem, coefficients: Floats) -> None:
         """Sets the fitted attributes but the intercept. `coefficients` has the rows that `coef_` has."""
         raise NotImplementedError
 
-    def _recall(self, problem: Any) -> Floats | None:
+    def _recall(self, problem: Problem) -> Floats | None:
         """The inverse of `_store`, for a problem that may be another; None if this fit is of no use to it."""
         raise NotImplementedError
 
@@ -123,7 +123,7 @@ class BaseMCL(MarginClassifier):
 
     def _warn_if_constant(self, targets: Targets) -> None:
         if self.temperature == 0 and not getattr(self, "l1_ratio", 0):
-            costs = self.C * self.margin * np.bincount(targets.labels, targets.weights)
+            costs = self.C * self.margin * np.bincount(targets.labels, targets.weights).astype(float)
             warn_if_constant(self.report_, self.loss, costs, intercept=self.fit_intercept)
 
     def _check_data(self, X: MatrixLike, y: Any, sample_weight: Any) -> tuple[Table, Targets]:

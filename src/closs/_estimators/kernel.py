@@ -11,7 +11,7 @@ from .._problems.kernel.blocks import NAMES, KernelSpec, entry_moments, resolve_
 from .._problems.kernel.exact import ExactProblem
 from .._problems.kernel.nystrom import LandmarkProblem, NystromProblem
 from .._problems.prediction import kernel_scores, precomputed_scores, primal_coefficients
-from .._problems.problem import Settings
+from .._problems.problem import Problem, Settings
 from .._problems.targets import Targets
 from .._system import memory
 from .._system.threads import thread_team
@@ -216,7 +216,8 @@ class KernelMCL(BaseMCL):
         cap = memory.ALWAYS_AVAILABLE if small else memory.kernel_cap(self.cache_size)
         return ExactProblem(blocks, targets.labels, targets.weights, settings, cap)
 
-    def _store(self, problem: KernelProblem, coefficients: Floats) -> None:
+    def _store(self, problem: Problem, coefficients: Floats) -> None:
+        assert isinstance(problem, KernelProblem)
         spec, used = problem.blocks.spec, np.count_nonzero(coefficients, axis=0) > 0
         used[0] |= not used.any()  # kernel functions refuse an empty matrix
         self.support_ = np.flatnonzero(used)
@@ -225,7 +226,8 @@ class KernelMCL(BaseMCL):
         self.support_vectors_ = np.ascontiguousarray(vectors) if isinstance(vectors, np.ndarray) else vectors
         self._fitted.update(vars(spec))
 
-    def _recall(self, problem: KernelProblem) -> Floats | None:
+    def _recall(self, problem: Problem) -> Floats | None:
+        assert isinstance(problem, KernelProblem)
         support, dual_coef = self._checked_expansion()
         if not 0 <= support.min() <= support.max() < problem.count:
             return None
