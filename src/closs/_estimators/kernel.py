@@ -211,10 +211,12 @@ class KernelMCL(BaseMCL):
         blocks = self._spec(*moments).between(X, X, team)
         if self.n_components is not None:
             return NystromProblem(blocks, targets, settings, self.n_components, self.cache_size)
-        # Asking the system for its free memory would be much of a small fit's time.
-        small = self.cache_size is None and SMALL_FIT_BYTES * blocks.count**2 <= memory.ALWAYS_AVAILABLE
-        cap = memory.ALWAYS_AVAILABLE if small else memory.kernel_cap(self.cache_size)
+        cap = memory.ALWAYS_AVAILABLE if self._is_small(blocks.count) else memory.kernel_cap(self.cache_size)
         return ExactProblem(blocks, targets.labels, targets.weights, settings, cap)
+
+    def _is_small(self, rows: int) -> bool:
+        """Whether the fit need not ask the system for its free memory, which would be much of its time."""
+        return self.cache_size is None and SMALL_FIT_BYTES * rows**2 <= memory.ALWAYS_AVAILABLE
 
     def _store(self, problem: Problem, coefficients: Floats) -> None:
         assert isinstance(problem, KernelProblem)

@@ -116,11 +116,15 @@ class KernelMCLCV(TunedMCL, KernelMCL):
         rule = check.POSITIVE | check.one_of(["scale", "auto"])
         return {**super()._lists(), "gamma": given_values("gammas", self.gammas, rule)}
 
-    def _candidate(self, candidate: Candidate, problems: int = 1) -> Self:
+    def _sharing_memory(self, rows: int, problems: int) -> Self:
+        twin = self._twin()
+        if not self._is_small(rows):
+            twin.cache_size = memory.kernel_cap(self.cache_size) / 2**20 / problems
+        return twin
+
+    def _candidate(self, candidate: Candidate) -> Self:
         twin = super()._candidate(candidate)
         twin.gamma = candidate.gamma or "auto"
-        if problems > 1:
-            twin.cache_size = memory.kernel_cap(self.cache_size) / 1e6 / problems
         return twin
 
     def _copies_rows(self, X: Table, folds: int) -> bool:

@@ -67,8 +67,12 @@ class TunedMCL(BaseMCL):
         """Whether each fold takes a copy of its training rows."""
         raise NotImplementedError
 
-    def _candidate(self, candidate: Candidate, problems: int = 1) -> Self:
-        """A twin that has the plain estimator's parameters too. So many `problems` will be open at once."""
+    def _sharing_memory(self, rows: int, problems: int) -> Self:
+        """An estimator that leaves room for so many problems to be open at once."""
+        return self
+
+    def _candidate(self, candidate: Candidate) -> Self:
+        """A twin that has the plain estimator's parameters too."""
         twin = self._twin()
         twin.C, twin.temperature, twin.warm_start = candidate.C, candidate.temperature, False
         return twin
@@ -183,7 +187,7 @@ class TunedMCL(BaseMCL):
         with ThreadPoolExecutor(jobs) as pool:
             search = Search(
                 folds,
-                lambda candidate: self._candidate(candidate, len(folds) * open_gammas),
+                self._sharing_memory(len(targets.labels), len(folds) * open_gammas)._candidate,
                 self._search_rule(started),
                 rows,
                 self.margin or 1.0,

@@ -120,9 +120,12 @@ class Search:
                 self._search_C(space, gamma)
             return
         first, probe = self._search_C(space, space.first_gamma, STEPS_BEFORE_GAMMA), partial(self._probe, space)
+        rising = self._best_step(space) == STEPS_BEFORE_GAMMA
         self._climb(lambda step: probe(space.first_gamma * GAMMA_RATIO**step) if step else first, 0, PATIENCE)
-        if self.best is not first or self._best_step(space) == STEPS_BEFORE_GAMMA:
-            self._search_C(space, self.best.candidate.gamma)
+        gamma = self.best.candidate.gamma
+        # One step to a narrower kernel moves the best C too little to matter.
+        if rising or gamma not in (space.first_gamma, space.first_gamma * GAMMA_RATIO):
+            self._search_C(space, gamma)
 
     def _search_C(self, space: Space, gamma: Gamma, highest: int = MOST_STEPS) -> Trial:
         """The best trial at this gamma."""
