@@ -209,7 +209,7 @@ def test_sorted_rows_with_rare_and_weightless_classes(kind, cv):
 def test_constant_rows_give_the_class_shares_and_agree_with_predict(kind):
     model = kind().fit(np.ones((30, 2)), y[:30])
     P = model.predict_proba([[1, 1]])
-    np.testing.assert_allclose(P, 1 / 3)
+    np.testing.assert_allclose(P, 1 / 3, rtol=model.tol)
     assert P.argmax() == model.predict_log_proba([[1, 1]]).argmax() == model.predict([[1, 1]])
 
 

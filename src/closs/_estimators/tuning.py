@@ -123,9 +123,10 @@ class Search:
         rising = self._best_step(space) == STEPS_BEFORE_GAMMA
         self._climb(lambda step: probe(space.first_gamma * GAMMA_RATIO**step) if step else first, 0, PATIENCE)
         gamma = self.best.candidate.gamma
-        # One step to a narrower kernel moves the best C too little to matter.
-        if rising or gamma not in (space.first_gamma, space.first_gamma * GAMMA_RATIO):
+        if rising or gamma > space.first_gamma * GAMMA_RATIO:  # one step narrower hardly moves the best C
             self._search_C(space, gamma)
+        elif gamma < space.first_gamma:  # the probes raised C by more than the wider kernel needs
+            self._search_C(space, gamma, self._best_step(space))
 
     def _search_C(self, space: Space, gamma: Gamma, highest: int = MOST_STEPS) -> Trial:
         """The best trial at this gamma."""
