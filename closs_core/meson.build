@@ -13,6 +13,7 @@ level_sources = files(
   'design/checks.c',
   'design/csr.c',
   'design/products.c',
+  'design/sparse_scores.c',
   'design/sweep.c',
   'kernels/factor.c',
   'kernels/few_rows.c',

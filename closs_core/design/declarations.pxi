@@ -39,3 +39,7 @@ cdef extern from "design/sweep.h" nogil:
 cdef extern from "design/checks.h" nogil:
     bint csr_measure_rows "DISPATCH(csr_measure_rows)"(Matrix *, index_t)
     bint csr_columns_rise "DISPATCH(csr_columns_rise)"(const Matrix *)
+
+cdef extern from "design/sparse_scores.h" nogil:
+    void scores_by_class "DISPATCH(scores_by_class)"(Team *, const Matrix *, const Matrix *, double *)
+    void scores_by_feature "DISPATCH(scores_by_feature)"(Team *, const Matrix *, const Matrix *, double *)

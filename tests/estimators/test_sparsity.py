@@ -244,6 +244,29 @@ def test_a_sparse_model_is_small_and_predicts_the_same(classes):
     np.testing.assert_array_equal(model.densify().coef_, coefficients, strict=True)
 
 
+@pytest.mark.parametrize("density", [0.0, 0.03, 0.5])
+@pytest.mark.parametrize("count", [2, 300])
+@pytest.mark.parametrize("stored", [np.array, np.asfortranarray, np.float32, sp.csr_array])
+def test_sparse_coefficients_give_numpys_scores(stored, count, density):
+    rng = np.random.default_rng(0)
+    coef = rng.normal(size=(4, 200)) * (rng.random((4, 200)) < density) * (np.arange(200) > 0)
+    rows = rng.integers(-3, 4, (count, 200)) * (rng.random((count, 200)) < 0.4) / 2
+    model = LinearMCL.from_coefficients(coef, np.arange(4.0), np.arange(4)).sparsify()
+    for form in (sp.csr_matrix, sp.csc_array):
+        model.coef_ = form(coef)
+        np.testing.assert_allclose(model.decision_function(stored(rows)), rows @ coef.T + np.arange(4), atol=1e-12)
+    rows[-1, 0] = np.inf  # in a column that the model does not use
+    with pytest.raises(ValueError, match="inf"):
+        model.predict(stored(rows))
+    model.coef_ = sp.csr_matrix(coef[:, 1:])
+    with pytest.raises(ValueError, match="columns"):
+        model.predict(stored(rows))
+    model.coef_ = sp.csr_matrix(np.eye(4, 200))
+    model.coef_.indices[-1] = 200
+    with pytest.raises(ValueError, match="outside its shape"):
+        model.predict(stored(rows))
+
+
 def test_feature_selectors_find_the_informative_columns():
     rows, labels = blobs(150, 12, 3)
     for sparsity in ("weights", "features"):

@@ -226,8 +226,7 @@ class LinearMCL(BaseMCL):
 
     def _scores(self, X: Table, team: Team) -> Floats:
         if sp.issparse(self.coef_):
-            check_sparse(self.coef_)
-            return self._margins(sparse_scores(X, sp.csr_matrix(self.coef_), team))
+            return self._margins(sparse_scores(X, self.coef_, team))
         return self._margins(linear_scores(X, self.coef_, team))
 
     def _dense_coef(self) -> Floats:

@@ -1,31 +1,33 @@
 """Coefficients that are mostly 0: their products, and their saved form."""
 
+import math
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from .._core import Team
-from .._problems.prediction import linear_scores
+from .. import _core
+from .._core import Matrix, Team
+from .._problems.matrices import as_matrix
+from .._problems.prediction import FEW_ROWS, linear_scores
 from .._types import Floats, Table
 
+DENSE_SHARE = 1 / 16  # a dense product makes about 16 multiply-adds in the time that a sparse one makes one
 SAVED_SHARE = 0.5  # coefficients are saved by their nonzero entries if those are fewer: each then takes 12 bytes, not 8
 
 
 def sparse_scores(X: Table, coefficients: sp.csr_matrix, team: Team) -> Floats:
-    """X @ coefficients.T, from the columns in use. It is not finite if any entry of X is not, as with dense ones."""
-    if coefficients.shape[1] != X.shape[1]:
-        raise ValueError(f"coef_ has {coefficients.shape[1]} columns, but X has {X.shape[1]}.")
-    used, places = np.unique(coefficients.indices, return_inverse=True)
-    shape = coefficients.shape[0], len(used)
-    table = sp.csr_matrix((coefficients.data, places, coefficients.indptr), shape).toarray(order="F")
-    if len(used):
-        chosen = X[:, used] if sp.issparse(X) else np.take(X, used, axis=1)
-        scores = linear_scores(chosen, table, team)
-    else:
-        scores = np.zeros((X.shape[0], len(table)))
-    values = X.data if sp.issparse(X) else X
-    return scores if np.isfinite(values).all() else scores * np.nan
+    """X @ coefficients.T. It is not finite if any entry of X is not, as with dense ones."""
+    try:
+        matrix = Matrix(coefficients)
+    except ValueError:  # the user has put them in another form, or spoilt them
+        matrix = Matrix(coefficients := as_matrix(coefficients))
+    has_many_rows = X.shape[0] > FEW_ROWS
+    if has_many_rows and matrix.stored > DENSE_SHARE * math.prod(coefficients.shape):
+        return linear_scores(X, coefficients.toarray(order="F"), team)
+    if has_many_rows and sp.issparse(X):
+        return _core.sparse_scores(team, Matrix(X), Matrix(coefficients.T.tocsr()), transposed=True)
+    return _core.sparse_scores(team, Matrix(X), matrix, transposed=False)
 
 
 def packed(coefficients: Floats | sp.csr_matrix) -> Floats | dict[str, Any]:
