@@ -6,7 +6,7 @@ import numpy as np
 
 from closs import LinearMCL, regularization_path
 
-from .datasets import DENSE, SPARSE, TUNED_C, generate, hashed, load
+from .datasets import DENSE, SPARSE, SPARSE_MODEL_CS, TUNED_C, generate, hashed, load
 
 
 class _Fit:
@@ -55,6 +55,30 @@ class Wide(_Fit):
     def setup(self) -> None:
         self.X, self.y = generate(200, 20_000, 10, separation=10)
         self.model = LinearMCL(temperature=0)
+
+
+class SparseModels(_Fit):
+    params, param_names = [list(SPARSE_MODEL_CS), ["weights", "features"]], ["set", "sparsity"]
+
+    def setup(self, name: str, sparsity: str) -> None:
+        self.X, self.y, *_ = load(name)
+        self.model = LinearMCL(SPARSE_MODEL_CS[name], margin=0, l1_ratio=1, sparsity=sparsity)
+
+
+class SparsePrediction:
+    params, param_names = [[False, True]], ["sparsified"]
+
+    def setup(self, sparsified: bool) -> None:
+        X, y, self.X, _ = load("news20")
+        self.model, self.row = LinearMCL(l1_ratio=1).fit(X, y), self.X[:1]
+        if sparsified:
+            self.model.sparsify()
+
+    def time_all_rows(self, _: bool) -> None:
+        self.model.predict(self.X)
+
+    def time_one_row(self, _: bool) -> None:
+        self.model.predict(self.row)
 
 
 class Growth(_Fit):

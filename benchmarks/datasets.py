@@ -21,6 +21,7 @@ SPARSE = ["news20", "clinc150", "banking77"]
 # The C that cross-validation picks at margin 0, on tf-idf text and on sentence embeddings.
 TUNED_C = {"news20": 256, "clinc150": 64, "banking77": 64, "clinc150_minilm": 100}
 KERNEL = ["satimage", "pendigits", "usps", "letter", "fashion20k"]
+SPARSE_MODEL_CS = {"dna": 0.3, "usps": 0.3, "letter": 1.0, "banking77": 10.0, "news20": 10.0}
 STANDARDISED = {"satimage", "letter", "optdigits", "pendigits", "shuttle"}
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")  # from the package dataset-fashion-mnist
 

@@ -5,8 +5,14 @@ from collections.abc import Callable
 
 
 def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[], None]]]:
-    from .datasets import DENSE, KERNEL, SPARSE, TUNED_C  # here, so that asv's discovery does not import them
-    from .races import boosting, kernel, large, linear, paths, prediction, rates, solvers, threads, tuned
+    from .datasets import (
+        DENSE,
+        KERNEL,
+        SPARSE,
+        SPARSE_MODEL_CS,
+        TUNED_C,
+    )  # here, so that asv's discovery does not import them
+    from .races import boosting, kernel, large, linear, paths, prediction, rates, solvers, sparsity, threads, tuned
 
     def sets(usual: list[str]) -> list[str]:
         return chosen or usual
@@ -22,6 +28,11 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
         "wide": [linear.wide],
         "classes": [lambda: linear.many_classes(limit)],
         "losses": [lambda: linear.losses(sets(DENSE))],
+        "lasso": [lambda: sparsity.lasso(sets(list(SPARSE_MODEL_CS)), limit)],
+        "lasso-saga": [lambda: sparsity.saga(sets(list(SPARSE_MODEL_CS)), limit)],
+        "lasso-ridge": [lambda: sparsity.against_ridge(sets(list(SPARSE_MODEL_CS)))],
+        "group-lasso": [lambda: sparsity.groups(sets(list(SPARSE_MODEL_CS)), limit)],
+        "model-size": [lambda: sparsity.model_sizes(sets(["news20"])[0])],
         "kernel": [lambda: kernel.speed(sets(KERNEL))],
         "predict": [lambda: prediction.kernel(sets(KERNEL)), lambda: prediction.linear(sets(DENSE[:3]))],
         "quality": [lambda: kernel.quality(sets(KERNEL[:4]))],
