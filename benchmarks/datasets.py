@@ -20,7 +20,7 @@ DENSE = ["satimage", "letter", "dna", "optdigits", "pendigits", "shuttle", "usps
 SPARSE = ["news20", "clinc150", "banking77"]
 # The C that cross-validation picks at margin 0, on tf-idf text and on sentence embeddings.
 TUNED_C = {"news20": 256, "clinc150": 64, "banking77": 64, "clinc150_minilm": 100}
-KERNEL = ["satimage", "pendigits", "usps", "letter", "fashion20k"]
+KERNEL = ["satimage", "pendigits", "usps", "letter", "shuttle", "banking77", "connect4_20k", "fashion_20k"]
 SPARSE_MODEL_CS = {"dna": 0.3, "usps": 0.3, "letter": 1.0, "banking77": 10.0, "news20": 10.0}
 STANDARDISED = {"satimage", "letter", "optdigits", "pendigits", "shuttle"}
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")  # from the package dataset-fashion-mnist
@@ -112,10 +112,10 @@ def raw(name: str) -> Split:
 def load(name: str) -> Split:
     """A set in float64: standardised, as tf-idf, divided by 255 or as stored, as the docs list.
 
-    NAME20k is the first 20,000 rows of a set, and NAME_counts a text set as word counts.
+    NAME_20k is the first 20,000 rows of a set, and NAME_counts a text set as word counts.
     """
-    X, y, X_test, y_test = raw(name.removesuffix("20k").removesuffix("_counts"))
-    if name.endswith("20k"):
+    X, y, X_test, y_test = raw(name.removesuffix("_20k").removesuffix("_counts"))
+    if name.endswith("_20k"):
         X, y = X[:20_000], y[:20_000]
     X, X_test = X.astype(np.float64), X_test.astype(np.float64)
     if name.startswith("fashion"):

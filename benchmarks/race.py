@@ -34,6 +34,8 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
         "group-lasso": [lambda: sparsity.groups(sets(list(SPARSE_MODEL_CS)), limit)],
         "model-size": [lambda: sparsity.model_sizes(sets(["news20"])[0])],
         "kernel": [lambda: kernel.speed(sets(KERNEL))],
+        "intelex": [lambda: kernel.intelex(sets(KERNEL))],
+        "kernel-solvers": [lambda: kernel.solvers(sets(kernel.SOLVER_SETS))],
         "predict": [lambda: prediction.kernel(sets(KERNEL)), lambda: prediction.linear(sets(DENSE[:3]))],
         "quality": [lambda: kernel.quality(sets(KERNEL[:4]))],
         "paths": [lambda: paths.against_cold_fits(sets(DENSE), sets(KERNEL[:3]))],

@@ -79,7 +79,11 @@ def kernels() -> None:
         "KernelMCL at large n", ["problem", "cap (MB)", "peak beyond the data (MB)", "fit (s)", "gap", "support"]
     )
     problems = {
-        "Fashion-MNIST, exact, C = 10": (lambda: load("fashion")[:2], KernelMCL(10, cache_size=8000)),
+        "Fashion-MNIST, exact, C = 10, T = 0.1": (
+            lambda: load("fashion")[:2],
+            KernelMCL(10, temperature=0.1, cache_size=2000),
+        ),
+        "Fashion-MNIST, exact, C = 10, T = 1": (lambda: load("fashion")[:2], KernelMCL(10, cache_size=8000)),
         "1,000,000 x 20, 3 classes, 2,000 landmarks": (
             lambda: generate(10**6, 20, 3),
             KernelMCL(n_components=2000, cache_size=4000),

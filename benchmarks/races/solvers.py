@@ -18,11 +18,11 @@ LARGEST_HESSIAN = 10_000  # unknowns; beyond, newton-cholesky cannot win and may
 TURNS, TURN_SECONDS = 3, 0.5  # the solvers take turns, so that a slow spell of the machine falls on all alike
 
 
-def auto_over_best(X: Any, y: Any, **parameters: Any) -> float:
+def auto_over_best(X: Any, y: Any, estimator: Any = LinearMCL, **parameters: Any) -> float:
     """Infinite if auto does not converge. A forced solver is stopped once it can no longer be the quicker."""
 
     def seconds(solver: str, limit: float | None) -> float:
-        model = LinearMCL(solver=solver, max_time=limit, **parameters)
+        model = estimator(solver=solver, max_time=limit, **parameters)
         taken = timed(functools.partial(model.fit, X, y), 1)[0]
         return taken if model.report_.status == "converged" else math.inf
 

@@ -27,7 +27,7 @@ FITS = {
 }
 LARGE_FITS = {
     "fashion": ("fashion", LinearMCL, {}),
-    "fashion-kernel": ("fashion20k", KernelMCL, {"C": 10}),
+    "fashion-kernel": ("fashion_20k", KernelMCL, {"C": 10}),
 }
 ROUNDS, ROUND_SECONDS = 7, 1.5  # one thread and two take turns, up to this often within about this time
 MANY_THREADS = 32
