@@ -152,7 +152,8 @@ void TYPED(cache_product)(Team *team, KernelChange change, index_t columns, Tabl
             group->terms[group->count].amount = amounts[i * classes + j];
             group->count += amounts[i * classes + j] != 0;
         }
-    const index_t spans = round_up(ceil_div(columns, groups ? SPAN / 2 : SPAN), 4);
+    /* A column's sum does not depend on the span that holds it, so the spans may follow the number of threads. */
+    const index_t spans = MAX(round_up(ceil_div(columns, groups ? SPAN / 2 : SPAN), 4), 2 * team->threads);
     const index_t span = round_up(ceil_div(columns, spans), 6 * PAD);
     team_run(team, (present ? ceil_div(columns, span) : 0) + (beside != NULL), multiply_span,
              &(Product){k, classes, columns, span, groups, amounts, (real *)memory, unit_of(k.storage) / inverse,

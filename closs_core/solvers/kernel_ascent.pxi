@@ -59,18 +59,19 @@ cdef class KernelIterate:
         return moved.base[:count], changes.base[:count]
 
     def select(self, const double[::1] gaps, double lookahead, index_t most_new, int new_classes, uint64_t seed):
-        """A working set: its rows in rising order, and a mask of their classes, rows x classes."""
+        """A working set: its rows in rising order, a mask of their classes (rows x classes), and the number of rows
+        that the two limits left out, whole or in part."""
         if gaps.shape[0] != self.raw.rows:
             raise ValueError("each row needs a gap")
         cdef index_t[::1] chosen = np.empty(self.raw.rows, np.int64)
         cdef unsigned char[:, ::1] listed = np.empty((self.raw.rows, self.raw.classes), np.uint8)
         cdef c.Selection selection = c.Selection(&gaps[0], lookahead, most_new, new_classes, seed)
-        cdef index_t count
+        cdef index_t count, waiting = 0
         with nogil:
-            count = c.pairs_select(&self.raw, selection, &chosen[0], &listed[0, 0])
+            count = c.pairs_select(&self.raw, selection, &chosen[0], &listed[0, 0], &waiting)
         if count < 0:
             raise MemoryError
-        return chosen.base[:count], listed.base[:count].view(bool)
+        return chosen.base[:count], listed.base[:count].view(bool), waiting
 
     def ascend_batches(self, const index_t[::1] chosen, index_t size, cache, slots, double reduction, double effort,
                        uint64_t seed):

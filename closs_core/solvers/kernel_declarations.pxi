@@ -35,7 +35,7 @@ cdef extern from "solvers/kernel_dual.h" nogil:
         int new_classes
         uint64_t seed
     double pairs_least_gap "DISPATCH(pairs_least_gap)"(const KernelDual *, double, uint64_t)
-    index_t pairs_select "DISPATCH(pairs_select)"(const KernelDual *, Selection, index_t *, unsigned char *)
+    index_t pairs_select "DISPATCH(pairs_select)"(const KernelDual *, Selection, index_t *, unsigned char *, index_t *)
 
     ctypedef struct Pair:
         pass

@@ -34,13 +34,14 @@ typedef struct {
     const double *gaps; /* each row's share of the duality gap, over C */
     double lookahead;   /* pairs whose violation is within this of mattering are listed too */
     index_t most_new;   /* rows from outside the support */
-    int new_classes;    /* for each row, besides those that have a multiplier */
+    int new_classes;    /* a row may gain this many, or as many as already have a multiplier */
     uint64_t seed;
 } Selection;
 
 /* Writes the chosen rows in rising order, and for each a line of `listed`, which marks its classes, its own included.
- * Returns their number, or -1 if out of memory. */
-PER_LEVEL(index_t(const KernelDual *, Selection, index_t *chosen, uint8_t *listed), pairs_select);
+ * Returns their number, or -1 if out of memory. `waiting` counts the rows that the two limits left out, whole or in
+ * part. */
+PER_LEVEL(index_t(const KernelDual *, Selection, index_t *chosen, uint8_t *listed, index_t *waiting), pairs_select);
 
 /* ---- Solving it (pair_ascent.c) */
 

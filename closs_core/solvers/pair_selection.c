@@ -72,21 +72,23 @@ static Role role_of(const KernelDual *d, const Selection *s, index_t row, double
     return !moving ? LEFT_OUT : supports ? FREE : CANDIDATE;
 }
 
-static void list_classes(const KernelDual *d, Selection *s, index_t row, double *z, uint8_t *listed) {
+/* Returns whether the limit left a class out. */
+static int list_classes(const KernelDual *d, Selection *s, index_t row, double *z, uint8_t *listed) {
     const int m = d->classes;
     const double threshold = threshold_of(d, s, row);
+    int held = -1; /* wrong classes with a multiplier */
     excess_violations(d, row, z);
     for (int j = 0; j < m; j++) {
         listed[j] = j == d->labels[row] || d->multipliers[row * m + j] > 0;
-        if (listed[j]) z[j] = -INFINITY;
+        if (listed[j]) z[j] = -INFINITY, held++;
     }
-    for (int added = 0; added < s->new_classes; added++) {
+    for (int added = 0;; added++) {
         int best = -1;
         double highest = threshold;
         /* Ties, as at the start, go to a random class. */
         for (int t = 0, j = (int)(uniform(&s->seed) * m); t < m; t++, j = j + 1 < m ? j + 1 : 0)
             if (z[j] > highest) best = j, highest = z[j];
-        if (best < 0) break;
+        if (best < 0 || added == MAX(s->new_classes, held)) return best >= 0;
         listed[best] = 1, z[best] = -INFINITY;
     }
 }
@@ -108,10 +110,10 @@ static double chance_factor(const double *priorities, index_t count, double want
 }
 
 /* Candidates are drawn with chances in proportion to their gaps. The worst alone would be mostly outliers. */
-index_t LEVEL(pairs_select)(const KernelDual *d, Selection s, index_t *chosen, uint8_t *listed) {
+index_t LEVEL(pairs_select)(const KernelDual *d, Selection s, index_t *chosen, uint8_t *listed, index_t *waiting) {
     double *priorities = malloc(d->rows * sizeof(double)), z[d->classes];
     if (!priorities) return -1;
-    index_t found = 0, free_rows = 0, count = 0;
+    index_t found = 0, free_rows = 0, count = 0, cut = 0;
     for (index_t row = 0; row < d->rows; row++) {
         const Role role = role_of(d, &s, row, z);
         if (role == LEFT_OUT) continue;
@@ -126,9 +128,10 @@ index_t LEVEL(pairs_select)(const KernelDual *d, Selection s, index_t *chosen, u
         found - free_rows <= s.most_new ? INFINITY : chance_factor(priorities, found, (double)s.most_new);
     for (index_t i = 0; i < found; i++) {
         if (priorities[i] > 0 && uniform(&s.seed) >= factor * priorities[i]) continue;
-        list_classes(d, &s, chosen[i], z, listed + count * d->classes);
+        cut += list_classes(d, &s, chosen[i], z, listed + count * d->classes);
         chosen[count++] = chosen[i];
     }
+    *waiting = found - count + cut;
     free(priorities);
     return count;
 }

@@ -12,11 +12,11 @@ import numpy as np
 
 from ... import _core
 from ..._solvers import costs
-from ..._solvers.ascent import Round, intercept_settled
+from ..._solvers.ascent import USEFUL_GAP, Round, intercept_settled
 from ..._solvers.result import Certificate, Point
 from ..._solvers.stopping import StoppingRule, extra_margin
 from .batches import COLD, batch_round
-from .dual import KernelDual, smallest
+from .dual import Estimate, KernelDual, smallest
 from .matrix import COARSE_ERROR, SINGLE_ERROR
 from .pairs import SMALL_VALUES, WorkingSet
 from .starts import Start
@@ -26,7 +26,7 @@ from .starts import Start
 BATCH_INTERCEPT_SHARE, PAIR_INTERCEPT_SHARE = 0.15, 0.05
 INTERCEPT_ROWS = 0.005  # at small C the weight matches the curvature of the entropy of this share of the rows
 REDUCTION = 0.03  # of the gap, that a round aims at
-SET_REDUCTION = 0.1  # of a working set's own share of the gap, at least
+SET_REDUCTION, LAST_SET_REDUCTION = 0.1, 0.3  # of a working set's own share of the gap, at least
 LAST_STRETCH = 5  # a target within this factor of the last one becomes the last
 LAST_TARGET = 0.7  # of the gap that is left for a working set to reach; its own measure lags by an epoch
 MOST_EPOCHS = 1000  # on one working set, whose scores gather rounding
@@ -42,6 +42,8 @@ CERTIFY_AT = 0.92  # of the gap allowed; leaves room for the error of float32 sc
 SETBACKS = 3  # rounds without a new least gap, after which the ascent turns more careful
 LEAST_PASSES = 0.25  # that a round counts for: it also reads every row's scores
 LATE_URGENCY = 10
+# Forecasts of the rounds to come. While the support grows, so does their cost, by about this power of its last growth.
+EARLY_ROUNDS, EARLY_POWER, MOST_ROUNDS = 3, 2, 30
 SLICE = 1e9  # work between looks at the clock, in the units of `costs`: about 10 ms
 
 
@@ -77,7 +79,7 @@ class KernelAscent:
 
     def advance(self, most_passes: float) -> Round:
         dual, before, cost = self.dual, self.estimate, self.dual.matrix.cost
-        working_set = None
+        support, working_set = np.count_nonzero(dual.sizes), None
         if not self.hot:
             self._pose(PAIR_INTERCEPT_SHARE)
             dual.neglect(self._budget(PAIR_DROP_SHARE, self._goal()), self._seed())
@@ -90,10 +92,9 @@ class KernelAscent:
         self._watch()
         objective, penalty, gap = self.estimate
         if not self.giving_up and gap > self._allowed():
-            # While the gap falls, the rounds to come are taken to gain and cost what this one did.
-            gain = math.log(max(before.gap / before.objective / (gap / objective), 1.1))
-            rounds = min(math.log(gap / self._allowed()) / gain, 3 if gap > 0.5 * objective else 30)
-            self.giving_up = self._is_outrun(rounds * (dual.matrix.cost - cost), most_passes - passes)
+            growth = np.count_nonzero(dual.sizes) / max(support, 1)
+            expected = self._rounds_left(before, growth) * (dual.matrix.cost - cost)
+            self.giving_up = self._is_outrun(expected, most_passes - passes)
         estimate = Certificate(objective, _core.Bound(objective - gap, penalty))
         return Round(max(passes, LEAST_PASSES), estimate, self.giving_up)
 
@@ -105,7 +106,9 @@ class KernelAscent:
         return estimate.objective - self.bound.value < allowed
 
     def certify(self) -> tuple[Point, Certificate]:
-        dual = self.dual
+        dual, useless = self.dual, self.estimate.gap > USEFUL_GAP * self.estimate.objective
+        if self.giving_up and useless and self.rule.deadline == math.inf:  # zero needs no kernel values to certify
+            self.estimate, self.bound = dual.begin(dual.C, dual.temperature, None), None
         if not dual.exact:
             dual.rescore_near_margin(self.estimate.objective)
             self._measure()
@@ -118,6 +121,14 @@ class KernelAscent:
         dual, (objective, penalty, _) = self.dual, self.estimate
         move = self.intercept_weight * dual.imbalance
         return intercept_settled(move, objective, penalty, dual.rows.margin + dual.temperature)
+
+    def _rounds_left(self, before: Estimate, growth: float) -> float:
+        """The work still to do, in rounds like the last, which began at `before` and grew the support by this factor."""
+        objective, _, gap = self.estimate
+        if gap > 0.5 * objective:  # the gap shows no rate yet
+            return EARLY_ROUNDS * min(max(growth, 1), 2) ** EARLY_POWER
+        gain = math.log(max(before.gap / before.objective / (gap / objective), 1.1))
+        return min(math.log(gap / self._allowed()) / gain, MOST_ROUNDS)
 
     def _is_outrun(self, expected: float, passes_left: float) -> bool:
         spent = self.dual.matrix.cost
@@ -176,7 +187,7 @@ class KernelAscent:
         inside = dual.C * float(dual.gaps[chosen].sum())
         goal = self._goal()
         target = LAST_TARGET * (goal - self._budget(PAIR_DROP_SHARE, goal))
-        target = min(target, SET_REDUCTION * inside)
+        target = min(target, (LAST_SET_REDUCTION if goal == allowed else SET_REDUCTION) * inside)
 
         most_steps = min(MOST_EPOCHS * len(chosen), 10 * most_passes * rows.count)
         step_cost = costs.pair_ascent(
@@ -196,7 +207,7 @@ class KernelAscent:
             )
 
         moved, changes = dual.follow(chosen)
-        if goal == allowed and gap - inside < LAST_STRETCH * allowed and dual.temperature > 0 and matrix.cache is None:
+        if goal == allowed and working_set.is_complete and dual.temperature > 0 and matrix.cache is None:
             dual.rescore()  # this should be the last round, and its certificate needs float64 anyway
         else:
             error = SINGLE_ERROR * self.mean_diagonal * float(np.linalg.norm(changes)) / math.sqrt(rows.classes)

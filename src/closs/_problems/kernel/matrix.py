@@ -20,6 +20,7 @@ WHOLE_BYTES = 128e6
 LONG_PATH = 2  # fits, after which costly values are also kept in float64 for the certificates
 GRAM_SHARE = 0.5  # of the cap, for the Gram matrices of a working set
 LEAST_GRAM_BYTES = 1e6  # whatever the cap
+ARENA_AHEAD = 64e6  # bytes set aside for the rounds to come; pages cost nothing until they are used
 
 
 class KernelMatrix:
@@ -52,9 +53,9 @@ class KernelMatrix:
         tiny = self.exact is not None and 8 * entries <= TINY_BYTES
         if tiny or (self.exact is not None and not spec.compiled):
             self.cache = self.exact
-        elif support == "all" or costly or (small and (support == "many" or self.fits > 0)):
+        elif support == "all" or costly or (small and self.fits > 0):
             self.keep_rows(dtype, whole_cap=support == "all" and self.exact is None)
-        self.wants_whole = tiny or support == "all" or (support == "many" and small)
+        self.wants_whole = tiny or support == "all" or (support == "many" and small and self.cache is not None)
         self.fits += 1
 
     def fill_if_wanted(self) -> None:
@@ -130,8 +131,8 @@ class KernelMatrix:
         item = np.dtype(dtype).itemsize
         sizes = [-(-len(rows) * _core.padded(len(rows)) * item // 64) * 64 for rows in sets]
         if sum(sizes) > len(self.arena):
-            self.arena = np.empty(0, np.uint8)
-            self.arena = _core.aligned_empty((int(max(sum(sizes), min(2 * sum(sizes), self.gram_bytes))),), np.uint8)
+            self.arena, ahead = np.empty(0, np.uint8), max(2 * sum(sizes), min(8 * sum(sizes), ARENA_AHEAD))
+            self.arena = _core.aligned_empty((int(max(sum(sizes), min(ahead, self.gram_bytes))),), np.uint8)
         grams, start = [], 0
         for rows, size in zip(sets, sizes, strict=True):
             gram: Values = np.ndarray((len(rows), _core.padded(len(rows))), dtype, self.arena, start)

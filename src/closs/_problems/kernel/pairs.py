@@ -10,9 +10,11 @@ from .blocks import Values
 from .dual import KernelDual
 
 # Tuned one at a time on dense sets, for C from 1 to 300 and T of 0 and 0.1. The time is flat around each.
-GROWTH = 1.0  # new rows in a round, for each row of the support
-FIRST_ROWS, FIRST_ROWS_PER_CLASS = 300, 30  # that may enter an empty support
-NEW_CLASSES = 4  # that each row may gain in a round
+GROWTH, LATE_GROWTH = 1.0, 3.0  # new rows in a round, for each row of the support
+LATE_GAP = 0.1  # under this relative gap the scores are nearly right, so most violators will stay
+FIRST_ROWS, FIRST_ROWS_PER_CLASS = 600, 30  # that may enter an empty support
+NEW_CLASSES = 4  # that each row may gain in a round, or as many as it has
+WAITING_SHARE = 0.1  # of a set's rows: with more left out by these limits, another round is likely
 LOOKAHEAD = 0.3  # of the margin, times the root of the relative gap: about how far the scores have yet to move
 MOST_LOOKAHEAD = 0.1
 
@@ -20,6 +22,7 @@ ALL_CLASSES_SHARE = 0.7  # of all pairs: from here on, every row takes every cla
 SHARED_READ = 0.3  # what it costs to read a row of that matrix for one more class, beside the first
 SMALL_VALUES = 2e6  # Gram matrices with fewer values stay in the processor's cache
 BATCH_READ = 0.5  # a batched step costs about what reading this share of a whole kernel row does here
+BATCH_CLASSES = 24  # and as much again for this many classes
 
 
 class WorkingSet:
@@ -29,8 +32,10 @@ class WorkingSet:
         rows = dual.rows
         self.dual, self.rng = dual, rng
         lookahead = rows.margin * min(LOOKAHEAD * math.sqrt(max(relative_gap, 0)), MOST_LOOKAHEAD)
-        most_new = max(int(GROWTH * np.count_nonzero(dual.sizes)), FIRST_ROWS, FIRST_ROWS_PER_CLASS * rows.classes)
-        self.chosen, self.listed = dual.select(dual.gaps, lookahead, most_new, NEW_CLASSES, self._seed())
+        growth = LATE_GROWTH if relative_gap < LATE_GAP else GROWTH
+        most_new = max(int(growth * np.count_nonzero(dual.sizes)), FIRST_ROWS, FIRST_ROWS_PER_CLASS * rows.classes)
+        self.chosen, self.listed, waiting = dual.select(dual.gaps, lookahead, most_new, NEW_CLASSES, self._seed())
+        self.is_complete = waiting <= WAITING_SHARE * len(self.chosen)
         # A loss that is not relative needs the mean of all of a row's scores.
         self.shared = bool(
             not _core.is_relative(rows.loss) or np.count_nonzero(self.listed) >= ALL_CLASSES_SHARE * self.listed.size
@@ -49,12 +54,13 @@ class WorkingSet:
     def is_sooner_than_batches(self) -> bool:
         n, m = self.dual.rows.count, self.dual.rows.classes
         reads = self.values * (1 + SHARED_READ * (m - 1) * self.shared)
-        return self.values <= SMALL_VALUES or reads <= BATCH_READ * len(self.chosen) * n * (1 + m / 8)
+        return self.values <= SMALL_VALUES or reads <= BATCH_READ * len(self.chosen) * n * (1 + m / BATCH_CLASSES)
 
     def ascent(self, dtype: type) -> _core.PairAscent:
         """The solver for this set, less the rows for which there is no room."""
         dual, matrix = self.dual, self.dual.matrix
         while (excess := self.values * np.dtype(dtype).itemsize / matrix.gram_bytes) > 1 and len(self.chosen) > 2:
+            self.is_complete = False
             self._keep(self._most_useful(int(0.98 * len(self.chosen) / math.sqrt(excess)) or 1))
         self._keep(matrix.held_first(self.chosen))
         if self.shared:
