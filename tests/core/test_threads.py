@@ -10,6 +10,7 @@ import joblib
 import numpy as np
 import psutil
 import pytest
+from sklearn.metrics.pairwise import rbf_kernel
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from closs import KernelMCL, LinearMCL
@@ -71,7 +72,11 @@ def blas_threads():
 
 
 @pytest.mark.parametrize(
-    "model", [LinearMCL(), LinearMCL(temperature=0), LinearMCL(solver="newton-cg"), KernelMCL(0.3)]
+    "model",
+    [
+        *(LinearMCL(), LinearMCL(temperature=0), LinearMCL(solver="newton-cg")),
+        *(KernelMCL(0.3), KernelMCL(10, temperature=0.1), KernelMCL(10, temperature=0, kernel=rbf_kernel)),
+    ],
 )
 def test_the_thread_count_changes_no_bit(model):
     X, y = blobs(2500, 30, 6)

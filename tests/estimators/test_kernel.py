@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.datasets import make_moons
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_score
@@ -73,6 +74,33 @@ def test_nystrom_on_every_row_is_the_exact_fit(T, cache_size, solver):
 def test_rows_that_pull_one_way_bring_others_to_make_room():
     X, y = blobs(3000, 4, 6, spread=2)
     assert max(KernelMCL(C, solver="dual").fit(X, y).n_iter_ for C in (0.1, 0.3, 1)) <= 10
+
+
+@pytest.mark.parametrize("T", [1, 0.1, 0])
+def test_auto_notices_a_kernel_of_low_numerical_rank(T):
+    X, y = make_moons(2000, noise=0.3, random_state=0)
+    model = KernelMCL(1000, gamma=1, temperature=T).fit(X, y)
+    assert model.report_.solver.startswith("newton")
+    assert model.report_.status == "converged"
+    assert model.report_.objective == pytest.approx(objective(model, X, y), rel=1e-7)
+
+
+def test_a_tight_tolerance_on_few_rows_gives_accurate_scores():
+    (X, y), counts = blobs(15), 1 + np.arange(15) % 3
+    model = KernelMCL(3, gamma=0.3, temperature=0.1, tol=1e-13)
+    repeated = model.fit(X.repeat(counts, axis=0), y.repeat(counts)).decision_function(X)
+    np.testing.assert_allclose(model.fit(X, y, counts).decision_function(X), repeated, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("T", [0.05, 0])
+def test_a_cold_fits_memory_follows_its_support(T):
+    X, y = blobs(20_000, 12, 4, spread=7)
+    tracemalloc.start()
+    model = KernelMCL(10, temperature=T, solver="dual").fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(model.support_) < len(y) / 5
+    assert peak < len(y) ** 2 / 4  # an eighth of the matrix in 16 bits
 
 
 def test_landmarks_solve_their_own_problem_and_beat_uniform_ones():

@@ -79,7 +79,7 @@ class KernelAscent:
 
     def advance(self, most_passes: float) -> Round:
         dual, before, cost = self.dual, self.estimate, self.dual.matrix.cost
-        support, working_set = np.count_nonzero(dual.sizes), None
+        support, working_set = int(np.count_nonzero(dual.sizes)), None
         if not self.hot:
             self._pose(PAIR_INTERCEPT_SHARE)
             dual.neglect(self._budget(PAIR_DROP_SHARE, self._goal()), self._seed())
@@ -92,7 +92,7 @@ class KernelAscent:
         self._watch()
         objective, penalty, gap = self.estimate
         if not self.giving_up and gap > self._allowed():
-            growth = np.count_nonzero(dual.sizes) / max(support, 1)
+            growth = int(np.count_nonzero(dual.sizes)) / max(support, 1)
             expected = self._rounds_left(before, growth) * (dual.matrix.cost - cost)
             self.giving_up = self._is_outrun(expected, most_passes - passes)
         estimate = Certificate(objective, _core.Bound(objective - gap, penalty))
@@ -123,7 +123,7 @@ class KernelAscent:
         return intercept_settled(move, objective, penalty, dual.rows.margin + dual.temperature)
 
     def _rounds_left(self, before: Estimate, growth: float) -> float:
-        """The work still to do, in rounds like the last, which began at `before` and grew the support by this factor."""
+        """The work still to do, in rounds like the last, which began at `before` and grew the support this much."""
         objective, _, gap = self.estimate
         if gap > 0.5 * objective:  # the gap shows no rate yet
             return EARLY_ROUNDS * min(max(growth, 1), 2) ** EARLY_POWER

@@ -27,6 +27,9 @@ from .starts import Starts
 SLOW_WORK = 1.5e11  # multiply-adds to recompute the uncached rows once: a few seconds, and a fit does it many times
 SMALL_CACHE = 0.25  # share of the rows
 FACTOR_BYTES = 256e6  # "auto" may take this much for a factor, even under a smaller cache
+# At a tight tolerance Newton takes any fit of a few milliseconds. It is no slower there, and its quadratic convergence
+# leaves the scores far more accurate than the root of the gap, which is all that the ascent gives.
+TIGHT_TOL, TIGHT_BUDGET = 1e-9, 4 * costs.NEWTON_FIT
 FACTOR_COPIES = 3  # the factor, its room to grow, and the linear problem's copy
 
 
@@ -87,6 +90,8 @@ class ExactProblem:
             self.uses_newton = is_newton_sooner(costs.dense_ascent(rows.count, rows.classes, value))
             if not self.uses_newton:
                 self._warn_if_slow()
+        if rule.tol < TIGHT_TOL and not self.uses_newton:
+            self.uses_newton = is_newton_sooner(TIGHT_BUDGET)
         passes = 0 if self.uses_newton else rule.max_iter if may_hand_over else math.inf
         return ascend_then_newton(dual, newton, passes, start, rows.margin, rule)
 
