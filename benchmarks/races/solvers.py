@@ -15,7 +15,7 @@ SETS = ["banking77", "banking77_counts", "satimage", "dna", "optdigits"]
 CS, TEMPERATURES = (0.01, 1, 30, 1000), (1, 0.2, 0)
 FORCED = ["newton-cholesky", "newton-cg", "dual"]
 LARGEST_HESSIAN = 10_000  # unknowns; beyond, newton-cholesky cannot win and may not fit
-TURNS, TURN_SECONDS = 3, 0.5  # the solvers take turns, so that a slow spell of the machine falls on all alike
+TURNS, CLOSE = 3, 1.1  # unless auto is this close, both run again in turn, in case the machine had a slow spell
 
 
 def auto_over_best(X: Any, y: Any, estimator: Any = LinearMCL, **parameters: Any) -> float:
@@ -31,7 +31,9 @@ def auto_over_best(X: Any, y: Any, estimator: Any = LinearMCL, **parameters: Any
         return auto
     forced = FORCED[1:] if (y.max() + 1) * X.shape[1] > LARGEST_HESSIAN else FORCED
     best, solver = min((seconds(solver, 1.2 * auto), solver) for solver in forced)
-    for _ in range(TURNS if best < min(auto, TURN_SECONDS) else 0):
+    for _ in range(TURNS):
+        if auto < CLOSE * best:
+            break
         auto, best = min(auto, seconds("auto", None)), min(best, seconds(solver, None))
     return max(auto / best, 1.0)
 

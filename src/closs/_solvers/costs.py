@@ -127,7 +127,8 @@ def dual_passes(size: Size, difficulty: Difficulty) -> float:
     With fewer, a cold ascent needs passes in proportion to the curvature, and not to its root."""
     (curvature, halvings), is_wide = difficulty, size.classes * size.columns > size.rows
     accelerated = (4 + 2 * math.sqrt(min(curvature, 200) if is_wide else curvature)) * (1 + 0.4 * halvings)
-    return CERTIFICATE_PASSES + accelerated + (0 if is_wide else 0.04 * halvings**2 * curvature)
+    settling = 3 * math.log(1 / min(max(curvature, 1e-9), 1)) / (1 + halvings)  # of the intercept, at small C
+    return CERTIFICATE_PASSES + accelerated + settling + (0 if is_wide else 0.04 * halvings**2 * curvature)
 
 
 def newton_fit(size: Size, difficulty: Difficulty) -> float:
@@ -136,7 +137,8 @@ def newton_fit(size: Size, difficulty: Difficulty) -> float:
     logarithm = math.log1p(difficulty.curvature)
     steps = 4 + logarithm + difficulty.halvings * (1.7 + 0.2 * logarithm)
     product = hessian_product(size, n, single=single)
-    iterations = 6 + 3 * logarithm  # under the diagonal; cold steps need more, but over fewer rows
+    # Under the diagonal. Cold steps need more, but over fewer rows, which makes up for it if they are dense.
+    iterations = (6 + 3 * logarithm) * (1 if size.is_dense else 1 + 0.1 * difficulty.halvings)
     options: list[tuple[DiagonalCosts | CholeskyCosts, float]] = [
         (DiagonalCosts(size), iterations),
         (CholeskyCosts(size, full=False), 2 + iterations / 3),

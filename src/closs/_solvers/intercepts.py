@@ -8,7 +8,7 @@ import numpy as np
 from .._core import Rows
 from .._types import Floats
 
-CREEPING, SETTLING = 0.8, 0.6  # see `Intercepts._adapt_step`
+CREEPING, SETTLING = 0.6, 0.3  # see `Intercepts._adapt_step`
 STEP_CHANGE, MOST_STEP_GROWTH = 1.5, 40  # in one round, and in all
 
 
@@ -24,7 +24,7 @@ class Intercepts:
 
     A column of ones would couple all rows, and slow the ascent. So a has a proximal term about its last value, under
     which it moves as the coefficient of a smaller constant would, whose square is `step`. With s the sum over the rows
-    of the amounts that the multipliers imply at C, and q as in linear_ascent.py,
+    of the dual coefficients at C (a_i in epochs.h), and q as in linear_ascent.py,
 
         a = (1 - q step ridge) last a + q step s.
 
