@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 from sklearn.svm import SVC, LinearSVC
@@ -134,3 +135,13 @@ def test_wide_rows_are_svc_even_where_the_gram_matrix_loses_its_digits():
     np.testing.assert_allclose(model.fit(X, y).decision_function(X), theirs.decision_function(X), atol=1e-3)
     X[:, 0] *= 1e9
     assert_optimal(model.set_params(tol=1e-6).fit(X, y), X, y, optimum(X, y, 0.01, 0))
+
+
+def test_a_limit_that_leaves_the_intercept_unsettled_is_reported():
+    X, y = blobs(600, 5, 6)
+    X, weights = X / 30, 1 + 4.0 * y
+    settled = LinearMCL(1e-3, solver="dual", random_state=0).fit(X, y, weights)
+    with pytest.warns(ConvergenceWarning, match="intercepts must have settled"):
+        early = LinearMCL(1e-3, solver="dual", random_state=0, max_iter=settled.n_iter_ - 1).fit(X, y, weights)
+    assert early.report_.status == "max_iter"
+    assert early.report_.gap * early.report_.objective < 0.005 * (early.coef_**2).sum()  # the gap alone would pass

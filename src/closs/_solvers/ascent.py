@@ -87,7 +87,7 @@ def ascend(
                 rows = zip(result.history, gaps, strict=False)
                 history = tuple(row._replace(objective=result.certificate.bound.value + gap) for row, gap in rows)
                 result = replace(result, history=history)
-                return replace(result, status="stalled") if giving_up and not settled else result
+                return result if settled else replace(result, status=progress.limit() or "stalled")
         passes, estimate, outrun = ascent.advance(rule.max_iter - progress.iterations)
         progress.record(passes, temperature, estimate.objective)
         progress.note_gap(estimate)

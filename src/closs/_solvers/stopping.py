@@ -59,7 +59,7 @@ def extra_margin(allowed_gap: float, objective: float) -> float:
 
 
 class Progress:
-    """One run of one solver. It has stalled once `patience` iterations, and twice those before, gain nothing."""
+    """One run of one solver. If iteration k last made progress, it has stalled max(patience, 2k) iterations later."""
 
     def __init__(self, rule: StoppingRule, patience: float) -> None:
         self.rule, self.patience = rule, patience
@@ -127,7 +127,7 @@ def shortfall(report: FitReport, tol: float) -> str:
     if report.gap <= tol:
         text += (
             f"That meets tol, but a gap must also be under {SHARE_OF_GAIN:.0%} of what the features gain over "
-            "a model with intercepts alone. A looser tol will not help. "
+            "a model with intercepts alone, and the intercepts must have settled. A looser tol will not help. "
         )
     loosen = "" if report.gap <= tol else ", or loosen tol"
     if report.status == "stalled":
