@@ -117,10 +117,10 @@ static void soften_row(int size, int own, const double *target, double stiffness
     for (int j = 0; j < size; j += LANES) AT(omega + j) /= sum_lanes(mass);
 }
 
-static void dual_step(int count, double *z, double *omega, double q, double T, double *work) {
+static void dual_step(int count, double *z, double *omega, double q_ii, double T, double *work) {
     const int size = round_up(count + 1, LANES);
-    const int hard = T <= 1e-12 * q; /* entropy is below rounding */
-    const double scale = 1 / (hard ? q : T), stiffness = q * scale;
+    const int hard = T <= 1e-12 * q_ii; /* entropy is below rounding */
+    const double scale = 1 / (hard ? q_ii : T), stiffness = q_ii * scale;
     vec wrong = {0};
     for (int j = count; j < size; j++) z[j] = omega[j] = 0;
     for (int j = 0; j < size; j += LANES)

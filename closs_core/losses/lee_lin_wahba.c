@@ -8,11 +8,11 @@
 #define LOG_ODDS_RANGE 3.0
 
 /* Centring the scores only lowers the dual's curvature, so leaving it out gives a safe step, and separate classes. */
-static void dual_step(int count, double *z, double *omega, double q, double T, double *work) {
+static void dual_step(int count, double *z, double *omega, double q_ii, double T, double *work) {
     (void)work;
-    const int size = set_targets(count, z, omega, q);
+    const int size = set_targets(count, z, omega, q_ii);
     vec slope;
-    for (int j = 0; j < size; j += LANES) AT(omega + j) = solve_multiplier(AT(z + j), q, T, &slope);
+    for (int j = 0; j < size; j += LANES) AT(omega + j) = solve_multiplier(AT(z + j), q_ii, T, &slope);
 }
 
 /* P_c = 1 - (m - 1) e_c / sum(e) with e = 1 + exp(-(u + g) / T), projected onto the simplex by Michelot's method. */

@@ -46,8 +46,9 @@ typedef struct {
     int (*balance)(int classes, const double *flows, double *keep);
 
     /* Maximises one row's dual over `count` of its wrong classes, the other multipliers being 0.
-     * `q` is C w |x|^2. Arrays are writable up to round_up(count + 1, PAD), and `work` to three times that. */
-    void (*dual_step)(int count, double *z, double *omega, double q, double T, double *work);
+     * `q_ii` is C w |x|^2, the dual's curvature for the row.
+     * Arrays are writable up to round_up(count + 1, PAD), and `work` to three times that. */
+    void (*dual_step)(int count, double *z, double *omega, double q_ii, double T, double *work);
 
     /* Overwrites scores with the log-probabilities for which they minimise the expected loss, at T > 0.
      * Returns 0, or -1 if out of memory. */

@@ -64,19 +64,20 @@ static void entropy(const Tile *tile, const double *omega, double *values) {
     }
 }
 
-/* The omega with q omega + T logit(omega) = target. `slope` gets its derivative in the target. */
-INLINE vec solve_multiplier(vec target, double q, double T, vec *slope) {
-    if (T <= 1e-12 * q) {
-        *slope = only((target > 0.0) & (target < q), splat(1 / q));
-        return vclip(target / q, 0, 1);
+/* The omega with q_ii omega + T logit(omega) = target. `slope` gets its derivative in the target. */
+INLINE vec solve_multiplier(vec target, double q_ii, double T, vec *slope) {
+    if (T <= 1e-12 * q_ii) {
+        *slope = only((target > 0.0) & (target < q_ii), splat(1 / q_ii));
+        return vclip(target / q_ii, 0, 1);
     }
     /* By symmetry take omega <= 1/2. The left side is convex in the logit there, so Newton from above is monotone. */
-    mask upper = target > q / 2;
-    target = choose(upper, q - target, target);
-    vec logit = vmin(vmin(target / T, vlog(2.0 * vmax(target, splat(0)) / q + 80 * T / q)), splat(0)), omega = {0};
+    mask upper = target > q_ii / 2;
+    target = choose(upper, q_ii - target, target);
+    vec logit = vmin(vmin(target / T, vlog(2.0 * vmax(target, splat(0)) / q_ii + 80 * T / q_ii)), splat(0)),
+        omega = {0};
     for (int iteration = 0; iteration < 100; iteration++) {
-        vec e = vexp(logit), share = e / (1.0 + e), spread = share * (1.0 - share), rate = 1.0 / (q * spread + T);
-        vec move = (target - q * share - T * logit) * rate;
+        vec e = vexp(logit), share = e / (1.0 + e), spread = share * (1.0 - share), rate = 1.0 / (q_ii * spread + T);
+        vec move = (target - q_ii * share - T * logit) * rate;
         logit = vmin(logit + move, splat(0)), omega = share + spread * move, *slope = spread * rate;
         if (!any((vabs(move) > 1e-4) & (logit > -700.0))) break;
     }
@@ -85,9 +86,9 @@ INLINE vec solve_multiplier(vec target, double q, double T, vec *slope) {
 }
 
 /* Turns violations into the targets of solve_multiplier, and returns the padded count. */
-INLINE int set_targets(int count, double *z, const double *omega, double q) {
+INLINE int set_targets(int count, double *z, const double *omega, double q_ii) {
     const int size = round_up(count, LANES);
-    for (int j = 0; j < size; j++) z[j] = j < count ? z[j] + q * omega[j] : -1e150;
+    for (int j = 0; j < size; j++) z[j] = j < count ? z[j] + q_ii * omega[j] : -1e150;
     return size;
 }
 

@@ -3,23 +3,23 @@
 
 /* The multipliers are tied through the own class's score, which moves by the sum of their changes. That sum is the root
  * of a monotone function, found by Newton's method inside a bracket. */
-static void dual_step(int count, double *z, double *omega, double q, double T, double *work) {
+static void dual_step(int count, double *z, double *omega, double q_ii, double T, double *work) {
     (void)work;
     double before = 0, change = 0;
     for (int j = 0; j < count; j++) before += omega[j];
-    const int size = set_targets(count, z, omega, q);
+    const int size = set_targets(count, z, omega, q_ii);
     double low = -before, high = count - before, first = 0;
     for (int iteration = 0; iteration < 100; iteration++) {
         vec sum = {0}, slopes = {0}, slope;
         for (int j = 0; j < size; j += LANES) {
-            sum += AT(omega + j) = solve_multiplier(AT(z + j) - q * change, q, T, &slope);
+            sum += AT(omega + j) = solve_multiplier(AT(z + j) - q_ii * change, q_ii, T, &slope);
             slopes += slope;
         }
         const double miss = sum_lanes(sum) - before - change;
         if (iteration == 0) first = fabs(miss);
         if (fabs(miss) <= 1e-3 * MIN(first, fabs(change)) + 1e-15 * before) break;
         *(miss > 0 ? &low : &high) = change;
-        change += miss / (1 + q * sum_lanes(slopes));
+        change += miss / (1 + q_ii * sum_lanes(slopes));
         if (!(change > low && change < high)) change = (low + high) / 2;
     }
 }

@@ -1,4 +1,5 @@
-# What a penalty provides. Each penalty is a subclass, in a file of its own in this folder.
+# What a penalty provides. A smooth penalty is a subclass, in a file of its own in this folder. A nonsmooth one is a
+# `Norm` of norm.h, which `SparsePenalty` wraps; that needs only `value_at` of the methods below.
 
 cdef class Penalty:
     """A convex function R of the coefficients B, which are classes x columns.

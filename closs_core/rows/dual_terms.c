@@ -90,9 +90,10 @@ static void visit_terms(Work *w, void *context) {
 
 double LEVEL(rows_dual_terms)(const Data *data, const Rows *rows, Table multipliers, const double *keep, double T,
                               double *gradient) {
-    double payoff = 0;
-    sweep(data, (Pass){visit_terms, &(Dual){rows, multipliers, keep, T, gradient != NULL}, NULL, gradient, &payoff, 1});
-    return payoff;
+    double dual_loss = 0;
+    sweep(data,
+          (Pass){visit_terms, &(Dual){rows, multipliers, keep, T, gradient != NULL}, NULL, gradient, &dual_loss, 1});
+    return dual_loss;
 }
 
 typedef struct {

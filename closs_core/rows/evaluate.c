@@ -104,20 +104,20 @@ static void visit_evaluate(Work *w, void *context) {
     if (e.memory > 0) EACH_ENTRY(&tile) AT(curvature + at) = AT(s + at) + e.memory * (AT(curvature + at) - AT(s + at));
     curvature_diagonal(rows->loss, &tile, curvature, s);
 
-    vec mass = {0}, squared_mass = {0}, near_margin = {0}, payoff = {0};
+    vec mass = {0}, squared_mass = {0}, near_margin = {0}, omega_dot_z = {0};
     EACH_VECTOR(&tile) {
         vec labels = load_ints(tile.labels + i), wrong = {0}, trace = {0}, gain = {0}, weight = AT(weights + i);
         EACH_CLASS(&tile) {
             wrong += unless(OWN(labels), AT(omega + at)), trace += AT(s + at);
             gain += AT(omega + at) * AT(violations + at);
         }
-        mass += weight * wrong, squared_mass += weight * wrong * wrong, payoff += weight * gain;
+        mass += weight * wrong, squared_mass += weight * wrong * wrong, omega_dot_z += weight * gain;
         near_margin += weight * vmin(NEAR_MARGIN_SCALE * trace, splat(1));
         AT(factors + i) = only(wrong > e.negligible, weight);
         AT(sizes + i) = weight * vmin(load_floats(rows->leverage + w->first + i), splat(rows->ordinary_leverage));
     }
     w->totals[MASS] += sum_lanes(mass), w->totals[SQUARED_MASS] += sum_lanes(squared_mass);
-    w->totals[NEAR_MARGIN] += sum_lanes(near_margin), w->totals[PAYOFF] += sum_lanes(payoff);
+    w->totals[NEAR_MARGIN] += sum_lanes(near_margin), w->totals[OMEGA_DOT_Z] += sum_lanes(omega_dot_z);
     for (int j = 0; j < tile.classes; j++) w->totals[TRACES + j] += dot(s + j * w->stride, sizes, w->padded);
 
     to_gradient(rows->loss, &tile, omega, factors, NULL);

@@ -44,7 +44,7 @@ typedef struct {
 
 /* The totals of an evaluation, each summed with the rows' weights. Each class's share of the Hessian's trace follows.
  */
-enum { MASS, SQUARED_MASS, NEAR_MARGIN, PAYOFF, TRACES };
+enum { MASS, SQUARED_MASS, NEAR_MARGIN, OMEGA_DOT_Z, TRACES };
 
 /* How to sample curvature: a term is kept with chance min(1, weight * leverage * importance of its classes). */
 typedef struct {

@@ -116,7 +116,7 @@ cdef class ScoredRows:
         return out
 
     def dual_terms(self, multipliers, keep, double temperature):
-        """Thins the multipliers by `keep`. Returns their payoff, and their gradient if the rows have a design."""
+        """Thins the multipliers by `keep`. Returns their part of the dual objective, and their gradient if any."""
         gradient = self.empty_gradient()
         cdef c.Table omega = self.multiplier_table(multipliers)
         cdef const double *shares = NULL
@@ -124,11 +124,11 @@ cdef class ScoredRows:
             keep = np.ravel(keep)
             shares = sized(keep, self.classes * self.classes)
         cdef double *sums = <double *>address(gradient)
-        cdef double payoff
+        cdef double dual_loss
         with nogil:
-            payoff = c.rows_dual_terms(&self.data, &self.raw, omega, shares, temperature, sums)
+            dual_loss = c.rows_dual_terms(&self.data, &self.raw, omega, shares, temperature, sums)
         self.team.check()
-        return payoff, gradient
+        return dual_loss, gradient
 
     cdef c.Table multiplier_table(self, multipliers) except *:
         return table(multipliers, self.classes, self.count)

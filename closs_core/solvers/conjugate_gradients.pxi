@@ -3,7 +3,7 @@
 # When to stop. With r the residual and M the preconditioner, r'M^-1 r must fall to the share `forcing` of its first
 # value. If `superlinear_scale` is positive, that share shrinks to sqrt(decrement / superlinear_scale), but not below
 # `least_forcing`. A step with a decrement under `final_decrement` may end the fit. Its residual enters the duality gap,
-# so it must also have |r|^2 <= final_residual.
+# so it must also have |r|^2 <= final_residual. As r'M^-1 r is a squared norm, `forcing` is the square of their eta.
 Tolerance = namedtuple("Tolerance", "forcing least_forcing superlinear_scale final_decrement final_residual deadline")
 
 cdef double ROUNDING_REDUCTION = 1e-10  # of r'M^-1 r: float32 products can resolve no more
@@ -36,8 +36,8 @@ cdef class ConjugateGradients:
     def direction(self):
         return self.solution.array * self.unit
 
-    def run(self, Preconditioner preconditioner not None, double most_iterations, double caution):
-        """Returns the iterations made, and whether the tolerance is met. `caution` multiplies the forcing term."""
+    def run(self, Preconditioner preconditioner not None, double most_iterations, double forcing_factor):
+        """Returns the iterations made, and whether the tolerance is met. `forcing_factor` multiplies `forcing`."""
         cdef Vector search = preconditioner.apply(self.residual), product, preconditioned
         cdef double norm = self.residual.dot(search), old_norm, curvature
         cdef double first_norm = norm - self.gradient.dot(self.solution)  # about g'H^-1 g, wherever this run starts
@@ -54,19 +54,19 @@ cdef class ConjugateGradients:
             self.residual.add(-norm / curvature, product)
             preconditioned = preconditioner.apply(self.residual)
             old_norm, norm = norm, self.residual.dot(preconditioned)
-            if self.is_solved(norm / first_norm, caution):
+            if self.is_solved(norm / first_norm, forcing_factor):
                 return iterations, True
             search.scale(norm / old_norm)
             search.add(1, preconditioned)
         return iterations, False
 
-    cdef bint is_solved(self, double reduction, double caution) except -1:
+    cdef bint is_solved(self, double reduction, double forcing_factor) except -1:
         if reduction <= ROUNDING_REDUCTION or time.perf_counter() > self.deadline:
             return True
         cdef double decrement = -self.gradient.dot(self.solution) * self.unit * self.unit, forcing = self.forcing
         if self.superlinear_scale > 0:
             forcing = min(forcing, max(sqrt(fabs(decrement) / self.superlinear_scale), self.least_forcing))
-        if reduction > caution * forcing:
+        if reduction > forcing_factor * forcing:
             return False
         if decrement >= self.final_decrement:
             return True

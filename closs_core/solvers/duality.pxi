@@ -22,10 +22,10 @@ def dual_bound(rows, Penalty penalty not None, multipliers, double C, double tem
     where r_i is the gradient in row i's scores that omega_i stands for. Under the ridge penalty, V is the coefficient
     matrix that the multipliers imply.
     """
-    payoff, gradient = feasible_terms(rows, multipliers, temperature, predicted=predicted)
+    dual_loss, gradient = feasible_terms(rows, multipliers, temperature, predicted=predicted)
     cdef Vector dual = penalty.checked(gradient, rows.order)
     dual.scale(-C)
     if not is_relative(rows.loss):
         dual.centre()
     cdef double conjugate = penalty.conjugate(dual)
-    return Bound(C * payoff - conjugate, conjugate), dual.array
+    return Bound(C * dual_loss - conjugate, conjugate), dual.array

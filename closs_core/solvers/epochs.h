@@ -1,8 +1,9 @@
 /* Epochs of mini-batch dual coordinate ascent on a linear problem (Takac, Bijral, Richtarik and Srebro 2013).
  *
- * The coefficients are B = B_0 + sum_i a_i x_i', where the amounts a_i = -C w_i r_i follow from row i's multipliers
- * (r_i is the gradient in the scores that they stand for). A step sets one row's multipliers to their best values, the
- * others held. The rows of a batch step at once, from the same scores, so a batch is two rounds of tasks:
+ * The coefficients are B = B_0 + sum_i a_i x_i', where the dual coefficients a_i = -C w_i r_i, `amounts` in the code,
+ * follow from row i's multipliers (r_i is the gradient in the scores that they stand for). A step sets one row's
+ * multipliers to their best values, the others held. The rows of a batch step at once, from the same scores, so a batch
+ * is two rounds of tasks:
  *
  *     by slices of columns: apply the last batch's changes to B, and compute this batch's partial scores;
  *     by groups of rows:    step.
@@ -42,7 +43,7 @@ typedef struct {
     const int32_t *labels;
     const double *weights;
     const double *norms; /* |x|^2 */
-    double *multipliers; /* rows x classes; a row's entry for its own class is 0 */
+    double *multipliers; /* rows x classes; a row's entry for its own class is ignored */
     double *gains;       /* by row: about what its last step added to the dual objective */
     double *intercepts;  /* padded */
     Slice slices[MOST_SLICES];

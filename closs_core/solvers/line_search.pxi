@@ -14,7 +14,7 @@ cdef (double, double) line_search(
     """Minimises the smoothed objective along `direction`, by a safeguarded Newton iteration on its slope.
 
     The slope at 0 is -decrement. Returns the step size, which is at most `longest`, and the summed loss there at the
-    target temperature.
+    target temperature. There is no test of sufficient decrease; the driver keeps the best point.
     """
     cdef double low = 0, high = INFINITY, step_size = 1, loss, slope, curvature, guess
     cdef (double, double) from_penalty

@@ -78,7 +78,7 @@ cdef class Newton:
         stayed as they are. It is 0 at tau = 0.
         """
         rows = self.rows
-        cdef double smoothing = self.temperature + tau, mass, squared_mass, payoff
+        cdef double smoothing = self.temperature + tau, mass, squared_mass, omega_dot_z
         averaged = averaged and self.smoothing > 0 and tau > 0.01 * self.temperature and self.pending_step <= LONG_STEP
         gradient, self.totals = rows.evaluate(c.Evaluation(
             step_size=self.pending_step,
@@ -96,11 +96,11 @@ cdef class Newton:
         self.slope.scale(self.C)
         self.complete_gradient()
 
-        mass, squared_mass, self.near_margin, payoff = self.totals[:c.TRACES].tolist()
+        mass, squared_mass, self.near_margin, omega_dot_z = self.totals[:c.TRACES].tolist()
         self.tau, self.smoothing, self.pending_step, self.seed = tau, smoothing, 0, self.seed + 2
         self.typical_multiplier = min(max(squared_mass / mass, 1e-100), 1) if mass > 0 else 1e-100
         self.near_margin = min(self.near_margin, NEAR_MARGIN_PER_MASS * mass)
-        return self.C * (self.loss - payoff) if tau > 0 else 0.0
+        return self.C * (self.loss - omega_dot_z) if tau > 0 else 0.0
 
     cdef int complete_gradient(self) except -1:
         """From the loss's gradient to that of F, on the coefficients that sum to zero."""

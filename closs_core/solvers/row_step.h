@@ -24,15 +24,15 @@ INLINE int32_t *list_of(const Epochs *e, index_t row) { return e->lists + row * 
 /* Steps on the `count` classes in s->z and s->omega, and leaves the multipliers from before in s->old.
  * Returns about the gain in the dual objective, less the part from the row's own class. */
 INLINE double solve_row(Stepper *s, int count, double cost, double norm) {
-    const double q = MAX(cost * norm, 1e-100), T = s->settings.T, negligible = s->settings.negligible;
+    const double q_ii = MAX(cost * norm, 1e-100), T = s->settings.T, negligible = s->settings.negligible;
     for (int j = 0; j < count; j += LANES) AT(s->old + j) = AT(s->omega + j);
-    s->epochs->loss->dual_step(count, s->z, s->omega, q / s->settings.relaxation, T, s->work);
+    s->epochs->loss->dual_step(count, s->z, s->omega, q_ii / s->settings.relaxation, T, s->work);
     for (int j = count; j % LANES; j++) s->omega[j] = s->old[j] = 0;
     vec gain = {0};
     for (int j = 0; j < count; j += LANES) {
         const vec omega = AT(s->omega + j) = only(AT(s->omega + j) > negligible, AT(s->omega + j));
         const vec change = omega - AT(s->old + j);
-        gain += change * change * (T > 0 ? q + 2 * T / (omega + AT(s->old + j) + 1e-100) : splat(q));
+        gain += change * change * (T > 0 ? q_ii + 2 * T / (omega + AT(s->old + j) + 1e-100) : splat(q_ii));
     }
     return 0.5 * cost * sum_lanes(gain);
 }

@@ -24,9 +24,10 @@ class Evaluation(TypedDict):
 class RowSums(Protocol):
     """Labelled, weighted rows under a loss: in memory, computed on demand, or on a cluster.
 
-    Every method returns a weighted sum over the rows, without the factor C, so the results for parts of the rows add
-    up to the result for all. Coefficients, gradients and directions have `shape`, classes x columns, with the intercept
-    in the last column. Multipliers are classes x rows; None stands for those that the rows hold.
+    Results are weighted sums over the rows, so those for parts of the rows add up to that for all. They leave out the
+    factor C, unless a `scale` brings it in. Coefficients, gradients and directions have `shape`, classes x columns,
+    with the intercept in the last column.
+    Multipliers are classes x rows; None stands for those that the rows hold.
     """
 
     team: Team

@@ -20,6 +20,7 @@ def least_constant_hinge(loss: str, class_weights: Floats, *, intercept: bool) -
         return float(min(total, 2 * minority))
     if loss == "lee_lin_wahba":  # every score at -1 but the heaviest class's
         return float(m * minority)
+    assert loss == "weston_watkins"
     # Weston-Watkins puts the classes on levels one margin apart, heaviest first. least[k] places the first k classes,
     # of which those from i share the lowest level. A row pays 1 for each other class on its level or above, and 1 more
     # for each level between them.

@@ -79,7 +79,8 @@ class LinearProblem:
         return replace(result, point=replace(result.point, coefficients=self._published(result.point.coefficients)))
 
     def certificate(self, model: Floats, C: float, T: float, bound: Bound, rule: StoppingRule) -> Certificate:
-        """The certificate of coefficients in the caller's coordinates, from fresh scores."""
+        """The certificate of coefficients in the caller's coordinates, from fresh scores. Those are computed on the
+        shifted rows, where they keep more digits, and an estimate of their rounding is added."""
         rows, shifted = self.rows, self._moved(model, 1)
         objective = self.penalty.value(shifted) + C * rows.measure(shifted, T)
         # A loss changes by at most the sum of the changes of its violations, which Cauchy-Schwarz then bounds.
@@ -143,7 +144,7 @@ class LinearProblem:
         most_passes: float,
     ) -> Result:  # fmt: skip
         rows = self.rows
-        assert isinstance(rows, Rows)
+        assert isinstance(rows, Rows) and isinstance(self.penalty, Ridge)  # the ascent's bound is the ridge's
         self.budget.require(self._dual_bytes(), "The dual solver", memory.FEWER_CLASSES)
         if start is not None and start.multipliers is None:
             scores, smoothing = rows.design.product(start.coefficients), start.temperature + start.tau

@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
 from .. import _core
-from .._core import Bound, Design, Rows
+from .._core import Bound, Design, Ridge, Rows
 from .._solvers import costs
 from .._solvers.continuation import Certify
 from .._solvers.result import Certificate, Point, Result
@@ -63,6 +63,7 @@ class WideProblem(LinearProblem):
     @functools.cached_property
     def _factored(self) -> tuple[GramFactor, LinearProblem]:
         rows, settings = self.rows, self.settings
+        assert isinstance(self.penalty, Ridge)
         self.budget.require(40.0 * rows.count**2, "The Gram matrix", "Use solver='dual'.")
         factor = GramFactor(rows)
         return factor, LinearProblem.of(factor.columns, rows.labels, rows.weights, settings.for_newton(), rows.team)

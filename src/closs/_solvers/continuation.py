@@ -6,7 +6,9 @@ A stage minimises, over coefficients B (classes x columns),
 
 where z_i are row i's violations and omega_i its multipliers from the stage before. This is the exponential method of
 multipliers (Kort and Bertsekas 1972; Tseng and Bertsekas 1993): its minimisers tend to the one at T long before tau is
-tiny. The first stage has T + tau equal to the margin, and each later one halves tau.
+tiny. The separable losses have the logit of omega_i in place of its log. The first stage has T + tau equal to the
+margin, and each later one halves tau. Once tau is small beside T it becomes 0, which leaves plain Newton steps; at
+T >= margin that is so from the start.
 
 The constants were tuned one at a time on dense sets, and checked on a grid of hard small problems.
 """
@@ -108,7 +110,7 @@ def continuation(
     best, best_bound = newton.snapshot(), bound
     tightening, since_bound, may_be_final, stop = 1.0, 0, False, False
     while True:
-        # Only the latest bound may end the fit, so that the rows keep the multipliers that proved it.
+        # The latest bound says when to certify, so that the rows end with good multipliers. The best one certifies.
         if stop or (since_bound == 0 and _is_within(rule, Certificate(objective, bound), tightening)):
             coefficients = best()
             certificate, tightening = certify(coefficients, best_bound), tightening * TIGHTENING

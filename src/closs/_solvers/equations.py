@@ -23,7 +23,7 @@ LEAST_ROWS = 4000  # a smaller sample saves nothing beside the overhead of a cal
 LEAST_ROW_SHARE = 0.15  # of all rows: a smaller sample saves little beside the passes that every step makes
 FIRST_BUILD_PRODUCTS = 5  # start with the best preconditioner that costs no more than this many products
 REBUILD_SHARE = 0.5  # rebuild once iterations on an old preconditioner have cost this share of a new one
-STALE_CAUTION = 0.05  # an old preconditioner understates the residual, so ask this much more of it
+STALE_FORCING = 0.05  # an old preconditioner understates the residual, so ask this much more of it
 MOST_ITERATIONS = 2000  # in one step; the next goes on from a better point
 SINGLE_RANGE = 1e24  # sums of squares within this of 1 stay clear of float32's limits
 
@@ -78,7 +78,7 @@ class Equations:
             iteration_cost = self._product_cost() + option.costs.solve(single=self.single)
             budget = self._upgrade_cost() if fresh else self._build_cost(option)
             most = min(budget / iteration_cost + 2, MOST_ITERATIONS)
-            done, solved = iteration.run(option.preconditioner, most, 1 if fresh else STALE_CAUTION)
+            done, solved = iteration.run(option.preconditioner, most, 1 if fresh else STALE_FORCING)
             self.cost_since_build += done * iteration_cost
             if solved or (fresh and most == MOST_ITERATIONS):
                 return iteration.direction()

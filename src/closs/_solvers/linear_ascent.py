@@ -7,9 +7,10 @@ the multipliers (rows x classes) imply at C,
 
     B = (1 - q) Y + q V.
 
-A round is one epoch on that problem, after which Y moves to B + momentum (B - last B). The multipliers carry over, and
-certify B at the true C. The duality gap has two parts: the rows' own gaps, which a smaller q closes sooner, and the
-residual |B - V|^2 / 2, which a larger one does. q is adjusted to keep them in balance.
+A round is one epoch on that problem, followed at low T by some over the active set. Then Y moves to
+B + momentum (B - last B). The multipliers carry over, and certify B at the true C. The duality gap has two parts: the
+rows' own gaps, which a smaller q closes sooner, and the residual |B - V|^2 / 2, which a larger one does. q is adjusted
+to keep them in balance.
 
 The constants were tuned on tf-idf text, word counts and embeddings, for C from 1 to 1,000.
 """
@@ -48,7 +49,8 @@ EXTRA_MARGINS = 3  # times Newton's extra margin: the ascent's last iterate miss
 SAMPLE_SHARE, LEAST_SAMPLE = 1 / 16, 256  # of the rows, to estimate the gap to about a third
 CERTIFY_AT = 0.9  # of the gap allowed, by that estimate
 MOST_RECALIBRATION = 4  # of the estimate, after one failed certificate
-# float32 serves until the gap is this small or this many certificates have failed, for curvatures within this of 1.
+# float32 serves until the gap is this small or this many certificates have failed, if curvatures are within this
+# factor of 1.
 SINGLE_GAP, SINGLE_FAILURES, SINGLE_RANGE = 3e-7, 3, 1e12
 MOST_FAILURES = 20  # of certificates that the estimate expected to pass; rounding then stands in the way
 PATIENCE = 10_000  # passes. At T = 0 the gap can stand still for thousands while multipliers drift to their bounds
@@ -120,7 +122,7 @@ class LinearAscent:
         return Round(passes, self.estimate, outrun or self.failures >= MOST_FAILURES)
 
     def _single_gap(self) -> float:
-        """Rounding in B moves V by 1/q times as much, at random. Only a cold gap is of first order in that."""
+        """Rounding in B moves V by 1/q times as much, at random. Only at low T is the gap linear in that."""
         return SINGLE_GAP * (math.sqrt(1 + self.forecast.passes) / self.q if self.is_low else 1)
 
     def _run_epochs(self, most_passes: float) -> float:

@@ -126,8 +126,8 @@ class StreamedRows(FeatureRows):
         return self._from_design(super().hessian_product(self._for_design(vector)))
 
     def dual_terms(self, multipliers: Floats | None, keep: Floats | None, temperature: float) -> tuple[float, Floats]:
-        payoff, gradient = super().dual_terms(multipliers, keep, temperature)
-        return payoff, self._from_design(gradient)
+        dual_loss, gradient = super().dual_terms(multipliers, keep, temperature)
+        return dual_loss, self._from_design(gradient)
 
 
 def nystrom_rows(
