@@ -62,7 +62,8 @@ def rival_objective(problem: Draw, model: LinearMCL | KernelMCL) -> float:
     """An upper bound on the optimum, from another solver's model of the same problem."""
     if len(problem.y) > RIVAL_ROWS:
         return np.inf
-    solver = "dual" if model.report_.solver == "newton-cholesky" else "newton-cholesky"
+    second_choice = "newton-cg" if problem.family == "lasso" else "dual"
+    solver = second_choice if model.report_.solver == "newton-cholesky" else "newton-cholesky"
     rival = problem.estimator().set_params(solver=solver, tol=model.tol / 10, max_iter=RIVAL_ITERATIONS, verbose=0)
     try:
         rival.fit(problem.stored(), problem.y, problem.sample_weight)
@@ -198,7 +199,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--count", type=int, default=20_000, help="problems to run, after the filters")
     parser.add_argument("--first", type=int, default=0, help="the number to start from")
-    parser.add_argument("--family", nargs="+", choices=FAMILIES, default=FAMILIES, help="kernel is the exact kernel")
+    parser.add_argument("--family", nargs="+", choices=FAMILIES, default=FAMILIES, help="kernel means exact")
     parser.add_argument("--ordinary", action="store_true", help="standardised columns, C in [1e-3, 1e4], solver='auto'")
     parser.add_argument("--unconverged", action="store_true", help="list the hard problems that did not converge too")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="worker processes")

@@ -13,8 +13,9 @@ from closs import KernelMCL, LinearMCL
 
 from .long_double import kernel_matrix
 
-FAMILIES = ("linear", "kernel", "nystrom")
-_FAMILY_CYCLE = ("linear", "kernel", "linear", "kernel", "nystrom")
+FAMILIES = ("linear", "lasso", "kernel", "nystrom")  # "lasso" is a linear model with l1_ratio > 0
+# Of odd length, so that each family gets both the ordinary problems and the hard ones, which alternate.
+_FAMILY_CYCLE = ("linear", "kernel", "lasso", "linear", "kernel", "nystrom", "kernel")
 LOSSES = ("crammer_singer", "crammer_singer", "weston_watkins", "lee_lin_wahba")  # the default counts twice
 SOLVERS = ("auto", "newton-cholesky", "newton-cg", "dual", "dual")
 FILL_VALUES = (-999, 99999, 2147483647, 4294967295, 1e12)
@@ -43,7 +44,7 @@ class Draw:
     traits: list[str]
 
     def estimator(self) -> LinearMCL | KernelMCL:
-        return (LinearMCL if self.family == "linear" else KernelMCL)(n_threads=1, **self.parameters)
+        return (KernelMCL if "kernel" in self.parameters else LinearMCL)(n_threads=1, **self.parameters)
 
     def stored(self) -> Any:
         return STORAGE[self.storage](self.X)
@@ -175,7 +176,14 @@ def draw(number: int) -> Draw:
     if not ordinary:
         X = distort(rng, X, traits)
     parameters = draw_settings(rng, ordinary)
-    if family != "linear":
+    if family == "lasso":
+        parameters |= {
+            "l1_ratio": pick(rng, (1.0, 1.0, 0.99, 0.5, 0.01)),
+            "sparsity": pick(rng, ("weights", "features")),
+        }
+        if parameters.get("solver") == "dual":  # which takes only the ridge penalty
+            parameters["solver"] = "auto"
+    elif family != "linear":
         parameters |= draw_kernel(rng, X, family, ordinary)
     if not ordinary and rng.random() < 0.15:  # after gamma is chosen, which should suit the other rows
         traits.append(f"fill value {(fill := pick(rng, FILL_VALUES)):g}")

@@ -50,7 +50,8 @@ def class_rows(model: LinearMCL | KernelMCL, rows: NDArray[np.float64]) -> Long:
 
 
 def linear_penalty(model: LinearMCL, rows: Long) -> np.longdouble:
-    return (rows**2).sum() / 2
+    norm = np.abs(rows).sum() if model.sparsity == "weights" else np.sqrt((rows**2).sum(axis=0)).sum()
+    return (1 - model.l1_ratio) * (rows**2).sum() / 2 + model.l1_ratio * norm
 
 
 def evaluate(

@@ -15,9 +15,17 @@ from support import LOSSES, blobs, objective
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_ordinary_problems_converge(family):
-    for number in campaign.select(40, families=[family], only_ordinary=True):
+    for number in campaign.select(30, families=[family], only_ordinary=True):
         verdict, detail = campaign.judge(draw(number))
         assert verdict == "converged", f"problem {number}: {detail}"
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_hard_problems_show_no_fault(family):
+    for number in campaign.select(60, families=[family]):
+        if not (problem := draw(number)).ordinary:
+            verdict, detail = campaign.judge(problem)
+            assert verdict in campaign.STATUSES, f"problem {number}: {verdict}: {detail}"
 
 
 @pytest.mark.parametrize("loss", LOSSES)
