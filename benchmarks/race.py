@@ -5,14 +5,22 @@ from collections.abc import Callable
 
 
 def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[], None]]]:
-    from .datasets import (
-        DENSE,
-        KERNEL,
-        SPARSE,
-        SPARSE_MODEL_CS,
-        TUNED_C,
-    )  # here, so that asv's discovery does not import them
-    from .races import boosting, kernel, large, linear, paths, prediction, rates, solvers, sparsity, threads, tuned
+    # Here, so that asv's discovery does not import them.
+    from .datasets import DENSE, KERNEL, SPARSE, SPARSE_MODEL_CS, TUNED_C
+    from .races import (
+        boosting,
+        deploying,
+        kernel,
+        large,
+        linear,
+        paths,
+        prediction,
+        rates,
+        solvers,
+        sparsity,
+        threads,
+        tuned,
+    )
 
     def sets(usual: list[str]) -> list[str]:
         return chosen or usual
@@ -45,6 +53,7 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
         "rows": [large.rows],
         "large-kernels": [large.kernels],
         "boosting": [boosting.table],
+        "onnx": [lambda: deploying.one_row(sets(["satimage"])[0])],
         "threads": [lambda: threads.speedup(sets(list(threads.FITS)), busy=False)],
         "busy": [lambda: threads.speedup(sets(list(threads.FITS)), busy=True)],
         "serial": [lambda: threads.shares(sets(list(threads.FITS | threads.LARGE_FITS)))],
