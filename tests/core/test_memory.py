@@ -3,8 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from closs import KernelMCL, LinearMCL, regularization_path
+from closs._estimators.base import BaseMCL
 from closs._system import memory
-from support import run_python
+from support import blobs, run_python
 
 LAYOUTS = {
     2: ("0::/batch/job/step\n", "", "memory.max", "max", "anon {}\nfile 999999\nshmem 10\n"),
@@ -49,6 +51,27 @@ def test_a_budget_gives_one_answer(monkeypatch):
     assert [budget.fits(1e9), budget.fits(1e9), budget.fits(3e9)] == [True, True, False]
     with pytest.raises(memory.TooLargeError, match=r"A fit needs 1\.00 GB of memory, but only 0\.10 GB"):
         memory.require(1e9, "A fit", "")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [LinearMCL(), LinearMCL(solver="newton-cholesky"), LinearMCL(l1_ratio=1), KernelMCL(), KernelMCL(n_components=9)],
+)
+def test_a_path_keeps_its_solver_when_memory_runs_short(model, monkeypatch):
+    def path():
+        return regularization_path(model, *blobs(90), [0.1, 1, 10])
+
+    monkeypatch.setattr(memory, "ALWAYS_AVAILABLE", 0)
+    expected, solve = path(), BaseMCL._solve
+
+    def solve_and_use_up_memory(*arguments):
+        point = solve(*arguments)
+        monkeypatch.setattr(memory, "free_memory", lambda: 0)
+        return point
+
+    monkeypatch.setattr(BaseMCL, "_solve", solve_and_use_up_memory)
+    for found, roomy in zip(path(), expected, strict=True):
+        assert (found.report_.solver, found.report_.objective) == (roomy.report_.solver, roomy.report_.objective)
 
 
 @pytest.mark.unsanitized

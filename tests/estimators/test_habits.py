@@ -157,3 +157,11 @@ def test_bad_coefficients_are_named(arguments, parameters, cause):
 def test_a_cv_estimator_cannot_be_made_from_coefficients():
     with pytest.raises(TypeError, match=r"LinearMCL\.from_coefficients"):
         LinearMCLCV.from_coefficients(np.eye(3), 0, [0, 1, 2])
+
+
+@pytest.mark.parametrize("ratio", [0, 0.4, 1])
+def test_the_manuals_conversion_of_a_two_class_elastic_net(ratio):
+    named = {"penalty": "elasticnet"} if LogisticRegression().l1_ratio is None else {}  # before scikit-learn 1.8
+    theirs = LogisticRegression(C=0.5, l1_ratio=ratio, solver="saga", tol=1e-10, max_iter=10_000, **named)
+    ours = LinearMCL(0.5 / (2 - ratio), l1_ratio=ratio / (2 - ratio), margin=0, tol=1e-11)
+    np.testing.assert_allclose(ours.fit(X, y == 0).coef_, theirs.fit(X, y == 0).coef_, atol=1e-4)

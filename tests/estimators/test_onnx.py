@@ -77,6 +77,19 @@ def test_the_cv_estimators(model, temperature, labels, weights):
     assert_agrees(model.set_params(temperatures=[temperature], cv=2).fit(X, labels, weights), NEW)
 
 
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("sparsity", ["weights", "features"])
+@pytest.mark.parametrize(("C", "temperature"), [(0.1, 0.05), (0.1, 0), (1e-4, 1)])
+def test_sparse_models(loss, sparsity, C, temperature):
+    rows, labels = blobs(100, 300, 5, spread=3)
+    weights = (labels != 1) * (1 + labels / 10)
+    model = LinearMCL(C, temperature=temperature, loss=loss, l1_ratio=1, sparsity=sparsity).fit(rows, labels, weights)
+    assert_agrees(model, rows)
+    assert_agrees(model.sparsify(), rows)
+    exported = to_onnx(model, rows[:1]).graph
+    assert max(field.t.ByteSize() for node in exported.node for field in node.attribute) < 8 * model.coef_.nnz * 5 + 200
+
+
 def test_a_precomputed_kernel():
     assert_agrees(KernelMCL(kernel="precomputed", temperature=0.05).fit(rbf_kernel(X), y), rbf_kernel(NEW, X))
 

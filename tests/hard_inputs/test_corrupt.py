@@ -3,8 +3,23 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.metrics.pairwise import linear_kernel
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler
 
-from closs import GentleBoostC, LinearMCL, regularization_path
+from closs import (
+    GentleBoostC,
+    KernelMCL,
+    KernelMCLCV,
+    LinearMCL,
+    LinearMCLCV,
+    PathSearchCV,
+    plot,
+    regularization_path,
+    temperature_path,
+)
+from closs._core import Team
+from closs._problems.cluster.worker import Partition
 from support import assert_same_scores, blobs
 
 X, y = blobs()
@@ -64,8 +79,21 @@ def test_corrupt_sparse_matrices(make, fault):
             call()
 
 
+SCALED = make_pipeline(MaxAbsScaler(), LinearMCL())
 ENTRY_POINTS = {
     "path": lambda matrix: regularization_path(LinearMCL(), matrix, y, [1, 2]),
+    "path of a pipeline": lambda matrix: temperature_path(SCALED, matrix, y, [1, 0]),
+    "search": lambda matrix: PathSearchCV(LinearMCL(), {"C": [1, 2]}).fit(matrix, y),
+    "search of a pipeline": lambda matrix: PathSearchCV(SCALED, {"linearmcl__C": [1, 2]}).fit(matrix, y),
+    "linear CV": lambda matrix: LinearMCLCV().fit(matrix, y),
+    "kernel CV": lambda matrix: KernelMCLCV().fit(matrix, y),
+    "Nystrom": lambda matrix: KernelMCL(n_components=5).fit(matrix, y),
+    "callable kernel": lambda matrix: KernelMCL(kernel=linear_kernel).fit(matrix, y),
+    "callable kernel's prediction": lambda matrix: KernelMCL(kernel=linear_kernel).fit(X, y).predict(matrix),
+    "staged prediction": lambda matrix: GentleBoostC(1).fit(X, y).staged_predict(matrix),
+    "coefficients": lambda matrix: LinearMCL.from_coefficients(matrix, 0, np.arange(30)),
+    "plot": lambda matrix: plot.path(regularization_path(SCALED, X, y, [1, 2]), matrix, y),
+    "Dask": lambda matrix: Partition(matrix, y, None, Team(1)),
 }
 
 

@@ -46,8 +46,10 @@ def test_every_label_distinct(make):
     ],
 )
 def test_what_cannot_fit_is_refused_with_its_size(model, shape, classes):
+    entries = np.arange(max(shape))  # one in every column, since empty columns take no memory
+    X = sp.csr_array((np.ones(len(entries)), (entries % shape[0], entries % shape[1])))
     with pytest.raises(ValueError, match=r"needs [\d,.]+ GB") as error:
-        model.fit(sp.eye(*shape, format="csr"), np.arange(shape[0]) % classes)
+        model.fit(X, np.arange(shape[0]) % classes)
     assert isinstance(error.value, MemoryError)
 
 
