@@ -40,6 +40,7 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
         "lasso-saga": [lambda: sparsity.saga(sets(list(SPARSE_MODEL_CS)), limit)],
         "lasso-ridge": [lambda: sparsity.against_ridge(sets(list(SPARSE_MODEL_CS)))],
         "group-lasso": [lambda: sparsity.groups(sets(list(SPARSE_MODEL_CS)), limit)],
+        "group-lasso-cyanure": [lambda: sparsity.groups_by_cyanure(sets(list(SPARSE_MODEL_CS)), limit)],
         "model-size": [lambda: sparsity.model_sizes(sets(["news20"])[0])],
         "kernel": [lambda: kernel.speed(sets(KERNEL))],
         "intelex": [lambda: kernel.intelex(sets(KERNEL))],

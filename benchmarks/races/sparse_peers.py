@@ -15,6 +15,8 @@ import scipy.sparse as sp
 from scipy.special import logsumexp
 from sklearn.linear_model import LogisticRegression
 
+OUTER_SHARE = 1e-3  # adelie's Newton tolerance over that of its inner loop; with 1 it takes three times as long
+
 
 @dataclass(frozen=True)
 class Lasso:
@@ -60,7 +62,7 @@ def cyanure(problem: Lasso, epochs: int) -> Any:
 
     model = Classifier(
         loss="multiclass-logistic", penalty="l1l2" if problem.grouped else "l1", lambda_1=problem.strength,
-        tol=1e-12, max_iter=epochs, duality_gap_interval=epochs, n_threads=1, verbose=False,
+        tol=1e-12, max_iter=epochs, duality_gap_interval=epochs, n_threads=2, verbose=False,
     )  # fmt: skip
     with contextlib.redirect_stderr(io.StringIO()):
         model.fit(problem.X, problem.y)
@@ -68,7 +70,10 @@ def cyanure(problem: Lasso, epochs: int) -> Any:
 
 
 def adelie(problem: Lasso) -> Callable[[Any, float], Any]:
-    """A group lasso fit, given a path and a tolerance. The data is put in adelie's order beforehand."""
+    """A group lasso fit, given a path and a tolerance. The data is put in adelie's order beforehand.
+
+    A second thread did not speed it up.
+    """
     from adelie import glm, grpnet, matrix
 
     Y, is_sparse = problem.indicators, sp.issparse(problem.X)
@@ -78,7 +83,7 @@ def adelie(problem: Lasso) -> Callable[[Any, float], Any]:
         state = grpnet(
             (matrix.sparse if is_sparse else matrix.dense)(X), glm.multinomial(Y),
             lmda_path=path / Y.shape[1],  # its loss is divided by the number of classes
-            penalty=np.ones(X.shape[1]), tol=tol, irls_tol=tol, max_iters=10**8, early_exit=False, progress_bar=False,
+            penalty=np.ones(X.shape[1]), tol=tol, irls_tol=OUTER_SHARE * tol, max_iters=10**8, early_exit=False, progress_bar=False,
         )  # fmt: skip
         if len(state.lmdas) < len(path):
             return None
@@ -89,7 +94,7 @@ def adelie(problem: Lasso) -> Callable[[Any, float], Any]:
 
 @contextlib.contextmanager
 def glmnet(problem: Lasso, limit: float) -> Iterator[Callable[[Any, float], tuple[float, Any]]]:
-    """Given a path and a tolerance, R's own time and the fit. Once a fit passes `limit` seconds, no other may follow."""
+    """Given a path and a tolerance, R's own time and the fit. None may follow one that passes `limit` seconds."""
     X = sp.csc_matrix(problem.X) if sp.issparse(problem.X) else problem.X
     arrays = {"X": X.data, "indices": X.indices, "indptr": X.indptr} if sp.issparse(X) else {"X": X.T}
     script, kind = Path(__file__).with_name("glmnet.R"), "grouped" if problem.grouped else "ungrouped"

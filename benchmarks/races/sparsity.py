@@ -1,6 +1,6 @@
 """The multinomial lasso and group lasso, against other solvers and against our own ridge fit.
 
-glmnet needs R (Debian's r-cran-glmnet), and adelie needs NumPy 1. A peer that is not installed is left out, with a note.
+glmnet needs R (Debian's r-cran-glmnet), and adelie needs NumPy 1. A missing peer is left out, with a note.
 """
 
 import functools
@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from closs import LinearMCL
 
@@ -27,7 +26,7 @@ ACCURACY = 1e-4
 # A peer is stopped once it has taken so many times as long as closs, but never before LEAST_SECONDS.
 LASSO_PATIENCE, SAGA_PATIENCE, GROUP_PATIENCE, LEAST_SECONDS = 8, 33, 11, 3.0
 PATH_POINTS = 10  # glmnet and adelie are made for paths, and reach one strength sooner along a short one
-FIRST_TOLERANCE = 1e-5  # of theirs; no set was solved at a looser one
+FIRST_TOLERANCES = {"glmnet": 1e-5, "adelie": 1e-4}  # too loose even for the easiest set
 REPEATS, REPEAT_SECONDS = 3, 0.5  # a peer's run is repeated only if it is shorter than this
 
 Error = Callable[[Any], float]  # a solution's relative distance from the optimum, in the objective
@@ -73,7 +72,7 @@ def _by_epochs(name: str, fit: Callable[[int], Any], error: Error, limit: float)
 
 def _by_tolerance(name: str, run: Callable[[float], tuple[float, Any]], error: Error, limit: float) -> Entry:
     """Tightens the tolerance until the result is accurate: by a decade, or by half of one when it is nearly so."""
-    tol, found = FIRST_TOLERANCE, math.inf
+    tol, found = FIRST_TOLERANCES[name], math.inf
     while tol > 1e-16:
         seconds, solution = run(tol)
         if solution is None and seconds >= limit:
@@ -91,10 +90,9 @@ def _saga(problem: Lasso, error: Error, limit: float) -> Entry:
 
 
 def _cyanure(problem: Lasso, error: Error, limit: float) -> Entry:
-    """Its default solver was its fastest. That is serial but for BLAS, whose threads only slow it."""
+    """Its default solver, QNing around MISO, was its fastest or nearly so on every set tried."""
     importlib.import_module("cyanure.estimators")
-    with threadpool_limits(1):
-        return _by_epochs("cyanure", functools.partial(peers.cyanure, problem), error, limit)
+    return _by_epochs("cyanure", functools.partial(peers.cyanure, problem), error, limit)
 
 
 def _glmnet(problem: Lasso, error: Error, limit: float) -> Entry:
@@ -144,6 +142,11 @@ def saga(names: Sequence[str], limit: float) -> None:
 def groups(names: Sequence[str], limit: float) -> None:
     results = _results(names, _installed("adelie", "glmnet"), GROUP_PATIENCE, limit, grouped=True)
     print_race("Group lasso, margin 0, to 1e-4, against the faster of adelie and glmnet", results)
+
+
+def groups_by_cyanure(names: Sequence[str], limit: float) -> None:
+    results = _results(names, _installed("cyanure"), LASSO_PATIENCE, limit, grouped=True)
+    print_race("Group lasso, margin 0, to 1e-4, against cyanure", results)
 
 
 def against_ridge(names: Sequence[str]) -> None:

@@ -14,11 +14,12 @@ NEAR_SHARE = 0.9  # of l1: coefficients whose gradient is this large join the wo
 GROWTH = 2  # the most working coefficients for each one in use
 LEAST_ENTERING = 20  # coefficients for each class, or groups, in any case
 RIDGE = 1e-10  # of a coefficient's typical curvature: it makes the Hessian definite, and little else
-# Without curvature, a coefficient may move a typical row's score by (T + tau) / caution. The caution follows the steps.
-FIRST_CAUTION, LEAST_CAUTION, MOST_CAUTION, CAUTION_FALL = 0.3, 1e-6, 1e6, 0.7
-MARQUARDT = 0.01  # of the diagonal, times the caution: it spares conjugate gradients the nearly flat directions
-MARQUARDT_FADES = 1e-6  # the relative decrement below which that damping fades, so that convergence is superlinear
-MOST_CAUTION_RISE = 10  # after one short step
+# Without curvature, a coefficient may move a typical row's score by (T + tau) / damping. As in Levenberg and
+# Marquardt's method, the damping falls after a full step and rises after a short one.
+FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING, DAMPING_FALL = 0.3, 1e-6, 1e6, 0.7
+MARQUARDT = 0.01  # of the diagonal, times the damping: it spares conjugate gradients the nearly flat directions
+MARQUARDT_FADES = 1e-6  # the relative decrement below which that term fades, so that convergence is superlinear
+MOST_DAMPING_RISE = 10  # after one short step
 # A sampled row's predicted multipliers soon leave their domain. So all rows are used once the last decrement is within
 # this factor of a final one.
 NEARLY_FINAL = 30
@@ -34,7 +35,7 @@ class ProximalSteps:
     def __init__(self, solver: str) -> None:
         self.estimates = HessianEstimates(solver)
         self.problem = (math.nan, math.nan)  # C and T of the last step
-        self.caution, self.last_decrement, self.has_projected = FIRST_CAUTION, math.inf, False
+        self.damping, self.last_decrement, self.has_projected = FIRST_DAMPING, math.inf, False
         self.is_converging = True
 
     @property
@@ -44,7 +45,7 @@ class ProximalSteps:
     def step(self, newton: WorkingSetNewton, tolerance: Tolerance, effort: float) -> Step:
         """From the last linearisation, with samples `effort` times the usual size."""
         if self.problem != (newton.C, newton.temperature):
-            self.problem, self.caution, self.last_decrement = (newton.C, newton.temperature), FIRST_CAUTION, math.inf
+            self.problem, self.damping, self.last_decrement = (newton.C, newton.temperature), FIRST_DAMPING, math.inf
         classes, columns, is_complete = _working_set(newton)
         if len(classes) == 0:
             return newton.move_towards(newton.working_coefficients, 0)
@@ -86,15 +87,15 @@ class ProximalSteps:
     def _descend(
         self, newton: WorkingSetNewton, subproblem: Subproblem, limits: SubproblemTolerance, deadline: float
     ) -> Step:
-        sensitivity = newton.typical_entries * (self.caution / newton.smoothing)
-        share = MARQUARDT * min(self.caution, 1) if newton.tau == 0 and self.estimates.latest != "matrix" else 0
+        sensitivity = newton.typical_entries * (self.damping / newton.smoothing)
+        share = MARQUARDT * min(self.damping, 1) if newton.tau == 0 and self.estimates.latest != "matrix" else 0
         fading = min(math.sqrt(self.last_decrement / (MARQUARDT_FADES * newton.objective)), 1)
-        damping = Damping(_ridge(newton), sensitivity, share * fading)
-        outcome = subproblem.solve(newton.working_coefficients, newton.gradient, damping, limits, deadline)
+        terms = Damping(_ridge(newton), sensitivity, share * fading)
+        outcome = subproblem.solve(newton.working_coefficients, newton.gradient, terms, limits, deadline)
         step = newton.move_towards(outcome.solution, outcome.penalty_change)
         self.estimates.learn(outcome)
-        change = CAUTION_FALL if step.step_size == 1 else 1 / max(step.step_size, 1 / MOST_CAUTION_RISE)
-        self.caution = min(max(self.caution * change, LEAST_CAUTION), MOST_CAUTION)
+        change = DAMPING_FALL if step.step_size == 1 else 1 / max(step.step_size, 1 / MOST_DAMPING_RISE)
+        self.damping = min(max(self.damping * change, LEAST_DAMPING), MOST_DAMPING)
         self.is_converging, self.last_decrement = step.decrement < self.last_decrement, step.decrement
         return step._replace(may_certify=outcome.certifies and step.step_size == 1)
 

@@ -99,20 +99,20 @@ class WorkingSetNewton(ProximalNewton):
         return complementarity
 
     def bound(self, *, predicted: bool = True, for_display: bool = False) -> Bound:
-        """The dual objective is payoff - R*(V); docs/mathematics.md derives it.
+        """The dual objective is C dual_loss - R*(V); docs/sparsity.md gives R*.
 
-        Scaling the multipliers by a share scales V, and keeps at least that share of the payoff, which is concave.
+        Scaling the multipliers by a share scales V, and keeps at least that share of dual_loss, which is concave.
         """
         penalty, C = self.penalty, self.C
         self._use(self.candidates)
-        payoff, gradient = _core.feasible_terms(self.rows, None, self.temperature, predicted=predicted)
+        dual_loss, gradient = _core.feasible_terms(self.rows, None, self.temperature, predicted=predicted)
         assert gradient is not None
         gradient *= C
         norms, squared_distance = penalty.duals(gradient)
         share = penalty.l1 / max(norms.max(), penalty.l1)
-        bound = Bound(C * payoff * share, 0.0)
-        if penalty.l2 > 0 and C * payoff - (conjugate := squared_distance / (2 * penalty.l2)) > bound.value:
-            bound, share = Bound(C * payoff - conjugate, conjugate), 1.0
+        bound = Bound(C * dual_loss * share, 0.0)
+        if penalty.l2 > 0 and C * dual_loss - (conjugate := squared_distance / (2 * penalty.l2)) > bound.value:
+            bound, share = Bound(C * dual_loss - conjugate, conjugate), 1.0
         if predicted and not for_display:
             self._choose_columns(gradient, norms)
             self._screen(share * norms, self.objective - bound.value + GAP_ROUNDING * self.objective)
