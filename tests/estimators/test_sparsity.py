@@ -170,6 +170,14 @@ def test_a_warm_start_may_come_from_any_penalty():
     assert not model.fit(emptied, y).coef_[:, 1].any()
 
 
+@pytest.mark.parametrize("temperature", [1.0, 0.0])
+def test_a_warm_start_on_columns_far_from_zero(temperature):
+    model = lasso(l1_ratio=0.5, temperature=temperature, warm_start=True, tol=1e-5).fit(X + 1e6, y)
+    assert abs(model.coef_.sum()) > 0.01  # so that the offset moves all the intercepts together
+    model.set_params(C=4).fit(X + 1e6, y)
+    assert model.report_.objective == pytest.approx(conic_optimum(model, X, y)[0], rel=1e-5)
+
+
 @pytest.mark.parametrize(("l1_ratio", "sparsity"), PENALTIES[1:3])
 @pytest.mark.parametrize("temperature", [1.0, 0.0])
 @pytest.mark.parametrize("loss", LOSSES)

@@ -65,7 +65,7 @@ class SparseProblem(LinearProblem):
     def _empty_model(self, temperature: float) -> Result:
         """The best model without features, at C = 1. Each class's rows then count as one."""
         if temperature not in self.empty_models:
-            m, settings = self.settings.classes, replace(self.settings, solver="auto", l1_ratio=0.0)
+            m, settings = self.settings.classes, replace(self.settings, solver="newton-cg", l1_ratio=0.0)
             labels = np.arange(m, dtype=np.int32)
             problem = LinearProblem.of(np.zeros((m, 1)), labels, self.rows.class_weights, settings, self.rows.team)
             rule = StoppingRule(EXACT, INTERCEPT_STEPS, time.perf_counter())

@@ -13,10 +13,13 @@ from .working_features import WorkingSetNewton
 NEAR_SHARE = 0.9  # of l1: coefficients whose gradient is this large join the working set
 GROWTH = 2  # the most working coefficients for each one in use
 LEAST_ENTERING = 20  # coefficients for each class, or groups, in any case
-RIDGE = 1e-10  # of a coefficient's typical curvature: it makes the Hessian definite, and little else
+RIDGE = 1e-13  # of a coefficient's typical curvature: it makes the Hessian definite, and little else
 # Without curvature, a coefficient may move a typical row's score by (T + tau) / damping. As in Levenberg and
 # Marquardt's method, the damping falls after a full step and rises after a short one.
-FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING, DAMPING_FALL = 0.3, 1e-6, 1e6, 0.7
+FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING, DAMPING_FALL = 0.3, 1e-9, 1e6, 0.7
+# Between its kinks a cold problem is nearly linear. There the damping alone sets the step, so the decrement does not
+# even halve, and the damping falls faster.
+SLOW_DECREMENT, FAST_DAMPING_FALL = 0.5, 0.25
 MARQUARDT = 0.01  # of the diagonal, times the damping: it spares conjugate gradients the nearly flat directions
 MARQUARDT_FADES = 1e-6  # the relative decrement below which that term fades, so that convergence is superlinear
 MOST_DAMPING_RISE = 10  # after one short step
@@ -94,7 +97,9 @@ class ProximalSteps:
         outcome = subproblem.solve(newton.working_coefficients, newton.gradient, terms, limits, deadline)
         step = newton.move_towards(outcome.solution, outcome.penalty_change)
         self.estimates.learn(outcome)
-        change = DAMPING_FALL if step.step_size == 1 else 1 / max(step.step_size, 1 / MOST_DAMPING_RISE)
+        is_flat = newton.tau > 0 and step.decrement > SLOW_DECREMENT * self.last_decrement
+        fall = FAST_DAMPING_FALL if is_flat else DAMPING_FALL
+        change = fall if step.step_size == 1 else 1 / max(step.step_size, 1 / MOST_DAMPING_RISE)
         self.damping = min(max(self.damping * change, LEAST_DAMPING), MOST_DAMPING)
         self.is_converging, self.last_decrement = step.decrement < self.last_decrement, step.decrement
         return step._replace(may_certify=outcome.certifies and step.step_size == 1)

@@ -73,6 +73,9 @@ class WorkingSetNewton(ProximalNewton):
         self.candidates = self._worth_copying(np.flatnonzero(is_candidate), self.everything)
         if not is_candidate.all() and coefficients.any():
             coefficients = coefficients * self.with_intercept(is_candidate, True)
+        if self.rows.intercept:  # shifting the columns of a model that is not centred adds one large number to them all
+            coefficients = coefficients.copy(order="K")
+            coefficients[:, -1] -= coefficients[:, -1].mean()
         return super().start(coefficients, C, temperature, has_multipliers=has_multipliers)
 
     def move_to(self, coefficients: Floats) -> float:
