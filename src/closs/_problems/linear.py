@@ -59,6 +59,7 @@ class LinearProblem:
         certify: Callable[[Floats, Bound], Certificate] | None = None,
     ) -> Result:
         """A caller that turns the coefficients into another model passes `certify`, for that model's certificate."""
+        self.budget.require(min(self._dual_bytes(), self._newton_bytes()), "The fit", memory.FEWER_CLASSES)
         rows, T, rule = self.rows, temperature, rule.for_problem(self.rows, C, temperature)
         if not C * (self.squares.sum() + rows.total_weight) < LARGEST_SQUARES:
             raise ValueError("C times the weights and the squares of X overflows; lower C or scale the features.")

@@ -217,7 +217,9 @@ class LinearAscent:
         certificate = self.certify_model(self.model, self.bound)
         if self.rounds:  # if the fit goes on, the estimate was too low
             self.failures += 1
-            self.calibration *= min(max(certificate.gap / self.estimate.gap, 1.1), MOST_RECALIBRATION)
+            self.calibration *= min(
+                max(certificate.gap / max(self.estimate.gap, SUM_ROUNDING), 1.1), MOST_RECALIBRATION
+            )
         return Point(self.model, self.C, self.T, 0.0, self.multipliers.T), certificate
 
 
