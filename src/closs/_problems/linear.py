@@ -73,7 +73,7 @@ class LinearProblem:
             model = self._published(coefficients)
             return certify(model, bound) if certify else self.certificate(model, C, T, bound, rule)
 
-        passes = self._newton_passes(C, T)
+        passes = self._newton_passes(C, T, rule.tol)
         dual = functools.partial(self._ascend, certify_shifted, C, T, start, passes)
         newton = functools.partial(self._continue, certify_shifted, C, T)
         result = ascend_then_newton(dual, newton, FORECAST_ERROR * passes, start, rows.margin, rule)
@@ -114,7 +114,7 @@ class LinearProblem:
         (m, columns), n = self.rows.shape, self.rows.count * isinstance(self.rows, Rows)
         return 8 * (m * (5 * n + 14 * columns) + 4 * n + 6 * m * m)
 
-    def _newton_passes(self, C: float, temperature: float) -> float:
+    def _newton_passes(self, C: float, temperature: float, tol: float) -> float:
         """What Newton's method costs, in passes of dual ascent: 0 to use it alone, and infinite not to use it."""
         rows, solver = self.rows, self.settings.solver
         if solver != "auto" or not isinstance(rows, Rows):
@@ -126,7 +126,7 @@ class LinearProblem:
         size = costs.Size.of(rows)
         difficulty = costs.Difficulty.of(self.squares.sum() / rows.count, C, temperature, rows.margin)
         passes = self._newton_cost(size, difficulty) / costs.dual_pass(size)
-        return passes if passes > costs.dual_passes(size, difficulty) else 0
+        return passes if passes > costs.dual_passes(size, difficulty, tol) else 0
 
     def _newton_cost(self, size: costs.Size, difficulty: costs.Difficulty) -> float:
         return costs.newton_fit(size, difficulty)

@@ -84,7 +84,7 @@ class SparseProblem(LinearProblem):
         n = rows.count * isinstance(rows, Rows)
         return 8 * (m * (6 * n + 6 * columns) + 4 * n + 6 * m * m + (rows.order == "F") * 3 * n * rows.row_entries)
 
-    def _newton_passes(self, C: float, temperature: float) -> float:
+    def _newton_passes(self, C: float, temperature: float, tol: float) -> float:
         return 0
 
     def _continue(self, certify: Certify, C: float, T: float, start: Point | None, rule: StoppingRule) -> Result:

@@ -122,13 +122,14 @@ def dual_pass(size: Size) -> float:
     return ASCENT_ROUND + n * row + ASCENT_UNKNOWN * m * columns
 
 
-def dual_passes(size: Size, difficulty: Difficulty) -> float:
+def dual_passes(size: Size, difficulty: Difficulty, tol: float) -> float:
     """What the ascent tends to need. With more unknowns than rows the classes separate, and a larger C adds little.
     With fewer, a cold ascent needs passes in proportion to the curvature, and not to its root."""
     (curvature, halvings), is_wide = difficulty, size.classes * size.columns > size.rows
     accelerated = (4 + 2 * math.sqrt(min(curvature, 200) if is_wide else curvature)) * (1 + 0.4 * halvings)
     settling = 3 * math.log(1 / min(max(curvature, 1e-9), 1)) / (1 + halvings)  # of the intercept, at small C
-    return CERTIFICATE_PASSES + accelerated + settling + (0 if is_wide else 0.04 * halvings**2 * curvature)
+    digits = max(math.log(tol) / math.log(1e-4), 1)  # further digits cost the ascent in proportion, and Newton little
+    return CERTIFICATE_PASSES + digits * (accelerated + settling + (0 if is_wide else 0.04 * halvings**2 * curvature))
 
 
 def newton_fit(size: Size, difficulty: Difficulty) -> float:
