@@ -80,10 +80,11 @@ def _logistic_peer(solver: str, C: float, X: Any, y: Any, accurate: Any, rival: 
         with threadpool_limits(threads):
             return timed(functools.partial(fit, iterations, X, y, threads, 1e-12), 3, seconds=0.5)[0]
 
-    few, threads = min((seconds(FEW_ITERATIONS, threads), threads) for threads in (1, 2))
+    is_newton = solver.startswith("newton")
+    few, threads = min((seconds(2 if is_newton else FEW_ITERATIONS, threads), threads) for threads in (1, 2))
     name, iterations = f"{solver}, {threads} thread{'s' * (threads > 1)}", 1000
     with threadpool_limits(threads):
-        if not solver.startswith("newton"):  # these can run for minutes, so first see where they get in the time
+        if not is_newton:  # these can run for minutes, so first see where they get in the time
             each = max((few - seconds(1, threads)) / (FEW_ITERATIONS - 1), few / 30)
             iterations = 20 + int(RIVAL_MARGIN * rival / each)
             if not accurate(timed(functools.partial(fit, iterations, X, y, threads, 1e-12), 1)[1]):
