@@ -6,12 +6,16 @@ import joblib
 import numpy as np
 import pytest
 import skops.io
+from sklearn.base import clone
+from sklearn.metrics import log_loss
 
 from closs import LinearMCL
 from closs._estimators import saving
+from fixtures.snapshot import snapshot
 from support import blobs
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+SAVED = sorted(FIXTURES.glob("format*/*.pickle"))
 
 
 def through_joblib(model, path):
@@ -64,15 +68,41 @@ def test_a_newer_format_is_refused(make, monkeypatch):
         pickle.loads(saved)
 
 
-@pytest.mark.parametrize("version", range(1, saving.FORMAT + 1))
+def test_every_format_has_its_files():
+    assert {path.parent.name for path in SAVED} == {f"format{version + 1}" for version in range(saving.FORMAT)}
+
+
+@pytest.mark.parametrize("saved_again", [False, True])
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_every_released_format_loads_whole(path, saved_again):
+    saved = pickle.loads(path.read_bytes())
+    model = pickle.loads(pickle.dumps(saved["model"])) if saved_again else saved["model"]
+    then = saved.get("seen") or {  # the earliest files record only these
+        "/predict_proba": saved["probabilities"],
+        "/predict": np.array(saved["predictions"]),
+    }
+    now = snapshot(model, saved["X"])
+    for name, value in then.items():
+        if value.dtype.kind == "f":
+            np.testing.assert_allclose(now[name], value, rtol=1e-9, atol=1e-11, err_msg=name)
+        else:
+            np.testing.assert_array_equal(now[name], value, err_msg=name)
+
+
 @pytest.mark.parametrize("name", ["linear", "kernel", "nystrom", "boost", "search"])
-def test_every_released_format_loads(version, name):
-    saved = pickle.loads((FIXTURES / f"format{version}" / f"{name}.pickle").read_bytes())
-    model = saved["model"]
-    np.testing.assert_allclose(model.predict_proba(saved["X"]), saved["probabilities"], rtol=1e-9)
-    assert model.predict(saved["X"]).tolist() == saved["predictions"]
-    assert name != "search" or model.score(saved["X"], saved["predictions"]) < 0
-    assert name not in ("linear", "kernel", "nystrom") or model.report_.status == "converged"
+def test_a_model_of_format_1_scores_and_fits_again(name):
+    saved = pickle.loads((FIXTURES / "format1" / f"{name}.pickle").read_bytes())
+    model, X, y = saved["model"], saved["X"], saved["predictions"]
+    assert model.score(X, y) == pytest.approx(-log_loss(y, saved["probabilities"]) if name == "search" else 1)
+    assert name in ("boost", "search") or model.report_.status == "converged"
+    np.testing.assert_array_equal(clone(model).fit(X, y).predict_proba(X), model.fit(X, y).predict_proba(X))
+
+
+def test_a_booster_of_format_1_still_rounds_rows_to_float32():
+    model = pickle.loads(pickle.dumps(pickle.loads((FIXTURES / "format1/boost.pickle").read_bytes())["model"]))
+    thresholds = np.concatenate([tree.tree_.threshold for tree in model.estimators_.ravel()])
+    X = np.add.outer(np.r_[thresholds - 1e-12, thresholds + 1e-12], np.zeros(4))
+    np.testing.assert_array_equal(model.margin_vectors(X), model.margin_vectors(X.astype(np.float32)))
 
 
 def test_a_parameter_that_a_state_lacks_takes_its_default(make):

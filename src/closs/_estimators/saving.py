@@ -9,7 +9,10 @@ from sklearn.base import BaseEstimator
 
 from .._solvers.report import HISTORY_DTYPE, FitReport
 
-FORMAT = 1
+# Format 2 added the CV estimators, a `coef_` saved by its non-zero entries, `_fitted["centred"]` for coefficients that
+# do not sum to zero, and `_fitted["precision"]` for trees that split float64 values. A state of format 1 has none of
+# these, and reads as it is. A reader of format 1 would ignore the last two, and predict wrongly.
+FORMAT = 2
 _KEY = "_closs_format"
 _TRANSIENT = ("_multipliers",)  # per-row state, which a warm start can do without
 
