@@ -31,6 +31,8 @@ LAST_STRETCH = 5  # a target within this factor of the last one becomes the last
 LAST_TARGET = 0.7  # of the gap that is left for a working set to reach; its own measure lags by an epoch
 MOST_EPOCHS = 1000  # on one working set, whose scores gather rounding
 MOMENTUM = 0.99
+STUCK = 0.9  # an imbalance that keeps this share of itself through a round is not answering to the intercept
+LONGEST_STRIDE = 1e9  # in multiplier updates; a smaller imbalance is rounding
 SLACK = 1.5  # of margin x sqrt(relative gap): at T = 0, no support vector is left farther outside the margin
 
 HOT = 0.3  # of the margin: the temperature above which most rows come to support
@@ -75,6 +77,7 @@ class KernelAscent:
         self.bound: _core.Bound | None = None  # of that estimate
         self.intercept_weight = self._intercept_weight(PAIR_INTERCEPT_SHARE)
         self.least_gap, self.setbacks, self.dropped = math.inf, 0, False
+        self.last_imbalance, self.stride = np.zeros(rows.classes), 1.0
         self.care = 0  # each step up halves the momentum and the multipliers' budget, and the first ends 16-bit blocks
 
     def advance(self, most_passes: float) -> Round:
@@ -82,6 +85,7 @@ class KernelAscent:
         support, working_set = int(np.count_nonzero(dual.sizes)), None
         if not self.hot:
             self._pose(PAIR_INTERCEPT_SHARE)
+            self._push_intercept()
             dual.neglect(self._budget(PAIR_DROP_SHARE, self._goal()), self._seed())
             working_set = WorkingSet(dual, before.gap / before.objective, self.rng)
         if working_set is not None and working_set.is_sooner_than_batches():
@@ -164,6 +168,19 @@ class KernelAscent:
         aim = extra_margin(self._allowed(), self.estimate.objective) if dual.temperature == 0 else 0
         self.intercept_weight = self._intercept_weight(intercept_share)
         dual.pose(dual.C, dual.temperature, dual.rows.margin * (1 + aim), self.intercept_weight)
+
+    def _push_intercept(self) -> None:
+        """Where a class's multipliers are all at their bounds, its imbalance stays as it is until the intercept has
+        moved far enough to free one. The rows' gaps cannot see that, so the multiplier update doubles meanwhile."""
+        dual, last = self.dual, self.last_imbalance
+        imbalance = self.last_imbalance = dual.imbalance - dual.imbalance.mean()
+        if not (dual.rows.intercept and imbalance @ last > STUCK * (last @ last)):
+            self.stride = 1.0
+        elif self.estimate.gap < self._allowed():
+            move = self.intercept_weight * imbalance
+            self.stride = min(2 * self.stride, LONGEST_STRIDE)
+            dual.intercept[...] += move * min(self.stride, (dual.rows.margin + dual.temperature) / np.ptp(move))
+            self._measure()
 
     def _watch(self) -> None:
         """Rounds that gain nothing may be held up by momentum, by rounding or by the multipliers left at 0."""
