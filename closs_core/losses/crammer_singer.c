@@ -107,7 +107,8 @@ static void soften_row(int size, int own, const double *target, double stiffness
         for (int j = 0; j < size; j += LANES) {
             vec move = (AT(target + j) - level - AT(logs + j) - stiffness * AT(omega + j)) * AT(damping + j);
             AT(logs + j) = vmin(AT(logs + j) + move, splat(0));
-            change = vmax(change, only(AT(logs + j) > -700.0, vabs(move)));
+            /* A share that vanishes in one move counts too: cutting it off at 0 below adds to the mass. */
+            change = vmax(change, only((AT(logs + j) > -700.0) | (AT(omega + j) * move < -1e-17), vabs(move)));
             AT(omega + j) *= vmax(1.0 + move, splat(0)); /* linearised, so that the mass is exact */
         }
         if (max_lanes(change) < 0.05) return; /* the error left is about the square of the last move */

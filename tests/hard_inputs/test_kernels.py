@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel, sigmoid_kernel
@@ -12,7 +13,7 @@ from sklearn.preprocessing import KernelCenterer
 from benchmarks.long_double import evaluate
 from closs import KernelMCL, LinearMCL
 from closs._system import memory
-from support import assert_same_scores, blobs
+from support import LOSSES, assert_same_scores, blobs
 
 ROUTES = [{}, {"solver": "dual"}, {"solver": "newton-cholesky"}, {"n_components": 12}]
 
@@ -102,6 +103,21 @@ def test_support_vectors_at_zero_temperature_lie_on_or_inside_the_margin(kernel,
     model = KernelMCL(50, kernel=kernel, temperature=0, solver=solver).fit(X, y == 0)
     margins = np.where(y == 0, 1, -1) * model.decision_function(X)
     assert margins[model.support_].max() < 1.05
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("C", [1e-3, 0.1])
+def test_dual_ascent_finds_the_intercept_when_every_multiplier_is_at_a_bound(loss, C):
+    (X, y), weights = blobs(60, spread=1), np.array([0.9, 1, 1.05] * 20)
+    model = KernelMCL(C, gamma=0.025, temperature=0, margin=3, loss=loss, solver="dual", tol=1e-5).fit(X, y, weights)
+    best = clone(model).set_params(solver="newton-cholesky").fit(X, y, weights).report_.objective
+    assert model.report_.status == "converged"
+    assert evaluate(model, X, y, weights).objective == pytest.approx(best, rel=1e-5)
+
+
+def test_a_nearly_cold_step_keeps_its_multipliers_feasible():
+    model = KernelMCL(gamma=1, temperature=1e-3, fit_intercept=False, solver="dual", tol=1e-6)
+    assert model.fit(np.zeros((2, 2)), [0, 1]).report_.objective == pytest.approx(2, rel=1e-6)
 
 
 def test_max_time_covers_newtons_factor():
