@@ -83,7 +83,8 @@ def adelie(problem: Lasso) -> Callable[[Any, float], Any]:
         state = grpnet(
             (matrix.sparse if is_sparse else matrix.dense)(X), glm.multinomial(Y),
             lmda_path=path / Y.shape[1],  # its loss is divided by the number of classes
-            penalty=np.ones(X.shape[1]), tol=tol, irls_tol=OUTER_SHARE * tol, max_iters=10**8, early_exit=False, progress_bar=False,
+            penalty=np.ones(X.shape[1]), tol=tol, irls_tol=OUTER_SHARE * tol, max_iters=10**8, early_exit=False,
+            progress_bar=False,
         )  # fmt: skip
         if len(state.lmdas) < len(path):
             return None
