@@ -19,6 +19,10 @@ from .tuning import Candidate, Space
 
 FIRST_C = 3.0  # times the rows' variance in the kernel's feature space; the best lies between 1 and 30 on most sets
 VARIANCE_ROWS = 100  # whose kernel matrix gives that variance
+# Of the margin. Cold fits are quicker, so they choose C and gamma. Where classes overlap, a warmer model then often has
+# better probabilities.
+WARM_TEMPERATURE = 0.4
+MOST_WARM_ROWS = 10_000  # of an exact fit; most rows support a warm model, so beyond this it would dwarf the search
 
 
 class KernelMCLCV(TunedMCL, KernelMCL):
@@ -32,7 +36,10 @@ class KernelMCLCV(TunedMCL, KernelMCL):
     gammas : list of float, "scale" or "auto", optional
         The values to try, for a kernel that has a gamma. By default the search starts from the scale of X, and goes
         on while the score rises.
-    Cs, temperatures, cv, scoring, n_jobs, max_time, random_state, verbose
+    temperatures : list of float, optional
+        The values to try. By default a low one, and then a warmer one at the best C and gamma, unless that would be an
+        exact fit on over 10,000 rows.
+    Cs, cv, scoring, n_jobs, max_time, random_state, verbose
         As in `LinearMCLCV`.
     cache_size : float, optional
         MB for kernel values, which the folds share; by default up to a third of the free memory.
@@ -61,6 +68,7 @@ class KernelMCLCV(TunedMCL, KernelMCL):
     """
 
     _default_tol = 1e-3
+    _search_tol = 0.03
     _temperature_per_margin = 0.1
 
     def __init__(
@@ -148,7 +156,9 @@ class KernelMCLCV(TunedMCL, KernelMCL):
         else:
             gammas, variance = [None], self._variance(X, targets, gamma, team)
         first_C = self._scaled_C(FIRST_C, targets) * _inverse(variance)
-        return Space(lists["C"], self._temperatures(), gammas, first_C, gamma)
+        affordable = self.n_components is not None or np.count_nonzero(targets.weights) <= MOST_WARM_ROWS
+        warm = WARM_TEMPERATURE * self.margin if lists["temperature"] is None and self.margin and affordable else None
+        return Space(lists["C"], self._temperatures(), gammas, first_C, gamma, last_temperature=warm)
 
     def _variance(self, X: Table, targets: Targets, gamma: float, team: Team) -> float:
         """The mean of K(x, x) less the mean of K(x, z)."""

@@ -73,6 +73,7 @@ class LinearMCLCV(TunedMCL, LinearMCL):
     """
 
     _default_tol = 1e-4
+    _search_tol = 0.01
     _temperature_per_margin = 0.5
 
     def __init__(

@@ -30,7 +30,6 @@ from .search import N_JOBS
 from .spread import row_weight
 from .tuning import Candidate, OutOfTime, Search, Space, Trial
 
-SEARCH_TOL = 0.03  # the folds' relative gap; their scores then err by less than neighbouring candidates differ
 SEARCH_SHARE_OF_TIME = 0.7  # of `max_time`; the refit starts from the folds' models, and has the rest
 # The range of a fold's rows x classes in which folds are quicker side by side. Smaller ones spend their time in Python,
 # and larger ones keep all the cores busy alone.
@@ -58,6 +57,7 @@ class TunedMCL(BaseMCL):
     cv_results_: dict[str, Any]
 
     _default_tol: ClassVar[float]
+    _search_tol: ClassVar[float]  # the folds' gap, at which scores err by less than neighbouring candidates differ
     _temperature_per_margin: ClassVar[float]  # the default
 
     def _space(self, X: Table, targets: Targets, team: Team) -> Space:
@@ -213,7 +213,7 @@ class TunedMCL(BaseMCL):
 
     def _search_rule(self, started: float) -> StoppingRule:
         """Loose, unless `tol` is below its default: the folds' tolerance then falls as its square, down to `tol`."""
-        tol = max(SEARCH_TOL * min(self.tol / self._default_tol, 1) ** 2, self.tol)
+        tol = max(self._search_tol * min(self.tol / self._default_tol, 1) ** 2, self.tol)
         deadline = math.inf if self.max_time is None else started + SEARCH_SHARE_OF_TIME * self.max_time
         return StoppingRule(tol, self.max_iter, started, deadline, share_of_gain=max(SHARE_OF_GAIN, 3 * tol))
 

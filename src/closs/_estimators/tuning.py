@@ -34,9 +34,10 @@ STEPS_BEFORE_GAMMA = 2  # of C; a need for more points to a kernel that is too w
 # A change of score is no reason to go on if it is under this share of the score, which is below the error of a loose
 # fit, or under what this share of one row's unit loss adds to the mean.
 FLAT_SHARE, FLAT_ROWS = 0.001, 0.05
-# A smaller C must gain more. Scores then grow with the number of rows, so the refit's outgrow the folds' calibration,
-# which costs about this share of the score.
-FLAT_SHARE_DOWNWARDS = 0.005
+# Steps of C downwards, or past the first few upwards, must gain this larger share. At small C the scores grow with the
+# number of rows, so the refit's outgrow the folds' calibration, which costs about as much. At large C, on separable
+# rows, the score creeps up without end.
+FAR_FLAT_SHARE, NEAR_STEPS = 0.005, 3
 # The score is level where a kernel is so wide that it acts as a linear one, and where a sparse model has next to no
 # features. The search goes up through this many such steps.
 PATIENCE = 3
@@ -61,6 +62,7 @@ class Space:
     first_C: float
     first_gamma: float = 1.0
     empty_at_first_C: bool = False  # as under a sparsity penalty, so that no smaller C is worth trying
+    last_temperature: float | None = None  # tried once, at the best of the other candidates
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,14 +113,19 @@ class Search:
         return np.concatenate(weights) / len(weights)
 
     def run(self, space: Space) -> None:
-        """Tries the lists that were given in full, and searches each other parameter in turn: C, gamma, then C again.
+        """Tries the lists that were given in full, and searches each other parameter in turn.
 
         Raises OutOfTime only once there is a trial.
         """
-        if space.gammas is not None:
-            for gamma in space.gammas:
-                self._search_C(space, gamma)
-            return
+        if space.gammas is None:
+            self._search_gamma(space)
+        for gamma in space.gammas or ():
+            self._search_C(space, gamma)
+        if space.last_temperature is not None:
+            self._trial(self.best.candidate._replace(temperature=space.last_temperature))
+
+    def _search_gamma(self, space: Space) -> None:
+        """Searches C, then gamma, then C again."""
         first, probe = self._search_C(space, space.first_gamma, STEPS_BEFORE_GAMMA), partial(self._probe, space)
         rising = self._best_step(space) == STEPS_BEFORE_GAMMA
         self._climb(lambda step: probe(space.first_gamma * GAMMA_RATIO**step) if step else first, 0, PATIENCE)
@@ -167,20 +174,20 @@ class Search:
         for steps in (range(start + 1, highest + 1), range(start - 1, lowest - 1, -1)):
             for step in steps:
                 trial = at(step)
-                change, best = self._change(best, trial), _best([best, trial])
+                far = trial.candidate.gamma == first.candidate.gamma and not start < step <= NEAR_STEPS
+                change, best = self._change(best, trial, FAR_FLAT_SHARE if far else FLAT_SHARE), _best([best, trial])
                 faint = trial.scale * self.margin > FAINT_SCALE
                 if change < 0 or (step < start and (faint or change == 0)):
                     break
                 patience = 0 if change > 0 else patience - (not faint)
                 if patience < 0:
                     break
-            if self._change(first, best) > 0:
+            if self._change(first, best, FLAT_SHARE) > 0:
                 break
         return best
 
-    def _change(self, old: Trial, new: Trial) -> int:
-        """1 for a rise of either score, -1 for a fall of the default one by over its standard error, or else 0."""
-        share = FLAT_SHARE_DOWNWARDS if new.candidate.C < old.candidate.C else FLAT_SHARE
+    def _change(self, old: Trial, new: Trial, share: float) -> int:
+        """1 if either score rises by this share, -1 if the default one falls by over its standard error, or else 0."""
 
         def flat(score: float) -> float:
             return max(share * abs(score), FLAT_ROWS / self.rows)
