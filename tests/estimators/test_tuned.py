@@ -14,7 +14,7 @@ from matplotlib import pyplot
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 from sklearn.base import clone
-from sklearn.datasets import load_wine, make_moons
+from sklearn.datasets import load_digits, load_wine, make_moons
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
@@ -85,6 +85,28 @@ def test_given_lists_give_grid_searchs_table(kind):
 def test_probabilities_come_near_the_true_ones(kind):
     model = kind().fit(*data(1000))
     assert log_loss(y_test, model.predict_proba(X_test)) < 1.03 * TRUE_LOG_LOSS
+
+
+@both
+def test_the_refit_is_calibrated_at_small_c(kind):
+    """Classes that overlap this much want a small C, at which a fit's scores grow with its number of rows."""
+    rows, labels = data(20_000, separation=1, seed=1)
+    excess = []
+    for seed in range(2, 8):
+        P = kind().fit(*data(600, separation=1, seed=seed)).predict_proba(rows)
+        excess.append(P.max(axis=1).mean() - np.mean(P.argmax(axis=1) == labels))
+    assert abs(np.mean(excess)) < 0.02
+
+
+def test_a_kernel_search_ends_with_a_warmer_model_unless_temperatures_are_given():
+    *cold, warm = KernelMCLCV(margin=2).fit(X, y).cv_results_["params"]
+    assert {each["temperature"] for each in cold} == {0.2}
+    assert warm["temperature"] == 0.8 and {**warm, "temperature": 0.2} in cold
+    assert set(KernelMCLCV(temperatures=[0.2]).fit(X, y).cv_results_["param_temperature"]) == {0.2}
+
+
+def test_c_does_not_run_off_on_separable_rows():
+    assert KernelMCLCV().fit(*load_digits(return_X_y=True)).cv_results_["param_C"].max() < 5000
 
 
 @both
@@ -335,7 +357,7 @@ def test_a_bad_fit_names_its_cause_and_leaves_the_earlier_one(options, arguments
 def test_the_plot_shows_every_candidate():
     model = KernelMCLCV().fit(X, y)
     ax = plot.search(model)
-    assert ax.get_ylabel() == "gamma"
+    assert ax.get_ylabel() == "gamma, temperature"
     assert sorted(ax.images[0].get_array().compressed()) == sorted(model.cv_results_["mean_test_score"])
     pyplot.close("all")
 
@@ -347,7 +369,5 @@ def test_paths_take_only_the_plain_estimators():
 
 @parametrize_with_checks([LinearMCLCV(), KernelMCLCV(cv=2)])
 def test_estimator_checks(estimator, check):
-    # Weights equal repeats at the optimum, and that check compares to 1e-7. A gap bounds only the squared distance
-    # from the optimum, so it takes Newton's quadratic convergence to get that near.
-    exact = clone(estimator).set_params(tol=1e-13, solver="newton-cholesky")
-    check(exact if "sample_weight_equivalence" in check.func.__name__ else estimator)
+    # Weights equal repeats at the optimum, and that check compares to 1e-7.
+    check(clone(estimator).set_params(tol=1e-13) if "sample_weight_equivalence" in check.func.__name__ else estimator)

@@ -77,12 +77,19 @@ class Fold:
 
     With `copy_rows` it takes a copy of those rows. Otherwise it gives the others weight 0, and the rows keep their
     numbers, as a kernel model's coefficients need.
+
+    With `full_weight` its training rows weigh as much as all the rows do. At small C the scores grow with that total,
+    so the refit would otherwise be more confident than the folds that calibrated it.
     """
 
-    def __init__(self, X: Table, targets: Targets, split: Split, team: Team, *, copy_rows: bool) -> None:
+    def __init__(
+        self, X: Table, targets: Targets, split: Split, team: Team, *, copy_rows: bool, full_weight: bool
+    ) -> None:
         train, self.test = split
         repeats = np.bincount(train, minlength=len(targets.labels))  # a bootstrap can draw a row twice
         weights, sample_weights = targets.weights * repeats, targets.sample_weights * repeats
+        if full_weight:
+            weights *= targets.weights.sum() / weights.sum()
         learned = np.bincount(targets.labels, weights, targets.active.sum()) > 0
         labels = np.maximum(np.cumsum(learned, dtype=np.int32) - 1, 0)[targets.labels]
         active = targets.active.copy()

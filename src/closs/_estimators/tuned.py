@@ -179,7 +179,11 @@ class TunedMCL(BaseMCL):
         jobs = min(self._jobs(threads, len(splits[0][0]) * int(targets.active.sum()), len(splits)), len(splits))
         copy_rows = self._copies_rows(X, len(splits))
         teams = [team if jobs == 1 else Team(max(threads // jobs, 1)) for _ in splits]
-        folds = [Fold(X, targets, split, own, copy_rows=copy_rows) for split, own in zip(splits, teams, strict=True)]
+        full_weight = self.cv is None and self.Cs is None  # given either, the scores are those of GridSearchCV
+        folds = [
+            Fold(X, targets, split, own, copy_rows=copy_rows, full_weight=full_weight)
+            for split, own in zip(splits, teams, strict=True)
+        ]
         space = self._space(X, targets, team)
         held_out = np.bincount(np.concatenate([fold.test for fold in folds]), minlength=len(targets.labels)) > 0
         rows = float(targets.sample_weights @ held_out) / unit

@@ -34,9 +34,7 @@ STEPS_BEFORE_GAMMA = 2  # of C; a need for more points to a kernel that is too w
 # A change of score is no reason to go on if it is under this share of the score, which is below the error of a loose
 # fit, or under what this share of one row's unit loss adds to the mean.
 FLAT_SHARE, FLAT_ROWS = 0.001, 0.05
-# Steps of C downwards, or past the first few upwards, must gain this larger share. At small C the scores grow with the
-# number of rows, so the refit's outgrow the folds' calibration, which costs about as much. At large C, on separable
-# rows, the score creeps up without end.
+# On separable rows the score creeps up with C without end, so past the first few steps it must gain this larger share.
 FAR_FLAT_SHARE, NEAR_STEPS = 0.005, 3
 # The score is level where a kernel is so wide that it acts as a linear one, and where a sparse model has next to no
 # features. The search goes up through this many such steps.
@@ -174,7 +172,7 @@ class Search:
         for steps in (range(start + 1, highest + 1), range(start - 1, lowest - 1, -1)):
             for step in steps:
                 trial = at(step)
-                far = trial.candidate.gamma == first.candidate.gamma and not start < step <= NEAR_STEPS
+                far = trial.candidate.gamma == first.candidate.gamma and step > NEAR_STEPS
                 change, best = self._change(best, trial, FAR_FLAT_SHARE if far else FLAT_SHARE), _best([best, trial])
                 faint = trial.scale * self.margin > FAINT_SCALE
                 if change < 0 or (step < start and (faint or change == 0)):
