@@ -128,6 +128,7 @@ class Search:
         rising = self._best_step(space) == STEPS_BEFORE_GAMMA
         self._climb(lambda step: probe(space.first_gamma * GAMMA_RATIO**step) if step else first, 0, PATIENCE)
         gamma = self.best.candidate.gamma
+        assert isinstance(gamma, float)
         if rising or gamma > space.first_gamma * GAMMA_RATIO:  # one step narrower hardly moves the best C
             self._search_C(space, gamma)
         elif gamma < space.first_gamma:  # the probes raised C by more than the wider kernel needs
