@@ -29,7 +29,7 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
         "svm": [lambda: linear.svm(sets(DENSE), limit)],
         "logistic": [lambda: linear.logistic(sets(DENSE), limit)],
         "fashion": [lambda: linear.svm(["fashion"], limit)],
-        "sparse": [lambda: linear.svm(sets(SPARSE), limit), lambda: linear.logistic(sets(SPARSE), limit)],
+        "sparse": [lambda: linear.svm(sets(SPARSE), limit)],
         "tuned-C": [lambda: linear.tuned_C(sets(list(TUNED_C)), limit)],
         "solvers": [lambda: solvers.table(sets(solvers.SETS))],
         "hashed": [lambda: linear.empty_columns(sets(SPARSE))],

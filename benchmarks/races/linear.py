@@ -3,11 +3,12 @@
 import contextlib
 import functools
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC, LinearSVC
 from threadpoolctl import threadpool_limits
@@ -16,6 +17,7 @@ from closs import LinearMCL, _core
 
 from ..datasets import TUNED_C, generate, hashed, load, with_constant
 from .harness import (
+    REPEAT_SECONDS,
     Entry,
     geometric_mean,
     loosest,
@@ -30,7 +32,9 @@ from .harness import (
 SVM_ACCURACY, LOGISTIC_ACCURACY, DEFAULT_ACCURACY = 1e-3, 1e-6, 1e-4
 LARGEST_PEER_HESSIAN = 5000  # unknowns; beyond, newton-cholesky cannot win and may not fit
 FEW_ITERATIONS = 5  # to choose a peer's number of threads, and to time an iteration
-RIVAL_MARGIN = 1.3  # a peer may take this many times the best one's time before it is dropped
+NO_TOLERANCE = 1e-14  # so that only the count of iterations stops a peer
+MOST_STEPS, ITERATION_STEP = 200, 0.15
+RIVAL_MARGIN = 1.15  # a peer may take this many times the best one's time before it is dropped
 
 
 def _ours(X: Any, y: Any, accuracy: float, **parameters: Any) -> tuple[float, Any]:
@@ -55,48 +59,76 @@ def _svm(name: str, limit: float) -> tuple[str, float, Entry]:
     return name, seconds, loosest("LinearSVC", fit, accurate, limit, functools.partial(timed_within, limit))
 
 
-def _scikit_learn(solver: str, C: float, iterations: int, X: Any, y: Any, threads: int, tol: float) -> Any:
-    model = LogisticRegression(C=C, solver=solver, tol=tol, max_iter=iterations).fit(X, y)
+def _scikit_learn(solver: str, C: float, X: Any, y: Any, threads: int, iterations: int) -> Any:
+    model = LogisticRegression(C=C, solver=solver, tol=NO_TOLERANCE, max_iter=iterations).fit(X, y)
     return model.coef_, model.intercept_
 
 
-def _cyanure(C: float, epochs: int, X: Any, y: Any, threads: int, tol: float) -> Any:
+def _cyanure(C: float, X: Any, y: Any, threads: int, epochs: int) -> Any:
     from cyanure.estimators import Classifier
 
     model = Classifier(
-        loss="multiclass-logistic", penalty="l2", lambda_1=1 / (C * len(y)), tol=tol, max_iter=epochs,
-        n_threads=threads, duality_gap_interval=5, verbose=False,
+        loss="multiclass-logistic", penalty="l2", lambda_1=1 / (C * len(y)), tol=NO_TOLERANCE, max_iter=epochs,
+        n_threads=threads, duality_gap_interval=epochs, verbose=False,
     )  # fmt: skip
     with contextlib.redirect_stderr(io.StringIO()):
         model.fit(X, y)
     return model.coef_.T, model.intercept_.ravel()
 
 
-def _logistic_peer(solver: str, C: float, X: Any, y: Any, accurate: Any, rival: float) -> Entry:
-    """A peer on the better of one thread and two. It is dropped once it cannot beat the `rival`'s seconds."""
-    fit = functools.partial(_cyanure, C) if solver == "cyanure" else functools.partial(_scikit_learn, solver, C)
+def _newton_steps(solver: str, C: float, X: Any, y: Any, accurate: Any, limit: float) -> int | None:
+    """The steps that a Newton peer needs, taken one at a time. None if they take longer than `limit`."""
+    model, spent = LogisticRegression(C=C, solver=solver, tol=NO_TOLERANCE, max_iter=1, warm_start=True), 0.0
+    overhead = timed(lambda: clone(model).set_params(max_iter=0, solver="lbfgs").fit(X, y), 1)[0]
+    for steps in range(1, MOST_STEPS):
+        spent += timed(lambda: model.fit(X, y), 1)[0] - overhead
+        if accurate((model.coef_, model.intercept_)):
+            return steps
+        if spent > limit:
+            break
+    return None
 
-    def seconds(iterations: int, threads: int) -> float:
+
+def _fewest_iterations(fit: Callable[[int], Any], accurate: Any, most: int) -> int | None:
+    """By bisection, to within ITERATION_STEP, rounded in the peer's favour. None if `most` are too few."""
+    low, high = 0, most
+    if not accurate(timed(lambda: fit(most), 1)[1]):
+        return None
+    while high - low > max(1, ITERATION_STEP * high):
+        middle = (low + high) // 2
+        low, high = (low, middle) if accurate(timed(functools.partial(fit, middle), 1)[1]) else (middle, high)
+    return low + 1
+
+
+def _logistic_peer(solver: str, C: float, X: Any, y: Any, accurate: Any, rival: float) -> Entry | None:
+    """A peer on the better of one thread and two, stopped by its count of iterations. None if it cannot beat the
+    `rival`'s seconds."""
+    peer = functools.partial(_cyanure, C) if solver == "cyanure" else functools.partial(_scikit_learn, solver, C)
+
+    def seconds(threads: int, iterations: int, patience: float = 0.3) -> float:
         with threadpool_limits(threads):
-            return timed(functools.partial(fit, iterations, X, y, threads, 1e-12), 3, seconds=0.5)[0]
+            return timed(functools.partial(peer, X, y, threads, iterations), seconds=patience)[0]
 
     is_newton = solver.startswith("newton")
-    few, threads = min((seconds(2 if is_newton else FEW_ITERATIONS, threads), threads) for threads in (1, 2))
-    name, iterations = f"{solver}, {threads} thread{'s' * (threads > 1)}", 1000
+    few, threads = min((seconds(threads, 2 if is_newton else FEW_ITERATIONS), threads) for threads in (1, 2))
     with threadpool_limits(threads):
-        if not is_newton:  # these can run for minutes, so first see where they get in the time
-            each = max((few - seconds(1, threads)) / (FEW_ITERATIONS - 1), few / 30)
-            iterations = 20 + int(RIVAL_MARGIN * rival / each)
-            if not accurate(timed(functools.partial(fit, iterations, X, y, threads, 1e-12), 1)[1]):
-                return Entry(f"{name}, unfinished", rival, reached=False)
-        return loosest(name, functools.partial(fit, iterations, X, y, threads), accurate, RIVAL_MARGIN * rival)
+        if is_newton:
+            iterations = _newton_steps(solver, C, X, y, accurate, RIVAL_MARGIN * rival)
+        else:
+            each = max((few - seconds(threads, 1)) / (FEW_ITERATIONS - 1), few / FEW_ITERATIONS / 2)
+            most = 1 + int(RIVAL_MARGIN * rival / each)
+            iterations = _fewest_iterations(functools.partial(peer, X, y, threads), accurate, most)
+    if iterations is None:
+        return None
+    name = f"{solver}, {threads} thread{'s' * (threads > 1)}, {iterations} iterations"
+    return Entry(name, seconds(threads, iterations, REPEAT_SECONDS))
 
 
 def fastest_logistic(X: Any, y: Any, accurate: Any, limit: float, solvers: Sequence[str], C: float = 1) -> Entry:
     best = Entry("every peer unfinished", limit, reached=False)
     for solver in solvers:
         entry = _logistic_peer(solver, C, X, y, accurate, best.seconds)
-        best = entry if entry.reached and entry.seconds < best.seconds else best
+        best = entry if entry and (entry.seconds < best.seconds) else best
     return best
 
 
@@ -128,7 +160,11 @@ def many_classes(limit: float) -> None:
         X, y = generate(50_000, 256, 1000, separation=5)
         X /= 4
         seconds, accurate = _ours(X, y, DEFAULT_ACCURACY, margin=0)
-        fit = functools.partial(_scikit_learn, "lbfgs", 1, 1000, X, y, 2)
+
+        def fit(tol: float) -> Any:
+            model = LogisticRegression(tol=tol, max_iter=1000).fit(X, y)
+            return model.coef_, model.intercept_
+
         yield "50,000 x 256, 1,000 classes", seconds, loosest("lbfgs", fit, accurate, limit, first=1e-4)
 
     print_race("Margin 0, T = 1, to 1e-4, against LogisticRegression's lbfgs", results())
