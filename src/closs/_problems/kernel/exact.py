@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 import warnings
 from dataclasses import replace
 
@@ -92,7 +93,8 @@ class ExactProblem:
                 self._warn_if_slow()
         if rule.tol < TIGHT_TOL and not self.uses_newton:
             self.uses_newton = is_newton_sooner(TIGHT_BUDGET)
-        passes = 0 if self.uses_newton else rule.max_iter if may_hand_over else math.inf
+        # Infinite passes rule Newton out, which max_iter=-1 must not do.
+        passes = 0 if self.uses_newton else min(rule.max_iter, sys.maxsize) if may_hand_over else math.inf
         return ascend_then_newton(dual, newton, passes, start, rows.margin, rule)
 
     def _warn_if_slow(self) -> None:
