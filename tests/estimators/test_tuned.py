@@ -143,10 +143,12 @@ def test_the_search_goes_outwards_until_the_best_is_inside():
     assert model.score(X, y) > 0.92
 
 
-def test_a_fill_value_does_not_set_the_scale():
+@both
+@pytest.mark.parametrize(("column", "value"), [(0, 2**31 - 1), (3, 99999)])
+def test_a_fill_value_does_not_set_the_scale(kind, column, value):
     rows = X.copy()
-    rows[0, 0] = 2**31 - 1
-    assert log_loss(y_test, KernelMCLCV().fit(rows, y).predict_proba(X_test)) < 1.3 * TRUE_LOG_LOSS
+    rows[0, column] = value
+    assert log_loss(y_test, kind().fit(rows, y).predict_proba(X_test)) < 1.3 * TRUE_LOG_LOSS
 
 
 @pytest.mark.parametrize("sparsity", ["weights", "features"])
@@ -309,6 +311,12 @@ def test_max_time_ends_the_search_with_the_best_so_far(kind):
 
 
 @both
+def test_max_iter_of_minus_one_is_no_cap_on_the_folds(kind):
+    scores = [kind(max_iter=cap).fit(X, y).cv_results_["mean_test_score"] for cap in (-1, 10**9)]
+    np.testing.assert_array_equal(*scores)
+
+
+@both
 def test_one_bar(kind, capsys):
     model = kind(verbose=1, cv=2).fit(X, y)
     shown = capsys.readouterr().err
@@ -341,6 +349,8 @@ def test_saving(kind):
         ({"kernel": "precomputed"}, {}, "square"),
         ({"cv": []}, {}, "no fold"),
         ({}, {"groups": np.zeros(120)}, "two groups"),
+        ({}, {"groups": ["a", "b", None] * 40}, "none missing"),
+        ({}, {"groups": [1, 2, np.nan] * 40}, "groups contains NaN"),
         ({}, {"groups": [1, 2]}, "inconsistent"),
         ({}, {"X": np.where(X > 3, np.nan, X)}, "NaN"),
         ({}, {"X": 1e200 * X}, "too large"),

@@ -17,6 +17,8 @@ MAX_STEPS = 60  # of Newton's method, which takes about three; the rest is room 
 STEP_TOLERANCE = 5e-3  # relative; convergence is quadratic, so the step that passes leaves about its square
 LEAST_LOGIT = 1e-6  # scores that are no better than chance keep this much, so that they still rank the classes
 LARGEST_STEP = 4.0  # as a factor; the loss is nearly linear far from its minimum, where Newton's method overshoots
+# A row is an outlier if its largest score is this many times both the margin and that of nine rows in ten.
+OUTLIER, USUAL_SHARE = 20.0, 0.9
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,19 @@ class HeldOut:
 def softmax(logits: Floats, team: Team, *, log: bool = False) -> Floats:
     formula = "log_probabilities" if log else "probabilities"
     return _core.loss_formula(team, formula, "crammer_singer", logits, None, 1.0, 0.0)
+
+
+def without_outliers(parts: Sequence[HeldOut], margin: float) -> list[HeldOut]:
+    """One wrong row with huge scores, as from a fill value, would bring the scale to 0 for all the others.
+
+    Such a row's probabilities round to 0 and 1 at any useful scale, so it says nothing about which is best.
+    """
+    sizes = [part.scores.max(axis=1) for part in parts]
+    if max(own.max() for own in sizes) <= OUTLIER * margin:
+        return list(parts)
+    limit = OUTLIER * max(float(np.quantile(np.concatenate(sizes), USUAL_SHARE, method="lower")), margin)
+    masks = zip(parts, (own <= limit for own in sizes), strict=True)
+    return [HeldOut(part.scores[kept], part.labels[kept], part.weights[kept]) for part, kept in masks if kept.any()]
 
 
 def fit_scale(parts: Sequence[HeldOut], rows: float, team: Team) -> float:

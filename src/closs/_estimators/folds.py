@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_array
 
 from .._core import Team
 from .._problems.kernel.blocks import take_rows
@@ -34,7 +35,11 @@ def default_splits(targets: Targets, groups: Any, seed: int) -> list[Split]:
     if groups is None:
         first = member = np.arange(len(used))
     else:
-        _, first, member = np.unique(np.asarray(groups).ravel()[used], return_index=True, return_inverse=True)
+        groups = check_array(groups, input_name="groups", ensure_2d=False, dtype=None).ravel()[used]
+        try:
+            _, first, member = np.unique(groups, return_index=True, return_inverse=True)
+        except TypeError as error:
+            raise ValueError(f"groups must be all numbers or all strings, with none missing: {error}.") from None
         if len(first) < 2:
             raise ValueError("groups must hold at least two groups, so that one can be held out.")
     parts = min(PARTS_IF_SMALL if len(used) <= SMALL_ROWS else PARTS, len(first))

@@ -219,7 +219,8 @@ class TunedMCL(BaseMCL):
         """Loose, unless `tol` is below its default: the folds' tolerance then falls as its square, down to `tol`."""
         tol = max(self._search_tol * min(self.tol / self._default_tol, 1) ** 2, self.tol)
         deadline = math.inf if self.max_time is None else started + SEARCH_SHARE_OF_TIME * self.max_time
-        return StoppingRule(tol, self.max_iter, started, deadline, share_of_gain=max(SHARE_OF_GAIN, 3 * tol))
+        share = max(SHARE_OF_GAIN, 3 * tol)
+        return replace(self._stopping_rule(started), tol=tol, deadline=deadline, share_of_gain=share)
 
     def _scorer(self, labels: Any, targets: Targets) -> Callable[[Fold, FoldFit, float], float] | None:
         if self.scoring is None:

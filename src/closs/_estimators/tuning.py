@@ -20,7 +20,7 @@ from .._solvers.result import Point
 from .._solvers.stopping import StoppingRule
 from .._types import Floats
 from .base import BaseMCL
-from .calibration import fit_scale, row_losses
+from .calibration import fit_scale, row_losses, without_outliers
 from .folds import Fold, FoldFit
 from .paths import cheapest_order
 from .scoring import Measures
@@ -225,7 +225,7 @@ class Search:
         return list(self.map(Fold.fit, self.folds, repeat(model), problems, starts, repeat(self.rule)))
 
     def _scored(self, candidate: Candidate, fits: list[FoldFit]) -> Trial:
-        scale = fit_scale([fit.held_out for fit in fits], self.rows, self.team)
+        scale = fit_scale(without_outliers([fit.held_out for fit in fits], self.margin), self.rows, self.team)
         losses, measures = [], []
         for fold, fit in zip(self.folds, fits, strict=True):
             started = time.perf_counter()
