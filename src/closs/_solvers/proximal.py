@@ -21,7 +21,9 @@ FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING, DAMPING_FALL = 0.3, 1e-9, 1e6, 0.7
 # even halve, and the damping falls faster.
 SLOW_DECREMENT, FAST_DAMPING_FALL = 0.5, 0.25
 MARQUARDT = 0.01  # of the diagonal, times the damping: it spares conjugate gradients the nearly flat directions
-MARQUARDT_FADES = 1e-6  # the relative decrement below which that term fades, so that convergence is superlinear
+# Times the usual forcing term, for steps that need not certify the fit: a third fewer products, for a step more.
+ROUGH_FORCING = 10
+FADING_DECREMENT = 1e-6  # relative; below it those two fade, so that a tight tolerance is met in few steps
 MOST_DAMPING_RISE = 10  # after one short step
 # A sampled row's predicted multipliers soon leave their domain. So all rows are used once the last decrement is within
 # this factor of a final one.
@@ -63,9 +65,11 @@ class ProximalSteps:
         subproblem, most_products = self.estimates.pose(
             newton, classes, columns, effort / waived, precise=precise, all_rows=nearly_final
         )
-        must_certify = may_be_final and not self._needs_projection(newton)
+        is_rough = self._needs_projection(newton)
+        must_certify = may_be_final and not is_rough
+        roughness = max(ROUGH_FORCING * self._fading(newton), 1) if is_rough and newton.tau == 0 else 1
         limits = SubproblemTolerance(
-            forcing=tolerance.forcing * waived,
+            forcing=tolerance.forcing * waived * roughness,
             certifying=tolerance.final_decrement / 2 if must_certify else -math.inf,
             largest=penalty.l1 * tolerance.final_residual / (2 * objective),
             squares=penalty.l2 * tolerance.final_residual,
@@ -77,6 +81,9 @@ class ProximalSteps:
             return self._project(newton, subproblem, limits, tolerance.deadline)
         step = self._descend(newton, subproblem, limits, tolerance.deadline)
         return step._replace(may_certify=step.may_certify and is_complete)
+
+    def _fading(self, newton: WorkingSetNewton) -> float:
+        return min(math.sqrt(self.last_decrement / (FADING_DECREMENT * newton.objective)), 1)
 
     def _needs_projection(self, newton: WorkingSetNewton) -> bool:
         """Whether the dual has constraints, and the solves are too rough to meet them."""
@@ -92,8 +99,7 @@ class ProximalSteps:
     ) -> Step:
         sensitivity = newton.typical_entries * (self.damping / newton.smoothing)
         share = MARQUARDT * min(self.damping, 1) if newton.tau == 0 and self.estimates.latest != "matrix" else 0
-        fading = min(math.sqrt(self.last_decrement / (MARQUARDT_FADES * newton.objective)), 1)
-        terms = Damping(_ridge(newton), sensitivity, share * fading)
+        terms = Damping(_ridge(newton), sensitivity, share * self._fading(newton))
         outcome = subproblem.solve(newton.working_coefficients, newton.gradient, terms, limits, deadline)
         step = newton.move_towards(outcome.solution, outcome.penalty_change)
         self.estimates.learn(outcome)
