@@ -165,7 +165,20 @@ INLINE void move(PairSet *set, const Pair *pair, double amount) {
     set->values_read += (double)block->gram.size;
 }
 
+enum { PREFETCHED_LINES = 48 }; /* of each Gram row; 12 gained half as much */
+
+/* Starts the reads of the Gram rows that a step will probably need, so that they arrive while it is being computed. */
+INLINE void prefetch_rows(const PairSet *set, const PairRow *row) {
+    for (const Pair *pair = row->pairs; pair <= row->pairs + row->count; pair++) {
+        const Gram *gram = &set->blocks[pair->block].gram;
+        if (pair->multiplier == 0 && pair < row->pairs + row->count) continue;
+        const index_t bytes = MIN(gram->size * gram->storage, PREFETCHED_LINES * CACHE_LINE);
+        for (index_t at = 0; at < bytes; at += CACHE_LINE) __builtin_prefetch(gram_row(gram, pair->place) + at, 0, 2);
+    }
+}
+
 static void step(PairSet *set, const PairRow *row, const Buffers *b) {
+    prefetch_rows(set, row);
     const KernelDual *d = set->dual;
     Pair *pairs = row->pairs;
     violations_of(set, row, 1, b->z, 1);
