@@ -52,7 +52,7 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
         "tuned-kernel": [lambda: tuned.kernel(sets(tuned.TUNED_KERNEL), limit)],
         "tuned-linear": [lambda: tuned.linear(sets(tuned.TUNED_LINEAR), limit)],
         "rows": [large.rows],
-        "large-kernels": [large.kernels],
+        "large-kernels": [lambda: large.kernels(sets(list(large.KERNEL_FITS)))],
         "boosting": [boosting.table],
         "onnx": [lambda: deploying.one_row(sets(["satimage"])[0])],
         "threads": [lambda: threads.speedup(sets(list(threads.FITS)), busy=False)],

@@ -74,22 +74,19 @@ def rows() -> None:
         print_row(f"{n:,}", seconds, model.n_iter_, peak / (8 * n * CLASSES), cluster_seconds, client_peak / 1e6)
 
 
-def kernels() -> None:
+KERNEL_FITS = {
+    "fashion-cold": (lambda: load("fashion")[:2], KernelMCL(10, temperature=0.1, cache_size=2000)),
+    "fashion-warm": (lambda: load("fashion")[:2], KernelMCL(10, cache_size=8000)),
+    "landmarks": (lambda: generate(10**6, 20, 3), KernelMCL(n_components=2000, cache_size=4000)),
+}
+
+
+def kernels(names: list[str]) -> None:
     print_header(
         "KernelMCL at large n", ["problem", "cap (MB)", "peak beyond the data (MB)", "fit (s)", "gap", "support"]
     )
-    problems = {
-        "Fashion-MNIST, exact, C = 10, T = 0.1": (
-            lambda: load("fashion")[:2],
-            KernelMCL(10, temperature=0.1, cache_size=2000),
-        ),
-        "Fashion-MNIST, exact, C = 10, T = 1": (lambda: load("fashion")[:2], KernelMCL(10, cache_size=8000)),
-        "1,000,000 x 20, 3 classes, 2,000 landmarks": (
-            lambda: generate(10**6, 20, 3),
-            KernelMCL(n_components=2000, cache_size=4000),
-        ),
-    }
-    for name, (make, model) in problems.items():
+    for name in names:
+        make, model = KERNEL_FITS[name]
         X, y = make()
         seconds, peak, _ = traced(lambda X=X, y=y, model=model: model.fit(X, y))
         print_row(name, model.cache_size, round(peak / 2**20), seconds, model.report_.gap, len(model.support_))

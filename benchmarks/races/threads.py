@@ -28,6 +28,7 @@ FITS = {
 LARGE_FITS = {
     "fashion": ("fashion", LinearMCL, {}),
     "fashion-kernel": ("fashion_20k", KernelMCL, {"C": 10}),
+    "fashion-cold-kernel": ("fashion_20k", KernelMCL, {"C": 10, "temperature": 0.1}),
 }
 ROUNDS, ROUND_SECONDS = 7, 1.5  # one thread and two take turns, up to this often within about this time
 MANY_THREADS = 32
