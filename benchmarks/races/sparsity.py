@@ -25,6 +25,7 @@ from .sparse_peers import Lasso
 ACCURACY = 1e-4
 # A peer is stopped once it has taken so many times as long as closs, but never before LEAST_SECONDS.
 LASSO_PATIENCE, SAGA_PATIENCE, GROUP_PATIENCE, LEAST_SECONDS = 8, 33, 11, 3.0
+OVERRUN = 1.4  # of the limit: a run of so many epochs is killed there
 PATH_POINTS = 10  # glmnet and adelie are made for paths, and reach one strength sooner along a short one
 FIRST_TOLERANCES = {"glmnet": 1e-5, "adelie": 1e-4}  # too loose even for the easiest set
 REPEATS, REPEAT_SECONDS = 3, 0.5  # a peer's run is repeated only if it is shorter than this
@@ -52,13 +53,20 @@ def _by_epochs(name: str, fit: Callable[[int], Any], error: Error, limit: float)
     in the logarithm of the error, so the peer pays for no test of its own."""
 
     def run(epochs: int) -> tuple[float, float]:
-        seconds, solution = timed(functools.partial(fit, epochs), REPEATS, REPEAT_SECONDS)
+        once = functools.partial(timed_within, OVERRUN * limit, functools.partial(fit, epochs))
+        seconds, solution = once(1)
+        seconds = min(seconds, once(REPEATS)[0]) if seconds < REPEAT_SECONDS else seconds
         return seconds, max(error(solution), 1e-12)
 
     epochs, seconds, found = 1, 0.0, math.inf
     while found > ACCURACY and seconds < 0.9 * limit:  # the first runs only measure the pace
         epochs = 4 * epochs if seconds < limit / 20 else math.ceil(1.1 * epochs * limit / seconds)
-        seconds, found = run(epochs)
+        earlier, (seconds, found) = (seconds, found), run(epochs)
+        if found == math.inf and epochs == 4:
+            return Entry(f"{name}, stopped in its first 4 epochs", min(seconds, limit), reached=False)
+        if found == math.inf:  # only the last run that ended shows anything
+            seconds, found = earlier
+            break
     if found > ACCURACY:
         return Entry(f"{name}, stopped at an error of {found:.0e}", seconds, reached=False)
     while epochs > 1:
