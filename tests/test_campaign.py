@@ -28,6 +28,12 @@ def test_hard_problems_show_no_fault(family):
             assert verdict in campaign.STATUSES, f"problem {number}: {verdict}: {detail}"
 
 
+def test_a_fill_value_leaves_the_intercepts_summing_to_zero():
+    problem = draw(6751)
+    assert np.abs(problem.X).max() > 1e9
+    assert campaign.fit(problem).intercept_.sum() == pytest.approx(0, abs=1e-7)
+
+
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("temperature", [0, 0.3])
 @pytest.mark.parametrize("model", [LinearMCL(), KernelMCL(gamma=0.2), KernelMCL(kernel="poly", gamma=0.2, coef0=1)])

@@ -98,6 +98,9 @@ class LinearProblem:
         """The model that the user gets. With two classes that is one row, so the two must be exactly opposite."""
         if len(coefficients) == 2:
             coefficients = (coefficients - coefficients[::-1]) / 2
+        elif isinstance(self.penalty, Ridge) and self.shift.any():
+            # A large shift would carry the solver's drift from a sum of zero into the intercepts.
+            coefficients = _core.centred(coefficients.copy(order="K"))
         model = self._moved(coefficients, -1)
         if len(model) == 2:
             model[0] = -model[1]
