@@ -46,7 +46,6 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
         "intelex": [lambda: kernel.intelex(sets(KERNEL))],
         "kernel-solvers": [lambda: kernel.solvers(sets(kernel.SOLVER_SETS))],
         "predict": [lambda: prediction.kernel(sets(KERNEL)), lambda: prediction.linear(sets(DENSE[:3]))],
-        "quality": [lambda: kernel.quality(sets(KERNEL[:4]))],
         "paths": [lambda: paths.against_cold_fits(sets(DENSE), sets(KERNEL[:3]))],
         "search": [lambda: paths.searches(sets(["satimage", "dna", "optdigits", "pendigits"]), limit)],
         "tuned-kernel": [lambda: tuned.kernel(sets(tuned.TUNED_KERNEL), limit)],

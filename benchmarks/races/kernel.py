@@ -1,25 +1,20 @@
-"""KernelMCL against SVC: speed at C = 10, and quality with C chosen by cross-validation; and its choice of solver."""
+"""KernelMCL against SVC: speed at C = 10; and its choice of solver."""
 
 import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_blobs, make_circles, make_moons
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 
-from closs import KernelMCL, PathSearchCV
+from closs import KernelMCL
 
 from ..datasets import load
 from .harness import geometric_mean, print_header, print_row, timed
 from .solvers import auto_over_best
 
 CACHE_MB = 4000  # SVC's default of 200 would hold it back
-QUALITY_ROWS, QUALITY_GRID = 4000, {"C": [1, 10, 100, 1000]}
 TEMPERATURES, TEST_ROWS = (0, 0.1, 1), 3000
 
 TOYS = {
@@ -67,26 +62,3 @@ def solvers(names: Sequence[str]) -> None:
     for name, T in itertools.product(names, TEMPERATURES):
         X, y = _rows(name)
         print_row(name, T, *(f"{auto_over_best(X, y, KernelMCL, C=C, temperature=T):.2f}" for C in SOLVER_CS))
-
-
-def _cell(model: Any, X: Any, y: Any) -> str:
-    loss = f"{log_loss(y, model.predict_proba(X)):.3f}" if hasattr(model, "predict_proba") else "-"
-    return f"{100 * (model.predict(X) != y).mean():.1f} / {loss}"
-
-
-def quality(names: Sequence[str]) -> None:
-    columns = ["set", "KernelMCL, T = 1", "KernelMCL, T = 0", "SVC", "calibrated SVC", "LogisticRegression"]
-    print_header(f"Test error % / log loss, from the first {QUALITY_ROWS} rows, C by 3-fold cross-validation", columns)
-    for name in names:
-        X, y, X_test, y_test = load(name)
-        X, y = X[:QUALITY_ROWS], y[:QUALITY_ROWS]
-        svc = GridSearchCV(SVC(), QUALITY_GRID, cv=3, n_jobs=2).fit(X, y)
-        logistic = LogisticRegression(solver="newton-cg")
-        models = [
-            PathSearchCV(KernelMCL(), QUALITY_GRID, cv=3).fit(X, y),
-            PathSearchCV(KernelMCL(temperature=0), QUALITY_GRID, scoring="accuracy", cv=3).fit(X, y),
-            svc,
-            CalibratedClassifierCV(svc.best_estimator_, ensemble=False, n_jobs=2).fit(X, y),
-            GridSearchCV(logistic, {"C": [0.01, 0.1, 1, 10, 100]}, scoring="neg_log_loss", cv=3, n_jobs=2).fit(X, y),
-        ]
-        print_row(name, *(_cell(model, X_test, y_test) for model in models))
