@@ -83,7 +83,10 @@ class LinearProblem:
         """The certificate of coefficients in the caller's coordinates, from fresh scores. Those are computed on the
         shifted rows, where they keep more digits, and an estimate of their rounding is added."""
         rows, shifted = self.rows, self._moved(model, 1)
-        objective = self.penalty.value(shifted) + C * rows.measure(shifted, T)
+        penalty = self.penalty.value(shifted)
+        if not _core.is_relative(rows.loss):  # scores that sum to less than zero would understate such a loss
+            _core.centred(shifted)
+        objective = penalty + C * rows.measure(shifted, T)
         # A loss changes by at most the sum of the changes of its violations, which Cauchy-Schwarz then bounds.
         terms = float(np.einsum("jk,jk->k", shifted, shifted) @ self._column_squares())
         rounding = C * SCORE_ROUNDING * len(model) * math.sqrt(rows.total_weight * terms)
