@@ -1,5 +1,6 @@
 import os
 import signal
+from importlib.metadata import version
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,11 +15,22 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def release(package):
+    return tuple(map(int, version(package).split(".")[:2]))
+
+
+# skl2onnx 1.20 imports a class that scikit-learn 1.10 has removed.
+SKL2ONNX_IS_BEHIND = release("scikit-learn") >= (1, 10) and release("skl2onnx") <= (1, 20)
+collect_ignore = ["estimators/test_onnx.py"] if SKL2ONNX_IS_BEHIND else []
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "unsanitized: measures or limits memory, which AddressSanitizer holds on to")
 
 
 def pytest_runtest_setup(item):
+    if SKL2ONNX_IS_BEHIND and item.name == "test_page_examples[deploying.md]":
+        pytest.skip("this skl2onnx cannot be imported with this scikit-learn")
     if item.get_closest_marker("unsanitized") and "ASAN_OPTIONS" in os.environ:
         pytest.skip("AddressSanitizer holds on to memory")
 
