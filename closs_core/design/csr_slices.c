@@ -4,7 +4,11 @@
 typedef struct {
     real *coefficients; /* of the entry's column */
     real value;
+    int32_t block;
 } Entry;
+
+/* Columns are dealt to the blocks in turn, which evens out their entries. PAD at a time fill whole cache lines. */
+INLINE int32_t block_of(index_t column) { return (int32_t)((uint64_t)column / PAD % SLICE_BLOCKS); }
 
 /* The packed batch: where each row ends, and then its entries. */
 INLINE Entry *entries_after(const index_t *ends, index_t rows) { return (Entry *)(ends + rows); }
@@ -46,7 +50,7 @@ INLINE index_t pack_row(const int single, const int wide, const Design *d, const
         const double value = matrix_value(&x, start + e);
         real *own = coefficients + (column - first) * stride;
         __builtin_prefetch(own + one), __builtin_prefetch(own + other);
-        out[e] = (Entry){own, (real)(shift ? value - shift[column] : value)};
+        out[e] = (Entry){own, (real)(shift ? value - shift[column] : value), block_of(column - first)};
     }
     return count;
 }
@@ -87,18 +91,22 @@ INLINE void gather_some(const int classes, const Entry *row, index_t count, cons
         default: CALL(4);                                                                                              \
         }
 
-static void scores(const Design *d, const Slice *s, const Batch *batch) {
+static void scores(const Design *d, const Slice *s, const Batch *batch, Range rows) {
     const Matrix *x = &d->matrix;
     index_t *ends = s->packed, used = 0;
     Entry *entries = entries_after(ends, batch->count);
-    for (index_t i = 0; i <= batch->count; i++) {
-        if (i < batch->count) { /* a row is packed one turn early, so that its coefficients have time to arrive */
+    for (index_t i = 0; i < rows.first; i++) { /* leaves room for the rows that other tasks pack */
+        const index_t *span = s->entries + batch->rows[i] * s->entries_step;
+        used += span[1] - span[0];
+    }
+    for (index_t i = rows.first, start = used; i <= rows.end; i++) {
+        if (i < rows.end) { /* a row is packed one turn early, so that its coefficients have time to arrive */
             prefetch_entries(x, s, batch, i + AHEAD);
 #define PACK(single, wide) pack_row(single, wide, d, s, batch->rows[i], batch->lists[i], entries + used)
             ends[i] = used += x->single ? (x->wide ? PACK(1, 1) : PACK(1, 0)) : (x->wide ? PACK(0, 1) : PACK(0, 0));
         }
-        if (i == 0) continue;
-        const index_t start = i > 1 ? ends[i - 2] : 0, count = ends[i - 1] - start;
+        if (i == rows.first) continue;
+        const index_t count = ends[i - 1] - start;
         ClassList list = batch->lists[i - 1];
         real *out = (real *)s->scores + (i - 1) * s->stride;
 #define GATHER(vectors) gather(vectors, entries + start, count, j, out)
@@ -107,63 +115,99 @@ static void scores(const Design *d, const Slice *s, const Batch *batch) {
             BY_CLASSES(list, GATHER_SOME)
         else
             BY_VECTORS(s->stride, GATHER)
+        start += count;
     }
 }
 
-/* Both return the inner product of the amounts with the row's scores before its update. */
-INLINE vreal scatter(const int vectors, const Entry *row, index_t count, index_t j, const real *amounts) {
-    vreal held[MOST_VECTORS], before[MOST_VECTORS] = {{0}}, product = {0};
-    EACH_VECTOR_OF(vectors) held[v] = REAL_AT(amounts + j + v * REAL_LANES);
+/* For each block, the inner products of the rows' amounts with their scores before their updates. */
+typedef struct {
+    vreal of_vectors[SLICE_BLOCKS];
+    real of_lists[SLICE_BLOCKS];
+} Products;
+
+INLINE void scatter(const index_t stride, const Entry *row, index_t count, const real *restrict amounts,
+                    Products *products) {
     for (index_t e = 0; e < count; e++) {
         const Entry entry = row[e];
-        EACH_VECTOR_OF(vectors) {
-            const vreal old = REAL_AT(entry.coefficients + j + v * REAL_LANES);
-            before[v] += entry.value * old;
-            REAL_AT(entry.coefficients + j + v * REAL_LANES) = old + entry.value * held[v];
-        }
-    }
-    EACH_VECTOR_OF(vectors) product += held[v] * before[v];
-    return product;
-}
-
-INLINE double scatter_some(const int classes, const Entry *row, index_t count, const int32_t *chosen,
-                           const real *amounts) {
-    real held[4], before[4] = {0};
-    double product = 0;
-    UNROLLED(int t = 0; t < classes; t++) held[t] = amounts[t];
-    for (index_t e = 0; e < count; e++) {
-        const Entry entry = row[e];
-        UNROLLED(int t = 0; t < classes; t++) {
-            const real old = entry.coefficients[chosen[t]];
-            before[t] += entry.value * old, entry.coefficients[chosen[t]] = old + entry.value * held[t];
-        }
-    }
-    UNROLLED(int t = 0; t < classes; t++) product += (double)held[t] * before[t];
-    return product;
-}
-
-static double update(const Design *d, const Slice *s, index_t count, const ClassList *lists, const void *all_amounts) {
-    const index_t *ends = s->packed;
-    const Entry *entries = entries_after(ends, count);
-    double change = 0;
-    (void)d;
-    for (index_t i = 0, start = 0; i < count; start = ends[i++]) {
-        const real *amounts = (const real *)all_amounts + i * s->stride;
         vreal product = {0};
-#define SCATTER_SOME(classes)                                                                                          \
-    change += scatter_some(classes, entries + start, ends[i] - start, lists[i] + 1 + t, amounts + t)
-#define SCATTER(vectors) product += scatter(vectors, entries + start, ends[i] - start, j, amounts)
-        if (lists[i]) {
-            BY_CLASSES(lists[i], SCATTER_SOME)
+        for (index_t j = 0; j < stride; j += REAL_LANES) {
+            const vreal old = REAL_AT(entry.coefficients + j), amount = REAL_AT(amounts + j);
+            product += amount * old, REAL_AT(entry.coefficients + j) = old + entry.value * amount;
+        }
+        products->of_vectors[entry.block] += entry.value * product;
+    }
+}
+
+/* So few multiply-adds do not hide a miss of the cache, so the coefficients are fetched this many entries early. */
+enum { ENTRIES_AHEAD = 12 };
+
+INLINE void scatter_listed(const int classes, const Entry *row, index_t count, const int32_t *restrict chosen,
+                           const real *restrict amounts, Products *products) {
+    for (index_t e = 0; e < count; e++) {
+        const Entry entry = row[e];
+        const real *later = row[MIN(e + ENTRIES_AHEAD, count - 1)].coefficients;
+        __builtin_prefetch(later + chosen[0], 1), __builtin_prefetch(later + chosen[classes - 1], 1);
+        real product = 0;
+        for (int t = 0; t < classes; t++) {
+            const real old = entry.coefficients[chosen[t]];
+            product += amounts[t] * old, entry.coefficients[chosen[t]] = old + entry.value * amounts[t];
+        }
+        products->of_lists[entry.block] += entry.value * product;
+    }
+}
+
+/* The commonest lengths get loops of their own, which keep the amounts in registers. */
+static void update_entries(const Entry *row, index_t count, index_t stride, ClassList list, const real *amounts,
+                           Products *products) {
+    if (list) switch (list[0]) {
+        case 2: scatter_listed(2, row, count, list + 1, amounts, products); break;
+        case 3: scatter_listed(3, row, count, list + 1, amounts, products); break;
+        case 4: scatter_listed(4, row, count, list + 1, amounts, products); break;
+        default: scatter_listed(list[0], row, count, list + 1, amounts, products);
+        }
+    else
+        switch (stride / PAD) {
+        case 1: scatter(PAD, row, count, amounts, products); break;
+        case 2: scatter(2 * PAD, row, count, amounts, products); break;
+        case 3: scatter(3 * PAD, row, count, amounts, products); break;
+        default: scatter(stride, row, count, amounts, products);
+        }
+}
+
+enum { SIFTED_ENTRIES = 256 }; /* at a time */
+
+/* Copies the entries that lie in the blocks, without a branch to mispredict. Returns their number. */
+INLINE index_t sift(const Entry *row, index_t count, Range blocks, Entry *out) {
+    index_t kept = 0;
+    for (index_t e = 0; e < count; e++)
+        out[kept] = row[e], kept += (uint64_t)(row[e].block - blocks.first) < (uint64_t)(blocks.end - blocks.first);
+    return kept;
+}
+
+static void update(const Design *d, const Slice *s, const Changes *changes, Range blocks, double *norm_changes) {
+    const index_t *ends = s->packed;
+    const Entry *entries = entries_after(ends, changes->count);
+    Products products = {0};
+    (void)d;
+    for (index_t i = 0, start = 0; i < changes->count; start = ends[i++]) {
+        const real *amounts = (const real *)changes->amounts + i * s->stride;
+        ClassList list = changes->lists[i];
+        if (list && list[0] == 0) continue;
+        if (blocks.end - blocks.first == SLICE_BLOCKS) {
+            update_entries(entries + start, ends[i] - start, s->stride, list, amounts, &products);
             continue;
         }
-        BY_VECTORS(s->stride, SCATTER)
-        for (int l = 0; l < REAL_LANES; l++) change += product[l];
+        for (Entry own[SIFTED_ENTRIES]; start < ends[i]; start += SIFTED_ENTRIES) {
+            const index_t count = sift(entries + start, MIN(SIFTED_ENTRIES, ends[i] - start), blocks, own);
+            update_entries(own, count, s->stride, list, amounts, &products);
+        }
     }
-    return change;
+    for (index_t b = blocks.first; b < blocks.end; b++)
+        norm_changes[b] = sum_reals(products.of_vectors[b]) + products.of_lists[b];
 }
 
-const SliceOps TYPED(csr_slice_ops) = {packed_bytes, scores, update, 0};
+/* Each entry misses the cache, so a few microseconds hold less work than with dense rows. */
+const SliceOps TYPED(csr_slice_ops) = {packed_bytes, scores, update, .counts_own_terms = 0, .task_work = 1e4};
 
 #ifndef CLOSS_SINGLE
 void LEVEL(csr_slice_rows)(const Matrix *x, const index_t *firsts, index_t count, index_t *entries) {

@@ -75,6 +75,12 @@ INLINE double max_lanes(vec a) {
     return top;
 }
 
+INLINE double sum_reals(vreal a) {
+    double sum = 0;
+    for (int l = 0; l < REAL_LANES; l++) sum += a[l];
+    return sum;
+}
+
 INLINE vec vclip(vec a, double low, double high) { return vmin(vmax(a, splat(low)), splat(high)); }
 
 /* `count` is a multiple of REAL_LANES. */

@@ -12,17 +12,18 @@
 
 #define ROW_WORK 10.0 /* what a visit to a row costs beside its classes, in classes */
 
-typedef struct {
-    Stepper stepper;
-    char line[CACHE_LINE]; /* keeps the sums of two tasks apart */
-} Group;
+/* A group moves the intercepts as it steps, unseen by the other groups. Their moves overlap little if there are many
+ * classes for each group. Each also costs about as much as a row's step. */
+enum { MOST_GROUPS = 32, GROUP_CLASSES = 4, GROUP_ROWS = 8 };
 
 typedef struct {
     const Epochs *epochs;
+    EpochSettings settings;
     Batch batch;
     ptrdiff_t offset; /* of the coefficients to score by, from the slices' own */
     index_t *rows;
     ClassList *lists;
+    index_t sharers; /* the tasks for each slice */
 
     /* The changes that the last steps made, which the slices have yet to apply. */
     index_t changed_count;
@@ -30,18 +31,75 @@ typedef struct {
     int32_t *moved;
     real *amounts;
 
-    Group groups[MOST_SLICES];
-    double norm_changes[MOST_SLICES][CACHE_LINE / sizeof(double)];
+    index_t groups;
+    index_t array_size;       /* of a Stepper's arrays */
+    double *scratch;          /* STEPPER_ARRAYS of them for each thread that steps */
+    double *group_intercepts; /* one for each group */
+    StepTotals totals[MOST_GROUPS];
+    double intercept_overlap, norm_changes[MOST_SLICES][SLICE_BLOCKS];
 } Run;
 
-static void update_and_score(void *context, index_t slice, int thread) {
+/* The part of `count` rows or blocks that falls to a task of the slices. */
+static Range share_of(const Run *run, index_t task, index_t count) {
+    const index_t sharer = task / run->epochs->slice_count;
+    return (Range){count * sharer / run->sharers, count * (sharer + 1) / run->sharers};
+}
+
+/* Adds the groups' moves to the intercepts, and measures their overlap. */
+static void move_intercepts(Run *run) {
+    const Epochs *e = run->epochs;
+    const double step = run->settings.intercept_step;
+    if (run->changed_count == 0 || step == 0) return;
+    vec overlap = {0};
+    for (index_t j = 0; j < e->design->classes; j += LANES) {
+        vec total = {0};
+        for (index_t g = 0; g < run->groups; g++) {
+            const vec move = AT(run->group_intercepts + g * run->array_size + j) - AT(e->intercepts + j);
+            overlap += move * total, total += move;
+        }
+        AT(e->intercepts + j) += total;
+    }
+    run->intercept_overlap = sum_lanes(overlap) / step;
+}
+
+static void update(void *context, index_t task, int thread) {
     Run *run = context;
     const Epochs *e = run->epochs;
-    Slice own = e->slices[slice];
+    const index_t slice = task % e->slice_count;
+    const Changes changes = {run->changed_count, run->changed, run->amounts};
+    (void)thread;
+    if (task == 0) move_intercepts(run);
+    if (changes.count)
+        e->ops->update(e->design, e->slices + slice, &changes, share_of(run, task, SLICE_BLOCKS),
+                       run->norm_changes[slice]);
+}
+
+static void score(void *context, index_t task, int thread) {
+    const Run *run = context;
+    const Epochs *e = run->epochs;
+    const Range rows = share_of(run, task, run->batch.count);
+    Slice own = e->slices[task % e->slice_count];
     (void)thread;
     own.coefficients = (char *)own.coefficients + run->offset;
-    *run->norm_changes[slice] = e->ops->update(e->design, &own, run->changed_count, run->changed, run->amounts);
-    if (run->batch.count) e->ops->scores(e->design, &own, &run->batch);
+    if (rows.first < rows.end) e->ops->scores(e->design, &own, &run->batch, rows);
+}
+
+static void update_and_score(void *context, index_t slice, int thread) {
+    update(context, slice, thread);
+    score(context, slice, thread);
+}
+
+/* Applies the last changes, and scores the batch. Threads that share a slice must finish the one before the other. */
+static void run_slices(Run *run, Team *team, double work) {
+    const Epochs *e = run->epochs;
+    const double tasks = MIN(team ? team->threads : 1, work / e->ops->task_work);
+    run->sharers = MAX(1, MIN((index_t)tasks / e->slice_count, SLICE_BLOCKS));
+    if (run->sharers == 1) {
+        team_run(team, e->slice_count, update_and_score, run);
+    } else {
+        team_run(team, e->slice_count * run->sharers, update, run);
+        team_run(team, e->slice_count * run->sharers, score, run);
+    }
 }
 
 /* out = the sum of the slices' partial scores for row i of the batch, padded to whole vectors */
@@ -69,15 +127,27 @@ INLINE void prefetch_step(const Run *run, index_t near, index_t far) {
             __builtin_prefetch((const real *)e->slices[s].scores + near * e->slices->stride + j);
 }
 
+static Stepper stepper_for(const Run *run, index_t group, int thread) {
+    const index_t size = run->array_size;
+    double *at = run->scratch + thread * STEPPER_ARRAYS * size;
+    return (Stepper){.epochs = run->epochs,
+                     .settings = run->settings,
+                     .intercepts = run->group_intercepts + group * size,
+                     .scores = at,
+                     .z = at + size,
+                     .omega = at + 2 * size,
+                     .old = at + 3 * size,
+                     .work = at + 4 * size,
+                     .candidates = (int32_t *)(at + 7 * size)};
+}
+
 static void step_group(void *context, index_t group, int thread) {
     Run *run = context;
     const Epochs *e = run->epochs;
     const index_t m = e->design->classes, count = run->batch.count;
-    const index_t first = count * group / e->slice_count, end = count * (group + 1) / e->slice_count;
-    Stepper *s = &run->groups[group].stepper;
-    (void)thread;
-    memcpy(s->intercepts, e->intercepts, m * sizeof(double));
-    s->gain = s->own_terms = s->score_terms = 0;
+    const index_t first = count * group / run->groups, end = count * (group + 1) / run->groups;
+    Stepper stepper = stepper_for(run, group, thread), *s = &stepper;
+    memcpy(s->intercepts, e->intercepts, round_up(m, PAD) * sizeof(double));
     for (index_t i = first; i < end; i++) {
         prefetch_step(run, MIN(i + 2, end - 1), MIN(i + 6, end - 1));
         ClassList list = run->lists[i];
@@ -85,9 +155,11 @@ static void step_group(void *context, index_t group, int thread) {
         real *amounts = run->amounts + i * e->slices->stride;
         add_slices(e, i, list ? list[0] : m, s->scores);
         run->changed[i] = moved;
-        s->gain += e->gains[run->rows[i]] = list ? step_listed(s, run->rows[i], list, moved, amounts)
-                                                 : step_scored(s, run->rows[i], moved, amounts, run->changed + i);
+        s->totals.gain += e->gains[run->rows[i]] = list
+                                                       ? step_listed(s, run->rows[i], list, moved, amounts)
+                                                       : step_scored(s, run->rows[i], moved, amounts, run->changed + i);
     }
+    run->totals[group] = s->totals;
 }
 
 /* Makes the next batch from the start of `rows`, with the unlisted ones first. Returns its multiply-adds. */
@@ -115,19 +187,9 @@ static double next_batch(Run *run, const index_t *rows, index_t left, index_t mo
     return (double)classes * ((double)entries / MAX(count, 1) + 10);
 }
 
-/* Adds the groups' moves to the intercepts. Returns the overlap of those moves. */
-static double move_intercepts(const Run *run, double step) {
-    const Epochs *e = run->epochs;
-    double overlap = 0;
-    for (index_t j = 0; step > 0 && j < e->design->classes; j++) {
-        double total = 0;
-        for (index_t g = 0; g < e->slice_count; g++) {
-            const double move = run->groups[g].stepper.intercepts[j] - e->intercepts[j];
-            overlap += move * total, total += move;
-        }
-        e->intercepts[j] += total;
-    }
-    return step > 0 ? overlap / step : 0;
+/* For a batch with that many unlisted rows. It must not depend on the threads, since it changes the steps. */
+static index_t group_count(const Epochs *e, index_t unlisted) {
+    return MAX(e->slice_count, MIN(MIN(unlisted / GROUP_ROWS, e->design->classes / GROUP_CLASSES), MOST_GROUPS));
 }
 
 static void *take(char **memory, size_t bytes) {
@@ -137,26 +199,16 @@ static void *take(char **memory, size_t bytes) {
 static int begin(Run *run, const Epochs *e, EpochSettings settings) {
     const index_t rows = e->most_rows, stride = e->slices->stride, size = round_up(e->design->classes + 2, PAD);
     const size_t row_bytes = 3 * sizeof(index_t) + e->list_stride * sizeof(int32_t) + stride * sizeof(real);
-    const size_t group_bytes = STEPPER_ARRAYS * size * sizeof(double);
-    char *memory = team_memory(e->team, rows * row_bytes + e->slice_count * group_bytes + 6 * CACHE_LINE);
+    const index_t groups = group_count(e, rows), arrays = groups + MIN(groups, e->team->threads) * STEPPER_ARRAYS;
+    char *memory = team_memory(e->team, rows * row_bytes + arrays * size * sizeof(double) + 6 * CACHE_LINE);
     if (!memory) return 0;
-    *run = (Run){.epochs = e};
+    *run = (Run){.epochs = e, .settings = settings, .array_size = size};
     run->rows = take(&memory, rows * sizeof(index_t)), run->lists = take(&memory, rows * sizeof(ClassList));
     run->changed = take(&memory, rows * sizeof(ClassList));
     run->moved = take(&memory, rows * e->list_stride * sizeof(int32_t));
     run->amounts = take(&memory, rows * stride * sizeof(real));
-    for (index_t g = 0; g < e->slice_count; g++) {
-        double *at = memset(take(&memory, group_bytes), 0, group_bytes);
-        run->groups[g].stepper = (Stepper){.epochs = e,
-                                           .settings = settings,
-                                           .intercepts = at,
-                                           .scores = at + size,
-                                           .z = at + 2 * size,
-                                           .omega = at + 3 * size,
-                                           .old = at + 4 * size,
-                                           .work = at + 5 * size,
-                                           .candidates = (int32_t *)(at + 8 * size)};
-    }
+    run->group_intercepts = memset(memory, 0, arrays * size * sizeof(double));
+    run->scratch = run->group_intercepts + groups * size;
     return 1;
 }
 
@@ -173,6 +225,15 @@ static void resize(BatchSize *size, double overlap, double gain, index_t most_ro
     size->ceiling = MAX(size->ceiling, 1), size->rows = MAX(MIN(size->rows, size->ceiling), 1);
 }
 
+/* The terms of the last batch's overlap that its update measured. */
+static double update_terms(const Run *run) {
+    double sums[SLICE_BLOCKS] = {0}, total = run->intercept_overlap;
+    for (index_t s = 0; s < run->epochs->slice_count; s++)
+        for (index_t b = 0; b < SLICE_BLOCKS; b++) sums[b] += run->norm_changes[s][b];
+    for (index_t b = 0; b < SLICE_BLOCKS; b++) total += sums[b];
+    return total;
+}
+
 /* Visits the active rows in random order. Returns the gain. */
 static double run_epoch(Epochs *e, Run *run, int full) {
     double total_gain = 0, gain = 0, overlap = 0;
@@ -182,18 +243,16 @@ static double run_epoch(Epochs *e, Run *run, int full) {
     for (index_t done = 0;; done += run->batch.count) {
         const double work = next_batch(run, e->active + done, e->active_count - done, (index_t)size->rows, full);
         Team *team = work > SHARED_WORK ? e->team : NULL;
-        team_run(team, e->slice_count, update_and_score, run);
-        for (index_t s = 0; s < e->slice_count; s++) overlap += *run->norm_changes[s];
-        if (done > 0) resize(size, overlap, gain, e->most_rows);
+        run_slices(run, team, work);
+        if (done > 0) resize(size, overlap + update_terms(run), gain, e->most_rows);
         if (run->batch.count == 0 || team_stopped(e->team, 0)) return total_gain;
 
-        team_run(team, e->slice_count, step_group, run);
+        run->groups = group_count(e, run->batch.unlisted);
+        team_run(team, run->groups, step_group, run);
         run->changed_count = run->batch.count;
-        gain = 0, overlap = move_intercepts(run, run->groups->stepper.settings.intercept_step);
-        for (index_t g = 0; g < e->slice_count; g++) {
-            const Stepper *s = &run->groups[g].stepper;
-            gain += s->gain, overlap -= s->score_terms + e->ops->counts_own_terms * s->own_terms;
-        }
+        gain = overlap = 0;
+        for (const StepTotals *t = run->totals; t < run->totals + run->groups; t++)
+            gain += t->gain, overlap -= t->score_terms + e->ops->counts_own_terms * t->own_terms;
         total_gain += gain;
     }
 }
@@ -241,10 +300,9 @@ static void scores(const Epochs *e, ptrdiff_t offset, const index_t *rows, index
     Run run;
     if (!begin(&run, e, (EpochSettings){0})) return;
     run.offset = offset;
-    double *sums = run.groups->stepper.scores;
+    double *sums = run.scratch;
     for (index_t done = 0; done < count && !e->team->stopped; done += run.batch.count) {
-        next_batch(&run, rows + done, count - done, e->most_rows, 1);
-        team_run(e->team, e->slice_count, update_and_score, &run);
+        run_slices(&run, e->team, next_batch(&run, rows + done, count - done, e->most_rows, 1));
         for (index_t i = 0; i < run.batch.count; i++) {
             add_slices(e, i, e->design->classes, sums);
             for (index_t j = 0; j < e->design->classes; j++) out[(done + i) * e->design->classes + j] = sums[j];

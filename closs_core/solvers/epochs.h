@@ -8,6 +8,8 @@
  *     by slices of columns: apply the last batch's changes to B, and compute this batch's partial scores;
  *     by groups of rows:    step.
  *
+ * With threads to spare, several share each slice, and the first round becomes two.
+ *
  * Steps that are taken together can overshoot. The update measures by how much, and the size of the batches follows. */
 #pragma once
 #include "design/slices.h"

@@ -45,7 +45,8 @@ cdef class Epochs:
         cdef Matrix matrix = rows.design.matrix
         if (multipliers.shape[0], multipliers.shape[1]) != (rows.count, rows.classes) or matrix.raw.compute != NULL:
             raise ValueError("dual ascent needs stored rows, and a multiplier for each row and class")
-        self.rows, self.arrays, self.intercepts = rows, [multipliers, norms], np.zeros(rows.classes)
+        self.rows, self.arrays = rows, [multipliers, norms]
+        self.intercepts = np.zeros(padded(rows.classes))[:rows.classes]
         self.ops = &c.epoch_ops_f32 if single else &c.epoch_ops_f64
         cdef c.Epochs *e = &self.raw
         e.team, e.loss, e.design, e.seed = &rows.team.raw, rows.raw.loss, &rows.data.design, seed

@@ -2,6 +2,13 @@
 #pragma once
 #include "solvers/epochs.h"
 
+/* Sums over a task's steps, with d_i the change of row i's amounts. */
+typedef struct {
+    double gain;
+    double own_terms;   /* |d_i|^2 |x_i|^2 / 2 */
+    double score_terms; /* <d_i, scores> */
+} StepTotals;
+
 /* What one task works with. The arrays hold a number for each class, with the padding that Loss.dual_step needs. */
 typedef struct {
     const Epochs *epochs;
@@ -10,14 +17,10 @@ typedef struct {
     double *scores;     /* of the row in hand, without the intercepts */
     double *z, *omega, *old, *work;
     int32_t *candidates;
-
-    /* Sums over the task's steps, with d_i the change of row i's amounts. */
-    double gain;
-    double own_terms;   /* |d_i|^2 |x_i|^2 / 2 */
-    double score_terms; /* <d_i, scores> */
+    StepTotals totals;
 } Stepper;
 
-enum { STEPPER_ARRAYS = 9 };
+enum { STEPPER_ARRAYS = 8 }; /* beside the intercepts; `work` takes three */
 
 INLINE int32_t *list_of(const Epochs *e, index_t row) { return e->lists + row * e->list_stride; }
 
@@ -63,8 +66,8 @@ static double step_listed(Stepper *s, index_t row, ClassList list, int32_t *move
     kept[1 + kept_count] = own, kept[0] = kept_count + 1;
     if (total != 0) amounts[moved_count] = (real)-total, moved[++moved_count] = own;
     moved[0] = moved_count, s->intercepts[own] -= step * total;
-    s->own_terms += 0.5 * (squares + total * total) * e->norms[row];
-    s->score_terms += products - total * s->scores[count];
+    s->totals.own_terms += 0.5 * (squares + total * total) * e->norms[row];
+    s->totals.score_terms += products - total * s->scores[count];
     return gain + 0.5 * total * total * norm;
 }
 
@@ -105,7 +108,7 @@ static double step_all(Stepper *s, index_t row, real *amounts) {
         store_reals(amounts + j, amount);
     }
     for (index_t j = round_up(m, LANES); j < e->slices->stride; j++) amounts[j] = 0;
-    s->own_terms += 0.5 * sum_lanes(squares) * e->norms[row], s->score_terms += sum_lanes(products);
+    s->totals.own_terms += 0.5 * sum_lanes(squares) * e->norms[row], s->totals.score_terms += sum_lanes(products);
     return gain + is_relative(e->loss) * 0.5 * total * total * norm;
 }
 

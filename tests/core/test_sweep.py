@@ -1,4 +1,4 @@
-"""With more threads than parts, a pass over the rows logs its additions and replays them by blocks of columns."""
+"""Work that is divided in another way when there are many threads: passes over the rows, and dual ascent."""
 
 import numpy as np
 import pytest
@@ -52,3 +52,23 @@ def test_a_wide_fit_with_many_classes_has_the_same_bits(storage):
     X = STORAGES[storage](skewed(1200, 250) + 3 * np.eye(30, 250, 100)[y])
     first, other = (LinearMCL(1, temperature=0.2, solver="newton-cg", n_threads=n).fit(X, y) for n in (1, 16))
     np.testing.assert_array_equal(other.coef_, first.coef_)
+
+
+@pytest.mark.parametrize("storage", ["C", "csr"])
+@pytest.mark.parametrize(
+    ("classes", "scale", "parameters"),
+    [
+        (130, 0.2, {}),
+        (37, 0.2, {"temperature": 0}),
+        (10, 1e6, {"C": 1e-14, "loss": "weston_watkins"}),  # rows so long are ascended in float64
+    ],
+)
+def test_threads_that_share_the_slices_of_dual_ascent_change_no_bit(storage, classes, scale, parameters):
+    y = np.arange(8200) % classes
+    X = skewed(8200, 603 if storage == "csr" else 203)
+    X[::500] = 0.3  # more entries than a thread sifts at a time
+    X = STORAGES[storage](scale * (X + 3 * np.eye(classes, X.shape[1], 60)[y]))
+    first, *others = (LinearMCL(solver="dual", tol=1e-2, n_threads=n, **parameters).fit(X, y) for n in (1, 6, 32))
+    for model in others:
+        np.testing.assert_array_equal(model.coef_, first.coef_)
+        np.testing.assert_array_equal(model.intercept_, first.intercept_)
