@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 from sklearn.svm import SVC, LinearSVC
 
-from closs import LinearMCL, _core, regularization_path
+from closs import KernelMCL, LinearMCL, _core, regularization_path
 from closs._solvers.ascent import Forecast
 from support import LOSSES, assert_optimal, blobs, features_of, objective, optimum
 
@@ -145,3 +145,15 @@ def test_a_limit_that_leaves_the_intercept_unsettled_is_reported():
         early = LinearMCL(1e-3, solver="dual", random_state=0, max_iter=settled.n_iter_ - 1).fit(X, y, weights)
     assert early.report_.status == "max_iter"
     assert early.report_.gap * early.report_.objective < 0.005 * (early.coef_**2).sum()  # the gap alone would pass
+
+
+@pytest.mark.parametrize("solver", ["dual", "newton-cg"])
+@pytest.mark.parametrize(("margin", "T"), [(1, 1), (0, 1), (1, 0)])
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_the_unit_of_the_scores_does_not_matter(unit, margin, T, solver):
+    """Multiplying C, the margin and the temperature by one number multiplies the coefficients by it."""
+    X, y = blobs(300, 20, 4)
+    for kind in (LinearMCL, KernelMCL):
+        plain, scaled = (kind(k, margin=k * margin, temperature=k * T, solver=solver).fit(X / 4, y) for k in (1, unit))
+        assert scaled.report_.objective == pytest.approx(unit**2 * plain.report_.objective, rel=plain.tol)
+        assert scaled.n_iter_ <= 2 * plain.n_iter_

@@ -31,14 +31,15 @@ class Intercepts:
     Momentum would make a oscillate, so it has none.
     """
 
-    def __init__(self, rows: Rows, constant: ConstantColumn | None, step: float, C: float) -> None:
+    def __init__(self, rows: Rows, constant: ConstantColumn | None, step: float, C: float, T: float) -> None:
         last = rows.shape[1] - 1
         self.constant = ConstantColumn(last, 1.0) if rows.intercept else constant
         self.values, self.move = np.zeros(rows.classes), np.zeros(rows.classes)
         self.step, self.ridge, self.other_columns = 0.0, 0.0, slice(None)
         if self.constant is not None:
             self.other_columns = slice(0, last) if self.constant.column == last else slice(1, None)
-            self.step = step + rows.classes / (C * rows.total_weight)  # at small C, the loss alone must move it
+            # At small C, the loss alone must move it, and over about the margin or the temperature.
+            self.step = step + rows.classes * max(rows.margin, T) / (C * rows.total_weight)
             self.ridge = 0.0 if rows.intercept else self.constant.value**-2
         self.most_step = min(MOST_STEP_GROWTH * self.step, 1 / self.ridge if self.ridge else math.inf)
         self.least_step = self.step = min(self.step, self.most_step)

@@ -71,7 +71,7 @@ class LinearAscent:
         self.is_low = LOW_TEMPERATURE * rows.margin > T
         norm = _typical(self.norms[rows.weights > 0])
         self.intercepts = Intercepts(
-            rows, constant, (LOW_INTERCEPT_SHARE if self.is_low else INTERCEPT_SHARE) * norm, C
+            rows, constant, (LOW_INTERCEPT_SHARE if self.is_low else INTERCEPT_SHARE) * norm, C, T
         )
         self.row_curvature = C * norm * float(rows.weights @ rows.weights) / rows.total_weight
         self.q = 1.0 if self.is_low else min(1, FIRST_CURVATURE * T / self.row_curvature)
