@@ -99,15 +99,18 @@ class LinearProblem:
 
     def _published(self, coefficients: Floats) -> Floats:
         """The model that the user gets. With two classes that is one row, so the two must be exactly opposite."""
+        coefficients = self._without_drift(coefficients)
         if len(coefficients) == 2:
             coefficients = (coefficients - coefficients[::-1]) / 2
-        elif isinstance(self.penalty, Ridge) and self.shift.any():
-            # A large shift would carry the solver's drift from a sum of zero into the intercepts.
-            coefficients = _core.centred(coefficients.copy(order="K"))
         model = self._moved(coefficients, -1)
         if len(model) == 2:
             model[0] = -model[1]
         return model
+
+    def _without_drift(self, coefficients: Floats) -> Floats:
+        """Undoes the solver's drift from a sum of zero over the classes, which a large shift would carry into the
+        intercepts."""
+        return _core.centred(coefficients.copy(order="K")) if self.shift.any() else coefficients
 
     def _moved(self, coefficients: Floats, sign: int) -> Floats:
         """The same model in the shifted coordinates (sign 1), or back in the caller's (sign -1)."""

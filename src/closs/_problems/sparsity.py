@@ -72,11 +72,16 @@ class SparseProblem(LinearProblem):
             self.empty_models[temperature] = problem.solve(1.0, temperature, None, rule)
         return self.empty_models[temperature]
 
+    def _without_drift(self, coefficients: Floats) -> Floats:
+        """Each column less its mean over the entries that are not 0, which stay so."""
+        if not self.penalty.centred:
+            return coefficients
+        coefficients, used = coefficients.copy(order="K"), np.flatnonzero(coefficients.any(axis=0))
+        table = coefficients[:, used]
+        coefficients[:, used] = table - (table != 0) * (table.sum(axis=0) / np.count_nonzero(table, axis=0))
+        return coefficients
+
     def _published(self, coefficients: Floats) -> Floats:
-        if self.penalty.centred:  # undo the solver's drift from a sum of zero, and keep the zeros
-            coefficients = coefficients.copy(order="K")
-            used = np.flatnonzero(coefficients.any(axis=0))
-            coefficients[:, used] = _centred_but_zeros(coefficients[:, used])
         model = super()._published(coefficients)
         if self.rows.intercept and not self.penalty.centred:
             model[:, -1] -= model[:, -1].mean()
@@ -113,8 +118,8 @@ class SparseProblem(LinearProblem):
             kept = (table != 0) & (effects > share * result.point.tau)
             if np.array_equal(kept, tried) or np.array_equal(kept, table != 0):
                 continue
-            pruned, rest, tried = coefficients.copy(order="K"), table * kept, kept
-            pruned[:, used] = _centred_but_zeros(rest) if self.penalty.centred else rest
+            pruned, tried = coefficients.copy(order="K"), kept
+            pruned[:, used] = table * kept
             certificate = certify(pruned, result.certificate.bound)
             if rule.is_converged(certificate):
                 return replace(result, point=replace(result.point, coefficients=pruned), certificate=certificate)
@@ -126,9 +131,3 @@ class SparseProblem(LinearProblem):
         self.rows.prepare(1 / (self._column_squares() + 1 / C))
         newton = WorkingSetNewton(self.rows, self.penalty, self.squares, self.settings.seed)
         return newton, functools.partial(continuation, newton, ProximalSteps(self.settings.solver))
-
-
-def _centred_but_zeros(table: Floats) -> Floats:
-    """Each column less its mean over the entries that are not 0, which stay so."""
-    kept = table != 0
-    return np.asarray(table - kept * (table.sum(axis=0) / np.maximum(kept.sum(axis=0), 1)))

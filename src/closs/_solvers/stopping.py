@@ -46,6 +46,12 @@ class StoppingRule:
         objective = certificate.objective
         return certificate.gap * objective <= self.allowed_gap(objective, certificate.bound.penalty)
 
+    def limit(self, iterations: float = 0) -> Status | None:
+        """Which of the user's limits has been reached, after so many iterations."""
+        if iterations >= self.max_iter:
+            return "max_iter"
+        return "max_time" if time.perf_counter() >= self.deadline else None
+
     def after(self, result: Result) -> "StoppingRule":
         """The rule for a solver that goes on from `result`."""
         done = len(result.history)
@@ -90,12 +96,9 @@ class Progress:
 
     def limit(self) -> Status | None:
         """Why to stop short of the tolerance, if it is time to."""
-        if self.iterations >= self.rule.max_iter:
-            return "max_iter"
-        if time.perf_counter() >= self.rule.deadline:
-            return "max_time"
         idle = self.iterations - self.marked_iterations
-        return "stalled" if idle > max(self.patience, 2 * self.marked_iterations) else None
+        stalled = idle > max(self.patience, 2 * self.marked_iterations)
+        return self.rule.limit(self.iterations) or ("stalled" if stalled else None)
 
     def result(self, point: Point, certificate: Certificate, solver: str) -> Result:
         if not math.isfinite(certificate.objective):

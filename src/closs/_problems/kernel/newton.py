@@ -16,7 +16,7 @@ from ... import _core
 from ..._core import Bound
 from ..._solvers import costs
 from ..._solvers.result import NO_BOUND, Point, Result
-from ..._solvers.stopping import Progress, StoppingRule
+from ..._solvers.stopping import StoppingRule
 from ..._types import Floats, Indices
 from ..linear import LinearProblem
 from ..problem import Settings
@@ -113,7 +113,7 @@ class FactoredNewton:
             if rule.is_converged(attempts[-1].certificate):
                 result = replace(attempts[-1], status="converged", history=history)
                 return self._on_support_vectors(result, model, scores, coefficients, rule)
-            if status := Progress(remaining, math.inf).limit():
+            if status := remaining.limit():
                 break
             if left_out > RESIDUAL_AIM * allowed and self._grow(coefficients, RESIDUAL_AIM * allowed / left_out, rule):
                 continue
