@@ -9,9 +9,11 @@ PATH="$work/tools/bin:$PATH"
 install_wheels() {
     local needed
     mapfile -t needed < <(python -c 'import tomllib
-print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")')
-    [[ -d $1/sklearn ]] || pip install --quiet --python-version 3.11 --only-binary :all: --target "$@" \
-        "${needed[@]}" colorama cvxpy hypothesis mpmath pandas pytest pytest-xdist skops
+project = tomllib.load(open("pyproject.toml", "rb"))["project"]
+print(*project["dependencies"], *project["optional-dependencies"]["test"], sep="\n")')
+    # pip reads the requirements' markers for this platform, and so leaves out the two that Windows adds.
+    [[ -d $1/sklearn ]] ||
+        pip install --quiet --python-version 3.11 --only-binary :all: --target "$@" "${needed[@]}" colorama tzdata
 }
 
 # Builds by $work/cross.ini, and leaves the package in $work/install/closs.
@@ -21,14 +23,8 @@ cross_build() {
     meson install -C "$work/build" --quiet
 }
 
-# emulated_tests PYTHON ARGUMENT...: by default the compiled core, and fits by each of its solvers.
+# emulated_tests PYTHON ARGUMENT...
 emulated_tests() {
-    local python=$1
-    shift
-    (($#)) || set -- tests/core \
-        tests/estimators/test_linear.py::test_iris_objectives \
-        tests/estimators/test_saving.py \
-        tests/hard_inputs/test_resources.py::test_fits_in_threads_give_the_serial_answers
-    "$python" -c 'from closs import _core; print("SIMD levels:", *_core.SIMD_LEVELS)'
-    "$python" -m pytest "$@"
+    "$1" -c 'from closs import _core; print("SIMD levels:", *_core.SIMD_LEVELS)'
+    run_tests "$@"
 }

@@ -23,6 +23,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from closs import KernelMCL, KernelMCLCV, LinearMCL, LinearMCLCV, plot, regularization_path
 from closs._estimators.folds import default_splits
+from closs._problems.kernel.certificate import HAS_EXTENDED
 from closs._problems.targets import check_targets
 
 both = pytest.mark.parametrize("kind", [LinearMCLCV, KernelMCLCV])
@@ -380,4 +381,8 @@ def test_paths_take_only_the_plain_estimators():
 @parametrize_with_checks([LinearMCLCV(), KernelMCLCV(cv=2)])
 def test_estimator_checks(estimator, check):
     # Weights equal repeats at the optimum, and that check compares to 1e-7.
-    check(clone(estimator).set_params(tol=1e-13) if "sample_weight_equivalence" in check.func.__name__ else estimator)
+    if "sample_weight_equivalence" in check.func.__name__:
+        estimator = clone(estimator).set_params(tol=1e-13)
+        if not HAS_EXTENDED:  # the fit gets as near, but only long double can certify that
+            warnings.filterwarnings("ignore", ".*Rounding limits the gap", ConvergenceWarning)
+    check(estimator)

@@ -120,7 +120,8 @@ def test_a_nearly_cold_step_keeps_its_multipliers_feasible():
     assert model.fit(np.zeros((2, 2)), [0, 1]).report_.objective == pytest.approx(2, rel=1e-6)
 
 
-def test_max_time_covers_newtons_factor():
+def test_max_time_covers_newtons_factor(monkeypatch):
+    monkeypatch.setattr(memory, "free_memory", lambda: 8e9)  # the fit stops long before it would use that
     X, y = blobs(12_000, 10)
     with pytest.warns(ConvergenceWarning, match="Raise max_time"):
         model = KernelMCL(solver="newton-cg", max_time=0.3).fit(X, y)
