@@ -43,6 +43,20 @@ def test_a_sparse_column_with_a_large_offset(route, kernel):
         assert_same_scores(near, shifted, X[:size], far[:size], atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # float64 cannot hold these models
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("kernel", ["linear", "poly"])
+def test_an_offset_never_makes_an_inner_product_indefinite(route, kernel):
+    X, y = blobs(30)
+    far = sp.csr_array(X + np.array([0, 1.7e9, 0, 0]))
+    model = KernelMCL(kernel=kernel, max_iter=50, **route).fit(far, y)
+    assert np.isfinite(model.margin_vectors(far)).all()
+    # A shift changes only a linear model's intercepts. The bound of a fit on landmarks is for those landmarks alone.
+    if kernel == "linear" and "n_components" not in route:
+        best = LinearMCL(tol=1e-10).fit(X, y).report_.objective
+        assert model.report_.objective * (1 - model.report_.gap) <= best * (1 + 1e-9)
+
+
 def test_gamma_scale_keeps_its_digits_far_from_the_origin():
     X, y = blobs(30)
     far = sp.csr_array(np.vstack([X + 1.7e9, np.zeros(4)]))
