@@ -73,10 +73,10 @@ def test_a_file_larger_than_the_memory_allowed(tmp_path):
     output = run_python(f"""
         import re, resource, numpy as np, closs
         X, y = np.load({str(tmp_path / "X.npy")!r}, mmap_mode="r"), np.arange(200_000) % 2
-        closs.LinearMCL().fit(X[:5000], y[:5000])  # starts the threads
+        closs.LinearMCL(solver="newton-cholesky", n_threads=1).fit(X[:5000], y[:5000])  # maps the buffer of BLAS
         used = int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
         resource.setrlimit(resource.RLIMIT_DATA, (used + X.nbytes // 2, -1))
-        model = closs.LinearMCL().fit(X, y)
+        model = closs.LinearMCL(n_threads=1).fit(X, y)
         print(model.report_.status, model.score(X, y) > 0.9)
     """)
     assert output.split() == ["converged", "True"]

@@ -14,8 +14,9 @@ ALWAYS_AVAILABLE = 32e6  # smaller requests are not worth asking the system abou
 FEWER_CLASSES = "That grows with the number of classes; check that y holds classes and not identifiers."
 
 # Address space that a thread maps when it first works, and barely touches: 8 MB of stack, a 64 MB arena of glibc's
-# malloc, and a 32 MB buffer of OpenBLAS, which ends the process if it cannot have one.
-_THREAD_ADDRESSES = 104 * 2**20
+# malloc, and a buffer of OpenBLAS, which ends the process if it cannot have one. That takes 32 MB in SciPy's wheels,
+# but 128 MB as conda-forge builds it.
+_THREAD_ADDRESSES = 200 * 2**20
 
 _OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # For each version of cgroups, by the controller that /proc names (none in version 2): the file that holds the limit,
