@@ -5,6 +5,7 @@ from importlib.metadata import version
 import pytest
 from hypothesis import HealthCheck, settings
 
+from closs._system.blas import serial_blas
 from support import ALL, MCL
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -33,6 +34,13 @@ def pytest_runtest_setup(item):
         pytest.skip("this skl2onnx cannot be imported with this scikit-learn")
     if item.get_closest_marker("unsanitized") and "ASAN_OPTIONS" in os.environ:
         pytest.skip("AddressSanitizer holds on to memory")
+
+
+@pytest.fixture
+def one_blas_thread():
+    """As in a fit, for tests that make a Team themselves. BLAS's own threads would change the last bits."""
+    with serial_blas:
+        yield
 
 
 @pytest.fixture(params=MCL)

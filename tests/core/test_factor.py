@@ -10,6 +10,8 @@ from closs._problems.kernel.blocks import KernelSpec
 from closs._problems.kernel.factor import PivotedCholesky
 from support import blobs
 
+pytestmark = pytest.mark.usefixtures("one_blas_thread")
+
 
 def start(X, kernel="rbf", gamma=0.3, seed=0, threads=2, selective=False):
     blocks, rows = KernelSpec(kernel, gamma, 2, 1).between(X, X, _core.Team(threads)), np.arange(len(X))

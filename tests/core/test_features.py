@@ -13,6 +13,8 @@ from closs._problems.problem import Settings
 from closs._rows import Evaluation
 from support import LOSSES, blobs, loss_values
 
+pytestmark = pytest.mark.usefixtures("one_blas_thread")
+
 N, CLASSES, LANDMARKS, T = 700, 4, 21, 0.7
 
 

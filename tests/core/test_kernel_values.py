@@ -8,6 +8,8 @@ from closs import _core
 from closs._problems.kernel.blocks import KernelSpec
 from closs._problems.matrices import as_matrix
 
+pytestmark = pytest.mark.usefixtures("one_blas_thread")
+
 STORAGES = {"dense": np.asarray, "F": np.asfortranarray, "csr": lambda X: as_matrix(sp.csr_array(X))}
 
 

@@ -8,6 +8,8 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from closs import _core, losses
 from support import LOSSES, blobs, loss_values
 
+pytestmark = pytest.mark.usefixtures("one_blas_thread")
+
 STORAGES = {
     "C": np.ascontiguousarray,
     "F": np.asfortranarray,

@@ -7,6 +7,8 @@ import scipy.sparse as sp
 from closs import LinearMCL
 from closs._core import Design, Matrix, Team
 
+pytestmark = pytest.mark.usefixtures("one_blas_thread")
+
 STORAGES = {
     "C": np.ascontiguousarray,
     "F": np.asfortranarray,
