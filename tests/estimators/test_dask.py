@@ -26,7 +26,7 @@ from closs._core import Team
 from closs._problems.cluster import graph, link, worker
 from closs._problems.cluster.problem import ClusterData
 from closs._rows import Evaluation
-from support import LOSSES, assert_optimal, blobs, loss_values, run_python
+from support import LOSSES, assert_optimal, blobs, loss_values, optimum, run_python
 
 X, y = blobs(400, 5, 3)
 X, y = (X + 10)[np.argsort(y)], np.sort(y)  # so that partitions lack classes
@@ -53,6 +53,10 @@ def client(shared_client):
             break
         time.sleep(0.05)
     assert not tasks
+    for thread in threading.enumerate():
+        if thread.name.startswith("closs-fetch"):  # one that never ended would keep Python from exiting
+            thread.join(10)
+            assert not thread.is_alive()
     assert not any(shared_client.run(lambda: len(worker.SHARES)).values())
 
 
@@ -188,6 +192,11 @@ def test_a_pipeline_predicts_from_a_series_of_text():
     assert closs.dask.predict(model, dd.from_pandas(texts, 2)).compute(scheduler="threads").tolist() == labels
     with pytest.raises(ValueError, match="takes a classifier"):
         closs.dask.predict(LinearRegression().fit(X, y), spread(X))
+
+
+def test_a_transfer_may_outlast_the_polling(client, monkeypatch):
+    monkeypatch.setattr(link, "POLL_SECONDS", 1e-4)
+    assert_optimal(closs.dask.fit(LinearMCL(), spread(X), spread(y)), X, y, optimum(X, y, 1, 1))
 
 
 def test_sums_go_up_a_tree(client, monkeypatch):

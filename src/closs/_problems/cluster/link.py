@@ -5,6 +5,7 @@ import math
 import time
 import uuid
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 from dask.delayed import Delayed
@@ -90,24 +91,19 @@ class Link:
         return last_able
 
     def _results(self, futures: list[Future], feeding: Iterable[Future] = ()) -> list[Any]:
-        """A task tied to a lost or paused worker would wait for ever, hence the polling."""
-
-        def result(future: Future) -> Any:
-            last_able = time.perf_counter()
-            while True:
-                try:
-                    return future.result(POLL_SECONDS)
-                except TimeoutError as error:
-                    if future.status == "error" and isinstance(future.exception(), type(error)):  # the task's own
-                        raise future.exception() from None
-                except KilledWorker as error:
-                    raise WorkerLostError(str(error)) from error
-                last_able = self._check_cluster(last_able)
-
+        """A task tied to a lost or paused worker would wait for ever, hence the polling. The results are fetched in a
+        thread, because a timeout of Dask's own would cancel a transfer that is only slow."""
+        fetcher, last_able = ThreadPoolExecutor(1, "closs-fetch"), time.perf_counter()
         try:
-            return [result(future) for future in futures]
+            results = fetcher.submit(self.client.gather, futures)
+            while not wait([results], POLL_SECONDS).done:
+                last_able = self._check_cluster(last_able)
+            return list(results.result())
+        except KilledWorker as error:
+            raise WorkerLostError(str(error)) from error
         finally:
-            _release([*futures, *feeding])  # a traceback would keep them alive
+            _release([*futures, *feeding])  # ends the fetch; and a traceback would keep them alive
+            fetcher.shutdown(wait=False)
 
     def _ask(self, function: Callable[..., Any], *arguments: Any) -> list[Future]:
         message = _Message(function, (self.fit, *arguments))
