@@ -86,7 +86,8 @@ def test_a_constant_column_keeps_its_penalty(storage, first, value, T):
 def test_text_at_zero_temperature_is_liblinears_crammer_singer():
     X, y = counts()
     X = sp.hstack([normalize(X), np.ones((len(y), 1))], format="csr")
-    theirs = LinearSVC(multi_class="crammer_singer", fit_intercept=False, tol=1e-6, random_state=0).fit(X, y)
+    theirs = LinearSVC(multi_class="crammer_singer", fit_intercept=False, tol=1e-6, max_iter=10**5, random_state=0)
+    theirs.fit(X, y)
     ours = LinearMCL(temperature=0, fit_intercept=False, tol=1e-7).fit(X, y)
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=2e-3)
 
