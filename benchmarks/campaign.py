@@ -65,6 +65,9 @@ def rival_objective(problem: Draw, model: LinearMCL | KernelMCL) -> float:
     second_choice = "newton-cg" if problem.family == "lasso" else "dual"
     solver = second_choice if model.report_.solver == "newton-cholesky" else "newton-cholesky"
     rival = problem.estimator().set_params(solver=solver, tol=model.tol / 10, max_iter=RIVAL_ITERATIONS, verbose=0)
+    if problem.family == "kernel" and rival.kernel == "linear":  # the same problem, free of the kernel's rounding
+        shared = rival.get_params().keys() & LinearMCL().get_params().keys()
+        rival = LinearMCL(**{name: getattr(rival, name) for name in shared})
     try:
         rival.fit(problem.stored(), problem.y, problem.sample_weight)
     except ValueError as error:

@@ -307,7 +307,7 @@ def test_max_time_ends_the_search_with_the_best_so_far(kind):
     with pytest.warns(ConvergenceWarning) as caught:
         model = kind(Cs=np.logspace(-1, 1, 50), cv=2, scoring=slow, max_time=0.5).fit(X, y)
     assert any("ended the search after 1 " in str(each.message) for each in caught)
-    assert model.C_ == model.Cs[0]
+    assert model.Cs[0] == model.C_
     assert model.score(X, y) > 0.7
 
 

@@ -57,6 +57,16 @@ def test_an_offset_never_makes_an_inner_product_indefinite(route, kernel):
         assert model.report_.objective * (1 - model.report_.gap) <= best * (1 + 1e-9)
 
 
+@pytest.mark.parametrize("solver", ["auto", "dual", "newton-cholesky"])
+@pytest.mark.parametrize("temperature", [1, 0])
+def test_features_that_rounding_drops_from_the_kernel_leave_no_false_bound(solver, temperature):
+    X, y = blobs(30)
+    far = sp.csr_array(np.c_[X, np.full(30, 2.0**32)])  # every inner product rounds to exactly 2^64
+    with pytest.warns(ConvergenceWarning):
+        report = KernelMCL(kernel="linear", temperature=temperature, solver=solver, max_iter=50).fit(far, y).report_
+    assert report.objective * (1 - report.gap) <= LinearMCL(temperature=temperature).fit(X, y).report_.objective
+
+
 def test_gamma_scale_keeps_its_digits_far_from_the_origin():
     X, y = blobs(30)
     far = sp.csr_array(np.vstack([X + 1.7e9, np.zeros(4)]))

@@ -182,9 +182,11 @@ class FactoredNewton:
         penalty = 0.5 * float(np.square(cholesky.transposed @ coefficients).sum())
         spanned = cholesky.rank >= self.blocks.rank_bound()  # the residuals are then rounding
         roots = np.sqrt(np.maximum(cholesky.residual, 0)) * (not spanned)
+        norms = np.sqrt(np.einsum("ij,ij->i", coefficients, coefficients))
+        terms -= self._hidden_penalty(norms, point, spanned=spanned)
         # By the triangle inequality in E's norm, a row adds at most its length to sqrt(beta'E beta). So kernel values
         # are needed only for the longest rows, when the others' lengths take half of the room that the gap leaves.
-        lengths = np.sqrt(np.einsum("ij,ij->i", coefficients, coefficients)) * roots
+        lengths = norms * roots
         left = allowed - (result.certificate.objective - terms + penalty)
         length, room = float(lengths.sum()), math.sqrt(1.8 * max(left, RESIDUAL_AIM * allowed))
         if length > room and time.perf_counter() < rule.deadline:
@@ -199,9 +201,20 @@ class FactoredNewton:
                     break
         bound = Bound(terms - penalty - 0.5 * length**2, penalty)
         # The linear problem's best bound may come from earlier multipliers, of which only the domain is known.
-        longest = point.C * rows.classes * float(rows.weights @ roots)
-        earlier = Bound(result.certificate.bound.value - 0.5 * longest**2, result.certificate.bound.penalty)
+        largest = point.C * rows.classes * rows.weights
+        most = 0.5 * float(largest @ roots) ** 2 + self._hidden_penalty(largest, point, spanned=spanned)
+        earlier = Bound(result.certificate.bound.value - most, result.certificate.bound.penalty)
         return max(bound, earlier, NO_BOUND), 0.5 * length**2
+
+    def _hidden_penalty(self, norms: Floats, point: Point, *, spanned: bool) -> float:
+        """The part of beta'K beta / 2 that the rounding of K may hide, given the norm of each row's coefficients.
+
+        Residuals cannot show it: a huge offset can round whole features away, and leave residuals of exactly 0. If the
+        factor spans K, no feature is lost, and only the values between the rows and the model's pivots count.
+        """
+        size = float(np.linalg.norm(norms * self.certifier.norms))
+        other = float(np.linalg.norm(point.coefficients[:, self.used] * self.certifier.norms)) if spanned else size
+        return 0.5 * DEVIATIONS * self.blocks.rounding() * size * other
 
     def _residual_norm(self, chosen: Indices, coefficients: Floats) -> float:
         """sqrt(beta'E beta) for coefficients of these rows alone, with its rounding."""
