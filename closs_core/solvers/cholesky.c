@@ -3,7 +3,7 @@
 #include "runtime/matmul.h"
 
 /* A right-looking factorisation in panels, with its own threads over serial BLAS: OpenBLAS's pool would spin against
- * OpenMP's, could not be interrupted, and is slow at the orders of a few hundred that most fits have. */
+ * ours, could not be interrupted, and is slow at the orders of a few hundred that most fits have. */
 typedef struct {
     real *u;
     index_t order, columns, stride; /* columns: the order, padded */

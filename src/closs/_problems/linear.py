@@ -66,7 +66,7 @@ class LinearProblem:
         if start is not None:
             fits = start.multipliers is not None and start.multipliers.shape == (rows.shape[0], rows.count)
             start = replace(
-                start, coefficients=self._moved(start.coefficients, 1), multipliers=start.multipliers if fits else None
+                start, coefficients=self._shifted(start.coefficients), multipliers=start.multipliers if fits else None
             )
 
         def certify_shifted(coefficients: Floats, bound: Bound) -> Certificate:
@@ -82,7 +82,7 @@ class LinearProblem:
     def certificate(self, model: Floats, C: float, T: float, bound: Bound, rule: StoppingRule) -> Certificate:
         """The certificate of coefficients in the caller's coordinates, from fresh scores. Those are computed on the
         shifted rows, where they keep more digits, and an estimate of their rounding is added."""
-        rows, shifted = self.rows, self._moved(model, 1)
+        rows, shifted = self.rows, self._shifted(model)
         penalty = self.penalty.value(shifted)
         if not _core.is_relative(rows.loss):  # scores that sum to less than zero would understate such a loss
             _core.centred(shifted)
@@ -99,25 +99,28 @@ class LinearProblem:
 
     def _published(self, coefficients: Floats) -> Floats:
         """The model that the user gets. With two classes that is one row, so the two must be exactly opposite."""
-        coefficients = self._without_drift(coefficients)
-        if len(coefficients) == 2:
-            coefficients = (coefficients - coefficients[::-1]) / 2
-        model = self._moved(coefficients, -1)
+        model = np.array(coefficients, order=self.rows.order)
+        self._remove_drift(model)
+        if len(model) == 2:
+            model[...] = (model - model[::-1]) / 2
+        if self.rows.intercept:
+            _core.shift_intercepts(model, -self.shift)
         if len(model) == 2:
             model[0] = -model[1]
         return model
 
-    def _without_drift(self, coefficients: Floats) -> Floats:
+    def _remove_drift(self, coefficients: Floats) -> None:
         """Undoes the solver's drift from a sum of zero over the classes, which a large shift would carry into the
         intercepts."""
-        return _core.centred(coefficients.copy(order="K")) if self.shift.any() else coefficients
+        if self.shift.any():
+            _core.centred(coefficients)
 
-    def _moved(self, coefficients: Floats, sign: int) -> Floats:
-        """The same model in the shifted coordinates (sign 1), or back in the caller's (sign -1)."""
-        moved = np.array(coefficients, order=self.rows.order)
+    def _shifted(self, model: Floats) -> Floats:
+        """A copy of the model, in the coordinates of the shifted rows."""
+        shifted = np.array(model, order=self.rows.order)
         if self.rows.intercept:
-            _core.shift_intercepts(moved, sign * self.shift)
-        return moved
+            _core.shift_intercepts(shifted, self.shift)
+        return shifted
 
     def _newton_bytes(self) -> float:
         (m, columns), n = self.rows.shape, self.rows.count * isinstance(self.rows, Rows)

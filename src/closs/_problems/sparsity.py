@@ -72,14 +72,12 @@ class SparseProblem(LinearProblem):
             self.empty_models[temperature] = problem.solve(1.0, temperature, None, rule)
         return self.empty_models[temperature]
 
-    def _without_drift(self, coefficients: Floats) -> Floats:
-        """Each column less its mean over the entries that are not 0, which stay so."""
-        if not self.penalty.centred:
-            return coefficients
-        coefficients, used = coefficients.copy(order="K"), np.flatnonzero(coefficients.any(axis=0))
-        table = coefficients[:, used]
-        coefficients[:, used] = table - (table != 0) * (table.sum(axis=0) / np.count_nonzero(table, axis=0))
-        return coefficients
+    def _remove_drift(self, coefficients: Floats) -> None:
+        """Takes from each column its mean over the entries that are not 0. The zeros stay."""
+        if self.penalty.centred:
+            used = np.flatnonzero(coefficients.any(axis=0))
+            table = coefficients[:, used]
+            coefficients[:, used] = table - (table != 0) * (table.sum(axis=0) / np.count_nonzero(table, axis=0))
 
     def _published(self, coefficients: Floats) -> Floats:
         model = super()._published(coefficients)
