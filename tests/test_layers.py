@@ -12,7 +12,7 @@ PACKAGE, CORE = ROOT / "src/closs", ROOT / "closs_core"
 PYTHON_LAYERS = [
     ["_types"],
     ["_core"],
-    ["_system", "_rows"],
+    ["_system", "_rows", "_inputs"],
     ["_solvers"],
     ["_problems"],
     ["_estimators"],

@@ -14,7 +14,7 @@ import numpy as np
 
 from . import _core
 from ._estimators import parameters as check
-from ._problems.targets import check_class_indices
+from ._inputs.targets import check_class_indices
 from ._system.threads import thread_count
 from ._types import Floats
 

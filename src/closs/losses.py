@@ -18,7 +18,7 @@ from sklearn.utils import check_array
 
 from . import _core
 from ._estimators import parameters as check
-from ._problems.targets import check_class_indices
+from ._inputs.targets import check_class_indices
 from ._solvers.expected_loss import minimise_expected_loss
 from ._system.threads import thread_team
 from ._types import Floats

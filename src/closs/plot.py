@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from . import losses as _losses
 from ._estimators.pipelines import last_step
-from ._problems.matrices import check_sparse
+from ._inputs.matrices import check_sparse
 from ._types import Floats, MatrixLike
 
 if TYPE_CHECKING:

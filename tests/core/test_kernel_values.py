@@ -5,8 +5,8 @@ import pytest
 import scipy.sparse as sp
 
 from closs import _core
+from closs._inputs.matrices import as_matrix
 from closs._problems.kernel.blocks import KernelSpec
-from closs._problems.matrices import as_matrix
 
 pytestmark = pytest.mark.usefixtures("one_blas_thread")
 

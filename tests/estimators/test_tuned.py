@@ -23,8 +23,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from closs import KernelMCL, KernelMCLCV, LinearMCL, LinearMCLCV, plot, regularization_path
 from closs._estimators.folds import default_splits
+from closs._inputs.targets import check_targets
 from closs._problems.kernel.certificate import HAS_EXTENDED
-from closs._problems.targets import check_targets
 
 both = pytest.mark.parametrize("kind", [LinearMCLCV, KernelMCLCV])
 pytestmark = pytest.mark.filterwarnings("ignore:The best .* is at the edge")

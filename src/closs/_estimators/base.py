@@ -11,8 +11,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._core import Team
+from .._inputs.targets import Targets, check_targets
 from .._problems.problem import NonFiniteError, Problem, Settings, weight_unit
-from .._problems.targets import Targets, check_targets
 from .._solvers.report import FitReport
 from .._solvers.result import Point
 from .._solvers.stopping import StoppingRule, fit_report, shortfall

@@ -11,8 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .. import _core
 from .._core import Matrix, Team
-from .._problems.kernel.blocks import row_count
-from .._problems.matrices import check_matrix, explain_non_finite
+from .._inputs.matrices import check_matrix, explain_non_finite, row_count
 from .._problems.prediction import FEW_ROWS
 from .._system.threads import thread_count, thread_team
 from .._types import Floats, MatrixLike, Table

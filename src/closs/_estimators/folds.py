@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.utils import check_array
 
 from .._core import Team
-from .._problems.kernel.blocks import take_rows
+from .._inputs.matrices import take_rows
+from .._inputs.targets import Targets
 from .._problems.problem import Problem
-from .._problems.targets import Targets
 from .._solvers.result import Point
 from .._solvers.stopping import StoppingRule
 from .._types import Indices, Table

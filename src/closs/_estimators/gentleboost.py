@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from .. import _core
 from .._core import Matrix, Team, Trees
-from .._problems.matrices import check_matrix, explain_non_finite
-from .._problems.targets import Targets, check_targets
+from .._inputs.matrices import check_matrix, explain_non_finite
+from .._inputs.targets import Targets, check_targets
 from .._system import memory
 from .._system.progress import progress_bar
 from .._system.threads import thread_count, thread_team

@@ -7,18 +7,19 @@ import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
 from .._core import Team
-from .._problems.kernel.blocks import NAMES, KernelSpec, entry_moments, resolve_gamma, row_count, take_rows
+from .._inputs.given_rows import as_given, is_float_matrix
+from .._inputs.matrices import row_count, take_rows
+from .._inputs.targets import Targets
+from .._problems.kernel.blocks import NAMES, KernelSpec, entry_moments, resolve_gamma
 from .._problems.kernel.exact import ExactProblem
 from .._problems.kernel.nystrom import LandmarkProblem, NystromProblem
 from .._problems.prediction import kernel_scores, precomputed_scores, primal_coefficients
 from .._problems.problem import Problem, Settings
-from .._problems.targets import Targets
 from .._system import memory
 from .._system.threads import thread_team
 from .._types import Floats, Indices, MatrixLike, Table
 from . import parameters as check
 from .base import BaseMCL, Pair
-from .given_rows import as_given, is_float_matrix
 from .parameters import Rule
 
 KernelProblem = ExactProblem | NystromProblem | LandmarkProblem

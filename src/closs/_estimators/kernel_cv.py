@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from .._core import Team
+from .._inputs.targets import Targets
 from .._problems.kernel.blocks import KernelSpec
-from .._problems.targets import Targets
 from .._system import memory
 from .._types import Table
 from . import parameters as check

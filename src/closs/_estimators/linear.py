@@ -9,18 +9,18 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._core import Team
+from .._inputs.given_coefficients import check_coefficients
+from .._inputs.matrices import check_sparse
+from .._inputs.targets import Targets
 from .._problems.linear import LinearProblem
-from .._problems.matrices import check_sparse
 from .._problems.prediction import linear_scores
 from .._problems.problem import Problem, Settings
 from .._problems.sparsity import SparseProblem
-from .._problems.targets import Targets
 from .._problems.used_columns import UsedColumnsProblem, on_used_columns, used_columns, with_columns
 from .._problems.wide import WIDE, WideProblem
 from .._types import Floats, MatrixLike, Table
 from . import parameters as check
 from .base import BaseMCL, Pair
-from .given_coefficients import check_coefficients
 from .sparse_coefficients import packed, sparse_scores, unpacked
 
 

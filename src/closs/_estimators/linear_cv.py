@@ -7,8 +7,8 @@ from typing import Any
 import scipy.sparse as sp
 
 from .._core import Team
+from .._inputs.targets import Targets
 from .._problems.sparsity import SparseProblem
-from .._problems.targets import Targets
 from .._problems.used_columns import on_used_columns
 from .._system import memory
 from .._types import Table

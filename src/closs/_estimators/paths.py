@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from .._problems.matrices import check_sparse
+from .._inputs.matrices import check_sparse
 from .._types import MatrixLike
 from .base import BaseMCL, Keep, Pair
 from .pipelines import fit_front, last_step, routing_enabled

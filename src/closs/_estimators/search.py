@@ -15,8 +15,8 @@ from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._problems.matrices import check_sparse
-from .._problems.targets import check_labels, check_weights
+from .._inputs.matrices import check_sparse
+from .._inputs.targets import check_labels, check_weights
 from .._system.progress import progress_bar
 from .._system.threads import thread_count
 from .._types import Indices, MatrixLike

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from .. import _core
 from .._core import Matrix, Team
-from .._problems.matrices import as_matrix
+from .._inputs.matrices import as_matrix
 from .._problems.prediction import FEW_ROWS, linear_scores
 from .._types import Floats, Table
 

@@ -15,7 +15,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_consistent_length
 
 from .._core import Team
-from .._problems.targets import Targets, check_labels
+from .._inputs.targets import Targets, check_labels
 from .._solvers.result import Point
 from .._solvers.stopping import SHARE_OF_GAIN, StoppingRule, shortfall
 from .._system.progress import progress_bar

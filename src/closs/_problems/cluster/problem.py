@@ -8,6 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..._core import Team
+from ..._inputs.matrices import as_matrix
+from ..._inputs.targets import class_factors, encode
 from ..._solvers.continuation import Certify
 from ..._solvers.result import Point, Result
 from ..._solvers.stopping import StoppingRule
@@ -15,10 +17,8 @@ from ..._types import Floats, Indices
 from ..kernel.blocks import KernelSpec
 from ..kernel.nystrom import LandmarkProblem, choose_basis, pool_size
 from ..linear import LinearProblem
-from ..matrices import as_matrix
 from ..problem import Settings, weight_unit
 from ..sparsity import SparseProblem
-from ..targets import class_factors, encode
 from . import worker
 from .link import Link
 from .rows import ClusterRows

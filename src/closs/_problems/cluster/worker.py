@@ -9,6 +9,8 @@ import scipy.sparse as sp
 from distributed import get_worker
 
 from ..._core import Matrix, Rows, Team
+from ..._inputs.matrices import as_matrix, explain_non_finite
+from ..._inputs.targets import check_labels, check_weights, encode, weigh
 from ..._system import memory
 from ..._system.threads import serial_blas, thread_count
 from ..._types import Floats, Indices
@@ -17,9 +19,7 @@ from ..kernel.blocks import entry_moments
 from ..kernel.features import Basis, nystrom_rows
 from ..kernel.nystrom import pool_keys
 from ..linear import local_rows
-from ..matrices import as_matrix, explain_non_finite
 from ..problem import Settings
-from ..targets import check_labels, check_weights, encode, weigh
 
 SHARES: dict[tuple[str, str], "Share"] = {}  # by fit and worker, since workers may be threads of one process
 

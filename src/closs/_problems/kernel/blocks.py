@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from ... import _core
 from ..._core import Design, Matrix, Team
+from ..._inputs.matrices import as_matrix, row_count, take_rows
 from ..._types import Floats, Indices, MatrixLike, Table
 from ..columns import centre, column_squares, row_squares
-from ..matrices import as_matrix
 
 NAMES = ("linear", "rbf", "poly", "laplacian", "precomputed")
 BLOCK_ROWS, BLOCK_COLUMNS = 256, 2048  # of a call to a Python kernel: 4 MB
@@ -65,17 +65,6 @@ def entry_moments(X: Table, weights: Floats, team: Team) -> tuple[float, float]:
     means = design.shift + offsets
     with np.errstate(over="ignore", invalid="ignore"):  # the caller reports a variance that is not finite
         return float(means.mean()), float((column_squares(design, shares) - offsets**2).mean() + means.var())
-
-
-def row_count(X: MatrixLike) -> int:
-    return int(X.shape[0] if hasattr(X, "shape") else len(X))
-
-
-def take_rows(X: MatrixLike, rows: Indices) -> MatrixLike:
-    """Some rows of an array, a frame or a sequence, in the same kind of container."""
-    if hasattr(X, "iloc"):
-        return X.iloc[rows]
-    return X[rows] if hasattr(X, "shape") else [X[row] for row in rows.tolist()]
 
 
 class KernelBlocks:

@@ -9,6 +9,8 @@ import numpy as np
 
 from ... import _core
 from ..._core import Bound
+from ..._inputs.matrices import take_rows
+from ..._inputs.targets import Targets
 from ..._solvers.continuation import Certify
 from ..._solvers.result import NO_BOUND, Certificate, Point, Result
 from ..._solvers.stopping import StoppingRule
@@ -16,8 +18,7 @@ from ..._system import memory
 from ..._types import Floats, Indices
 from ..linear import LinearProblem
 from ..problem import Settings
-from ..targets import Targets
-from .blocks import KernelBlocks, take_rows
+from .blocks import KernelBlocks
 from .checks import checked_diagonal
 from .factor import Landmarks, PivotedCholesky
 from .features import Basis, StreamedRows, nystrom_rows

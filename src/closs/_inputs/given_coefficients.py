@@ -7,9 +7,9 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
-from .._problems.matrices import check_sparse
-from .._problems.targets import check_labels
 from .._types import Floats, MatrixLike, Table
+from .matrices import check_sparse
+from .targets import check_labels
 
 
 def check_coefficients(

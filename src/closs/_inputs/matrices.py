@@ -9,9 +9,20 @@ import scipy.sparse as sp
 from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import validate_data
 
-from .._types import MatrixLike, Table
+from .._types import Indices, MatrixLike, Table
 
 _FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": False}
+
+
+def row_count(X: MatrixLike) -> int:
+    return int(X.shape[0] if hasattr(X, "shape") else len(X))
+
+
+def take_rows(X: MatrixLike, rows: Indices) -> MatrixLike:
+    """Some rows of an array, a frame or a sequence, in the same kind of container."""
+    if hasattr(X, "iloc"):
+        return X.iloc[rows]
+    return X[rows] if hasattr(X, "shape") else [X[row] for row in rows.tolist()]
 
 
 def check_matrix(estimator: Any, X: MatrixLike, *, reset: bool) -> Table:

@@ -7,9 +7,8 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from .._problems.kernel.blocks import row_count
-from .._problems.matrices import check_sparse
 from .._types import MatrixLike
+from .matrices import check_sparse, row_count
 
 
 def is_float_matrix(X: MatrixLike) -> bool:
