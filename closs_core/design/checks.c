@@ -1,16 +1,28 @@
 #include "design/checks.h"
 
 int LEVEL(csr_measure_rows)(Matrix *x, index_t capacity) {
-    index_t start = 0;
     x->longest_row = 0;
     if (matrix_index(x, x->indptr, 0) != 0) return 0;
-    for (index_t i = 1; i <= x->rows; i++) {
-        const index_t end = matrix_index(x, x->indptr, i);
-        if (end < start) return 0;
+    for (index_t i = 0, last_end = 0; i < x->rows; i++) {
+        const index_t start = row_start(x, i), end = row_end(x, i);
+        if (start < last_end || end < start || end > capacity) return 0;
         x->longest_row = MAX(x->longest_row, end - start);
-        start = end;
+        last_end = end;
     }
-    return start <= capacity;
+    return 1;
+}
+
+static int chosen_columns_rise(const Matrix *x) {
+    index_t faults = 0;
+    for (index_t i = 0; i < x->rows; i++) {
+        index_t last = -1;
+        for (index_t e = row_start(x, i), end = row_end(x, i); e < end; e++) {
+            const index_t column = matrix_index(x, x->indices, e);
+            faults += column <= last, last = column;
+        }
+        faults += last >= x->columns;
+    }
+    return faults == 0;
 }
 
 /* Rows are often too short for vectors. So this counts the places where the whole array of indices fails to rise, and
@@ -31,4 +43,7 @@ INLINE int columns_rise(const Matrix *given, const int wide) {
     return falls == 0;
 }
 
-int LEVEL(csr_columns_rise)(const Matrix *x) { return x->wide ? columns_rise(x, 1) : columns_rise(x, 0); }
+int LEVEL(csr_columns_rise)(const Matrix *x) {
+    if (x->chosen) return chosen_columns_rise(x);
+    return x->wide ? columns_rise(x, 1) : columns_rise(x, 0);
+}

@@ -1,4 +1,5 @@
-/* Checks of a CSR matrix's structure, which every other function takes on trust. */
+/* Checks of a CSR matrix's structure, which every other function takes on trust. If rows are chosen, only those are
+ * checked, and only those may be read. */
 #pragma once
 #include "design/matrix.h"
 

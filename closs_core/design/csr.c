@@ -48,8 +48,8 @@ INLINE Row *read_entries(const Design *d, index_t start, index_t count, Entries 
 
 INLINE Row *read_row(const Design *d, index_t i, Entries entries, void *scratch) {
     const Matrix *x = &d->matrix;
-    const index_t start = matrix_index(x, x->indptr, i);
-    return read_entries(d, start, matrix_index(x, x->indptr, i + 1) - start, entries, scratch);
+    const index_t start = row_start(x, i);
+    return read_entries(d, start, row_end(x, i) - start, entries, scratch);
 }
 
 INLINE void dot_vectors(const int vectors, const Row *row, const double *coefficients, index_t m, double *out) {
@@ -154,11 +154,21 @@ static int compare_indices(const void *a, const void *b) {
 static void cut_columns(const Design *d, index_t blocks, index_t *bounds) {
     enum { SAMPLES = 256 }; /* several for each block, and sorted in some microseconds */
     const Matrix *x = &d->matrix;
-    const index_t stored = matrix_index(x, x->indptr, x->rows);
+    const index_t stored = entries_before(x, x->rows);
     index_t sample[SAMPLES] = {0};
     uint64_t state = 0;
-    for (int s = 0; stored && s < SAMPLES; s++)
-        sample[s] = matrix_index(x, x->indices, (index_t)(uniform(&state) * (double)(stored - 1)));
+    for (int s = 0; stored && s < SAMPLES; s++) {
+        const index_t entry = (index_t)(uniform(&state) * (double)(stored - 1));
+        index_t row = 0; /* the one that holds the entry, by bisection */
+        for (index_t high = x->rows; high - row > 1;) {
+            const index_t middle = row + (high - row) / 2;
+            if (entries_before(x, middle) <= entry)
+                row = middle;
+            else
+                high = middle;
+        }
+        sample[s] = matrix_index(x, x->indices, row_start(x, row) + entry - entries_before(x, row));
+    }
     qsort(sample, SAMPLES, sizeof(index_t), compare_indices);
     for (index_t b = 1; b < blocks; b++) bounds[b] = sample[b * SAMPLES / blocks];
     bounds[0] = 0, bounds[blocks] = design_columns(d);
@@ -181,8 +191,8 @@ static void add_columns(const Design *d, const Addition *a, Columns range, void 
     const Matrix *x = &d->matrix;
     double amounts[d->classes];
     for (index_t i = 0; i < a->count; i++) {
-        const index_t end = matrix_index(x, x->indptr, a->rows[i] + 1);
-        const index_t start = find_entry(x, matrix_index(x, x->indptr, a->rows[i]), end, range.first);
+        const index_t end = row_end(x, a->rows[i]);
+        const index_t start = find_entry(x, row_start(x, a->rows[i]), end, range.first);
         Row *row = read_entries(d, start, find_entry(x, start, end, range.last) - start, a->entries, scratch);
         if (range.last < design_columns(d)) row->count -= d->constant != 0; /* that column is in the last block */
         if (row->count == 0) continue;

@@ -212,9 +212,9 @@ const SliceOps TYPED(csr_slice_ops) = {packed_bytes, scores, update, .counts_own
 #ifndef CLOSS_SINGLE
 void LEVEL(csr_slice_rows)(const Matrix *x, const index_t *firsts, index_t count, index_t *entries) {
     for (index_t i = 0; i < x->rows; i++) {
-        index_t low = matrix_index(x, x->indptr, i);
+        index_t low = row_start(x, i);
         for (index_t s = 0; s <= count; s++) {
-            for (index_t high = matrix_index(x, x->indptr, i + 1); low < high;) {
+            for (index_t high = row_end(x, i); low < high;) {
                 const index_t middle = (low + high) / 2;
                 if (matrix_index(x, x->indices, middle) < firsts[s])
                     low = middle + 1;

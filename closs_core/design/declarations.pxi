@@ -4,6 +4,8 @@ cdef extern from "design/sweep.h" nogil:
         const void *values
         const void *indices
         const void *indptr
+        const index_t *chosen
+        const index_t *chosen_entries
         int single, wide
         void (*compute)(void *, const index_t *, index_t, double *, index_t) noexcept nogil
         void *source

@@ -24,7 +24,8 @@ cdef void compute_rows(void *source, const index_t *rows, index_t count, double 
 
 
 cdef class Matrix:
-    """A view of a float array, of a canonical CSR matrix, or of an object with `shape` and `compute(rows, out)`.
+    """A view of a float array, of a canonical CSR matrix, of a `RowView` of either, or of an object with `shape` and
+    `compute(rows, out)`.
 
     Whatever a read depends on is checked here, once. Canonical means sorted, and without duplicate entries.
     """
@@ -34,6 +35,7 @@ cdef class Matrix:
     cdef readonly bint sparse
     cdef readonly double stored  # entries
     cdef tuple arrays  # those that `raw` points into, which a sparse source may drop
+    cdef object chosen, entries_before  # the rows of a `RowView`, or None; for CSR, the entries before each row
 
     def __cinit__(self, source):
         if len(source.shape) != 2 or min(source.shape) < 0:
@@ -41,6 +43,9 @@ cdef class Matrix:
         self.source = source
         self.raw.rows, self.raw.columns = source.shape
         self.stored = <double>self.raw.rows * self.raw.columns
+        if hasattr(source, "take_columns"):
+            self.choose_rows(source.rows, source.X.shape)
+            source = source.X
         self.sparse = hasattr(source, "indptr")
         if self.sparse:
             self.view_csr(source)
@@ -50,6 +55,27 @@ cdef class Matrix:
             self.view_values(source)
             self.raw.row_step = source.strides[0] // source.itemsize
             self.raw.column_step = source.strides[1] // source.itemsize
+
+    cdef choose_rows(self, rows, shape):
+        self.chosen = rows = np.array(rows, np.int64)  # a copy, so that it stays as it was checked
+        if rows.shape != (self.raw.rows,) or tuple(shape[1:]) != (self.raw.columns,):
+            raise ValueError(f"expected a vector of row indices and a matrix, got shapes {rows.shape} and {shape}")
+        if len(rows) and not (rows[0] >= 0 and rows[-1] < shape[0] and (rows[:-1] < rows[1:]).all()):
+            raise ValueError(f"expected rising row indices in range({shape[0]})")
+        self.raw.chosen = <index_t *>address(rows)
+
+    cdef bint is_plain(self):
+        """Whether the rows are stored, and are all those of the source."""
+        return self.raw.compute == NULL and self.chosen is None
+
+    cdef stored_columns(self, index_t step):
+        """The column of every `step`-th entry of a CSR matrix."""
+        _, indices, indptr = self.arrays
+        entries = np.arange(0, <index_t>self.stored, step)
+        if self.chosen is not None:
+            rows = np.searchsorted(self.entries_before, entries, "right") - 1
+            entries += indptr[self.chosen[rows]] - self.entries_before[rows]
+        return indices[entries]
 
     cdef view_values(self, values):
         if not isinstance(values, np.ndarray):
@@ -74,11 +100,15 @@ cdef class Matrix:
         self.raw.indices = address(indices)
         self.raw.indptr = address(indptr)
         self.raw.wide = indices.itemsize == 8
-        if len(indptr) - 1 != self.raw.rows or not c.csr_measure_rows(&self.raw, min(len(values), len(indices))):
+        if len(indptr) - 1 != source.shape[0] or not c.csr_measure_rows(&self.raw, min(len(values), len(indices))):
             raise ValueError("corrupt sparse matrix: its indptr does not match its rows and entries")
         if not c.csr_columns_rise(&self.raw):
             raise ValueError("corrupt sparse matrix: its column indices are outside its shape, or not canonical")
-        self.stored = indptr[-1]
+        self.entries_before = indptr
+        if self.chosen is not None:
+            self.entries_before = np.append(0, np.cumsum(indptr[self.chosen + 1] - indptr[self.chosen], dtype=np.int64))
+            self.raw.chosen_entries = <index_t *>address(self.entries_before)
+        self.stored = self.entries_before[-1]
 
 
 cdef c.Data tiled(Team team, index_t rows, int classes, Matrix matrix=None):

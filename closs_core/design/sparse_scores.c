@@ -9,8 +9,6 @@ typedef struct {
     double *out;
 } Scoring;
 
-INLINE index_t row_start(const Matrix *x, index_t row) { return matrix_index(x, x->indptr, row); }
-
 static void score_dense_row(Matrix x, Matrix b, index_t row, double *out) {
     for (index_t j = 0; j < b.rows; j++) {
         double sum = 0;

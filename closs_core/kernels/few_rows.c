@@ -106,8 +106,7 @@ static void run_part(void *context, index_t part, int thread) {
 static void load_row(Request *r) {
     const Matrix *x = r->x;
     if (!x->indptr) {
-        for (index_t k = 0; k < x->columns; k++)
-            r->entries[k] = matrix_value(x, r->row * x->row_step + k * x->column_step);
+        for (index_t k = 0; k < x->columns; k++) r->entries[k] = dense_value(x, r->row, k);
         return;
     }
     int32_t used = 1;

@@ -3,8 +3,7 @@
 #include "kernels/values.h"
 #include "runtime/elementary.h"
 
-#define EACH_STORED(x, row)                                                                                            \
-    for (index_t e = matrix_index(x, (x)->indptr, row), end = matrix_index(x, (x)->indptr, (row) + 1); e < end; e++)
+#define EACH_STORED(x, row) for (index_t e = row_start(x, row), end = row_end(x, row); e < end; e++)
 
 /* A loop over the vectors that are held in registers together. */
 #define EACH_HELD(count) _Pragma("GCC unroll 12") for (int v = 0; v < (count); v++)
@@ -83,8 +82,8 @@ INLINE double distance_term(const Kernel *kernel, double difference) {
 INLINE double direct_exponent(const Kernel *kernel, const Matrix *a, index_t i, const Matrix *b, index_t k) {
     double sum = 0;
     if (a->indptr) {
-        index_t at = matrix_index(b, b->indptr, k);
-        const index_t stop = matrix_index(b, b->indptr, k + 1);
+        index_t at = row_start(b, k);
+        const index_t stop = row_end(b, k);
         EACH_STORED(a, i) {
             const index_t column = matrix_index(a, a->indices, e);
             while (at < stop && matrix_index(b, b->indices, at) < column)
@@ -95,8 +94,7 @@ INLINE double direct_exponent(const Kernel *kernel, const Matrix *a, index_t i, 
         while (at < stop) sum += distance_term(kernel, matrix_value(b, at++));
     } else {
         for (index_t f = 0; f < a->columns; f++)
-            sum += distance_term(kernel, matrix_value(a, i * a->row_step + f * a->column_step) -
-                                             matrix_value(b, k * b->row_step + f * b->column_step));
+            sum += distance_term(kernel, dense_value(a, i, f) - dense_value(b, k, f));
     }
     return -(kernel->gamma * sum) * LOG2_E;
 }

@@ -37,7 +37,7 @@ typedef struct {
 
 /* A packed CSR row has its stored entries, and one more for each column that the centre shifts. */
 INLINE index_t packed_length(const Kernel *kernel, const Matrix *x, index_t row) {
-    return matrix_index(x, x->indptr, row + 1) - matrix_index(x, x->indptr, row) + kernel->shifted_count;
+    return row_end(x, row) - row_start(x, row) + kernel->shifted_count;
 }
 
 /* For CSR, `sparse.starts` must be set. */

@@ -9,11 +9,12 @@ static void visit_rows(Work *w, void *context) {
         const double weight = rows->weights[row];
         if (weight == 0) continue;
         if (!x.indptr) {
+            const index_t start = source_row(&x, row) * x.row_step;
             for (index_t k = 0; k < x.columns; k++)
-                sums[k] += weight * fabs(matrix_value(&x, row * x.row_step + k * x.column_step) - shift[k]);
+                sums[k] += weight * fabs(matrix_value(&x, start + k * x.column_step) - shift[k]);
             continue;
         }
-        for (index_t e = matrix_index(&x, x.indptr, row), end = matrix_index(&x, x.indptr, row + 1); e < end; e++) {
+        for (index_t e = row_start(&x, row), end = row_end(&x, row); e < end; e++) {
             const index_t k = matrix_index(&x, x.indices, e);
             sums[k] += weight * fabs(matrix_value(&x, e) - (shift ? shift[k] : 0));
         }

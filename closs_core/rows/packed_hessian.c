@@ -41,7 +41,7 @@ static void pack_curvature(const Work *w, const Packing *p, index_t row, double 
 static int32_t pack_entries(const Design *design, const int32_t *places, index_t row, Entry *out) {
     const Matrix x = design->matrix;
     int32_t count = 0;
-    for (index_t e = matrix_index(&x, x.indptr, row), end = matrix_index(&x, x.indptr, row + 1); e < end; e++) {
+    for (index_t e = row_start(&x, row), end = row_end(&x, row); e < end; e++) {
         const index_t k = matrix_index(&x, x.indices, e);
         out[count] = (Entry){places[k], (real)(matrix_value(&x, e) - (design->shift ? design->shift[k] : 0))};
         count += places[k] >= 0;
@@ -63,7 +63,7 @@ static void visit_pack(Work *w, void *context) {
         const double factor = p->rows->reweighting[row] = (float)draw(&gap, chances[i]);
         if (factor == 0) continue;
         PackedRow *packed = h->rows + at;
-        packed->first = at > start ? packed[-1].first + packed[-1].count : matrix_index(x, x->indptr, start) + start;
+        packed->first = at > start ? packed[-1].first + packed[-1].count : entries_before(x, start) + start;
         packed->count = pack_entries(&w->data->design, h->places, row, (Entry *)h->entries + packed->first);
         pack_curvature(w, p, row, factor * p->rows->weights[row], at++);
     }
@@ -190,8 +190,7 @@ INLINE index_t table_place(const PackedHessian *h, index_t a) {
 
 static void multiply(const Data *data, const Rows *rows, const PackedHessian *h, const double *vector, double *out) {
     const index_t entries = h->features * h->width;
-    const double stored =
-        (double)matrix_index(&data->design.matrix, data->design.matrix.indptr, data->design.matrix.rows);
+    const double stored = (double)entries_before(&data->design.matrix, data->design.matrix.rows);
     const index_t parts = team_parts(
         stored * h->width, MAX(2, MIN(stored / (PART_DEPTH * h->features), PART_BYTES / (entries * sizeof(real)))));
     Product p = {data,    h,     is_relative(rows->loss),

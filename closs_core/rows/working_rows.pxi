@@ -86,7 +86,10 @@ cdef class WorkingRows(Rows):
                 return design
         del self.copies[:-1]
         source = self.whole.matrix.source
-        matrix = Matrix(source[:, columns] if self.whole.matrix.sparse else np.take(source, columns, axis=1))
+        if self.whole.matrix.chosen is not None:
+            matrix = Matrix(source.take_columns(columns))
+        else:
+            matrix = Matrix(source[:, columns] if self.whole.matrix.sparse else np.take(source, columns, axis=1))
         design = Design(matrix, self.team, self.classes, self.whole.shift[columns], self.intercept)
         # The per-row state is laid out by the whole design's tiles and parts.
         design.data.design.chunk_rows = self.whole.data.design.chunk_rows

@@ -16,7 +16,7 @@ cdef slice_boundaries(Matrix matrix, index_t first, index_t end):
         count *= 2
     shares = np.arange(1, count) / count
     if matrix.sparse and matrix.stored:
-        sample = np.sort(matrix.source.indices[:<index_t>matrix.stored:<index_t>(matrix.stored / 4096) | 1])
+        sample = np.sort(matrix.stored_columns(<index_t>(matrix.stored / 4096) | 1))
         inner = sample[(shares * len(sample)).astype(np.int64)]
     else:
         inner = first + c.PAD * np.round(shares * (end - first) / c.PAD)
@@ -95,11 +95,6 @@ cdef class Epochs:
                 own.entries, own.entries_step = entries + s, e.slice_count + 1
             block = block.reshape(3, width, stride).swapaxes(1, 2) if matrix.sparse else block.reshape(3, stride, width)
             self.blocks.append((slice(firsts[s], firsts[s + 1]), block[:, :m, :own.columns]))
-
-    @property
-    def batch_rows(self):
-        """The size for the next batch, in an epoch over the active set and in a full one."""
-        return self.raw.sizes[0].rows, self.raw.sizes[1].rows
 
     def write(self, int which, coefficients):
         """Sets one set of coefficients, from classes x columns."""

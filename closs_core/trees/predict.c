@@ -12,8 +12,8 @@ typedef struct {
 } Prediction;
 
 static double sparse_entry(const Matrix *x, index_t row, index_t column) {
-    const index_t end = matrix_index(x, x->indptr, row + 1);
-    index_t low = matrix_index(x, x->indptr, row), high = end;
+    const index_t end = row_end(x, row);
+    index_t low = row_start(x, row), high = end;
     while (low < high) {
         const index_t middle = (low + high) / 2;
         if (matrix_index(x, x->indices, middle) < column)
@@ -27,8 +27,7 @@ static double sparse_entry(const Matrix *x, index_t row, index_t column) {
 INLINE double tree_value(const TreeNode *root, const Matrix *x, index_t row) {
     const TreeNode *node = root;
     while (node->left_child != NO_CHILD) {
-        const double entry = x->indptr ? sparse_entry(x, row, node->feature)
-                                       : matrix_value(x, row * x->row_step + node->feature * x->column_step);
+        const double entry = x->indptr ? sparse_entry(x, row, node->feature) : dense_value(x, row, node->feature);
         node = root + (entry <= node->threshold ? node->left_child : node->right_child);
     }
     return node->value;

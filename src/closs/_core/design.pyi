@@ -11,7 +11,7 @@ class _ComputedRows(Protocol):
     def compute(self, rows: Indices, out: Floats, /) -> object: ...
 
 class Matrix:
-    source: Table
+    source: Table  # which may be a RowView
     sparse: bool
     stored: float
     def __init__(self, source: Table | _ComputedRows) -> None: ...

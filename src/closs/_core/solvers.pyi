@@ -105,7 +105,6 @@ class EpochSettings(TypedDict):
 class Epochs:
     intercepts: Floats
     gains: Floats
-    batch_rows: tuple[float, float]
     def __init__(
         self, rows: Rows, columns: slice, multipliers: Floats, norms: Floats, seed: int, *, single: bool
     ) -> None: ...

@@ -1,7 +1,8 @@
 """Checks and conversions of X. Nothing here changes the caller's data."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,56 @@ from sklearn.utils.validation import validate_data
 from .._types import Indices, MatrixLike, Table
 
 _FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": False}
+
+MAX_BLOCK_ENTRIES = 2**20  # that `RowView.blocks` copies at a time, on average
+
+
+@dataclass(frozen=True, eq=False)
+class RowView:
+    """The matrix X[rows], which problems and predictions read in place, with the same bits as on a copy.
+
+    X is a float array in any order, or a CSR matrix that is canonical in these rows. `rows` must rise strictly.
+    X may itself be a view.
+    """
+
+    X: Table
+    rows: Indices
+
+    def __post_init__(self) -> None:
+        if isinstance(self.X, RowView):
+            object.__setattr__(self, "rows", self.X.rows[self.rows])
+            object.__setattr__(self, "X", self.X.X)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), self.X.shape[1]
+
+    def __getitem__(self, rows: Indices | slice) -> Table:
+        """A copy of some of the view's rows."""
+        return self.X[self.rows[rows]]
+
+    def blocks(self) -> Iterator[Table]:
+        """Copies of all the rows, in order and a few megabytes at a time."""
+        step = max(MAX_BLOCK_ENTRIES * self.X.shape[0] // max(self.X.size, 1), 1)
+        return (self[first : first + step] for first in range(0, len(self.rows), step))
+
+    def take_columns(self, columns: Indices) -> Table:
+        """A copy of some columns, given in rising order."""
+        if sp.issparse(self.X):
+            return sp.vstack([block[:, columns] for block in self.blocks()], format="csr")
+        return self.X[np.ix_(self.rows, columns)]
+
+
+def is_sparse(X: MatrixLike) -> bool:
+    """Whether X is a sparse matrix, or a view of one."""
+    return bool(sp.issparse(X.X if isinstance(X, RowView) else X))
+
+
+def row_spans(X: Table) -> tuple[Table, Indices, Indices]:
+    """For a CSR matrix or a view of one: the matrix that holds the entries, and where each row starts and ends."""
+    if isinstance(X, RowView):
+        return X.X, X.X.indptr[X.rows], X.X.indptr[1:][X.rows]
+    return X, X.indptr[:-1], X.indptr[1:]
 
 
 def row_count(X: MatrixLike) -> int:

@@ -1,9 +1,9 @@
 """Statistics of the columns: the shift that centres them, and their sums of squares."""
 
 import numpy as np
-import scipy.sparse as sp
 
 from .._core import Design, Matrix, Team
+from .._inputs.matrices import RowView, is_sparse, row_spans
 from .._solvers.intercepts import ConstantColumn
 from .._types import Floats, Table
 
@@ -39,13 +39,15 @@ def row_squares(design: Design) -> Floats:
 
 def constant_column(X: Table) -> ConstantColumn | None:
     """A last or first column with one non-zero value, as users add in place of an intercept."""
-    for column, ends in ((X.shape[1] - 1, slice(1, None)), (0, slice(None, -1))):
-        if not sp.issparse(X):
-            values = X[:, column]
-        elif np.diff(X.indptr).all() and (X.indices[at := X.indptr[ends] - (ends.start or 0)] == column).all():
-            values = X.data[at]
+    for column, is_last in ((X.shape[1] - 1, True), (0, False)):
+        if is_sparse(X):
+            source, starts, ends = row_spans(X)
+            at = ends - 1 if is_last else starts
+            if not ((starts < ends).all() and (source.indices[at] == column).all()):
+                continue
+            values = source.data[at]
         else:
-            continue
+            values = X.X[X.rows, column] if isinstance(X, RowView) else X[:, column]
         if 1e-50 < abs(float(values[0])) < 1e50 and (values == values[0]).all():
             return ConstantColumn(column, float(values[0]))
     return None

@@ -1,4 +1,4 @@
-"""A fitted model's scores for new rows, without its intercept.
+"""A fitted model's scores for new rows, without its intercept. The rows may be a `RowView`.
 
 Every call reads the model's own arrays, and keeps nothing. So a model costs no more after unpickling, and its
 predictions follow any change to its attributes.
@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from .. import _core
 from .._core import Design, Matrix, Team
-from .._inputs.matrices import as_matrix, row_count
+from .._inputs.matrices import RowView, as_matrix, is_sparse, row_count
 from .._types import Floats, Indices, MatrixLike, Table
 from .kernel.blocks import KernelSpec
 
@@ -18,24 +18,26 @@ FEW_ROWS = 6
 
 
 def linear_scores(X: Table, coefficients: Floats, team: Team) -> Floats:
-    """X coefficients'"""
+    """X coefficients'."""
     coefficients = np.asarray(coefficients, np.float64)
     if coefficients.ndim != 2 or coefficients.shape[1] != X.shape[1]:
         raise ValueError(f"The model's coefficients have shape {coefficients.shape}, but X has {X.shape[1]} columns.")
     if X.shape[0] > FEW_ROWS:
         return Design(Matrix(X), team, len(coefficients)).product(coefficients)
+    X = X[:] if isinstance(X, RowView) else X
     if isinstance(X, np.ndarray):
         return np.einsum("ik,jk->ij", X.astype(np.float64, copy=False), coefficients)
     rows = map(slice, X.indptr[:-1], X.indptr[1:])
-    return np.array([np.einsum("k,jk->j", X.data[row], coefficients[:, X.indices[row]]) for row in rows])
+    scores = [np.einsum("k,jk->j", X.data[row], coefficients[:, X.indices[row]]) for row in rows]
+    return np.reshape(scores, (X.shape[0], len(coefficients)))
 
 
-def precomputed_scores(K: Floats, support: Indices, coefficients: Floats, team: Team) -> Floats:
+def precomputed_scores(K: Table, support: Indices, coefficients: Floats, team: Team) -> Floats:
     """K[:, support] coefficients'"""
     if support.min() < 0 or support.max() >= K.shape[1]:
         raise ValueError(f"support_ must hold indices of the {K.shape[1]} training rows.")
-    if len(K) <= FEW_ROWS:
-        return linear_scores(K[:, support], coefficients, team)
+    if K.shape[0] <= FEW_ROWS:
+        return linear_scores(K[:][:, support], coefficients, team)
     spread = np.zeros((K.shape[1], len(coefficients)))
     np.add.at(spread, support, coefficients.T)
     return linear_scores(K, spread.T, team)
@@ -49,8 +51,8 @@ def kernel_scores(spec: KernelSpec, X: MatrixLike, vectors: MatrixLike, coeffici
         if vectors.shape[1] != X.shape[1]:
             raise ValueError(f"support_vectors_ has {vectors.shape[1]} columns, but X has {X.shape[1]}.")
         if count <= FEW_ROWS:
-            if matrix.sparse != sp.issparse(X):
-                X = sp.csr_array(X) if matrix.sparse else X.toarray()
+            if matrix.sparse != is_sparse(X):
+                X = sp.csr_array(X[:]) if matrix.sparse else X[:].toarray()
             parameters = str(spec.kernel), spec.gamma, spec.coef0, spec.degree
             return _core.few_row_scores(team, *parameters, matrix, coefficients, Matrix(X))
         if spec.kernel == "linear":

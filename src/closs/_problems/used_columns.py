@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
+from .._inputs.matrices import RowView, is_sparse, row_spans
 from .._solvers.result import Point, Result
 from .._solvers.stopping import StoppingRule
 from .._types import Indices, Table
@@ -16,20 +17,24 @@ COEFFICIENT_COPIES = 4  # the fewest that a solver holds
 
 def used_columns(X: Table, classes: int) -> Indices | None:
     """The columns that store an entry, if dropping the others saves more memory than a copy of the indices takes."""
-    if not sp.issparse(X):
+    if not is_sparse(X):
         return None
-    stored = X.indptr[-1]
-    most_used = X.shape[1] - stored * X.indices.itemsize / (8 * COEFFICIENT_COPIES * classes)
+    source, starts, ends = row_spans(X)
+    stored = int(ends.sum(dtype=np.int64) - starts.sum(dtype=np.int64))
+    most_used = X.shape[1] - stored * source.indices.itemsize / (8 * COEFFICIENT_COPIES * classes)
     if not most_used > 0 < stored:
         return None
     is_used = np.zeros(X.shape[1], bool)
-    is_used[X.indices[:stored]] = True
+    for block in X.blocks() if isinstance(X, RowView) else [X]:
+        is_used[block.indices[: block.indptr[-1]]] = True
     return np.flatnonzero(is_used) if np.count_nonzero(is_used) < most_used else None
 
 
 def with_columns(X: Table, used: Indices) -> Table:
     """X[:, used], on the same values. No other column may store an entry."""
-    places, stored = np.empty(X.shape[1], X.indices.dtype), X.indptr[-1]
+    if isinstance(X, RowView):  # rows outside the view may come out wrong, but nothing reads them
+        return RowView(with_columns(X.X, used), X.rows)
+    places, stored = np.zeros(X.shape[1], X.indices.dtype), X.indptr[-1]
     places[used] = np.arange(len(used))
     narrow = sp.csr_array((X.shape[0], len(used)), dtype=X.dtype)
     narrow.data, narrow.indices, narrow.indptr = X.data[:stored], places[X.indices[:stored]], X.indptr

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ... import _core
 from ..._core import Design, Matrix, Team
-from ..._inputs.matrices import as_matrix, row_count, take_rows
+from ..._inputs.matrices import RowView, as_matrix, is_sparse, row_count, row_spans, take_rows
 from ..._types import Floats, Indices, MatrixLike, Table
 from ..columns import centre, column_squares, row_squares
 
@@ -57,8 +57,8 @@ def resolve_gamma(gamma: float | str, mean: float, mean_square_deviation: float,
 
 def entry_moments(X: Table, weights: Floats, team: Team) -> tuple[float, float]:
     """The mean and variance of all of X's entries, with rows weighted as if repeated."""
-    if sp.issparse(X) and not weights.all():  # a sparse column is centred only if every row stores it
-        X, weights = as_matrix(X[weights > 0]), weights[weights > 0]
+    if is_sparse(X) and not weights.all():  # a sparse column is centred only if every row stores it
+        X, weights = RowView(X, np.flatnonzero(weights)), weights[weights > 0]
     matrix = Matrix(X)
     design, shares = Design(matrix, team, 1, centre(matrix, weights, team)), weights / weights.sum()
     offsets = design.transposed_product(shares[:, None])[0]
@@ -82,8 +82,9 @@ class KernelBlocks:
         """About the multiply-adds of one kernel value's inner product."""
         if self.spec.kernel == "precomputed":
             return 0
-        if sp.issparse(self.left):
-            return float(self.left.nnz / self.count)
+        if is_sparse(self.left):
+            _, starts, ends = row_spans(self.left)
+            return float(np.mean(ends - starts))
         return float(math.prod(getattr(self.left, "shape", ())[1:]))
 
     def rank_bound(self) -> int:
@@ -150,8 +151,8 @@ class CompiledBlocks(KernelBlocks):
     """The same for a built-in kernel. If `rows` and `columns` are one object, it computes only half of the values."""
 
     def __init__(self, spec: KernelSpec, left: Table, right: Table, team: Team) -> None:
-        if sp.issparse(left) != sp.issparse(right):  # `left` is the model's side, and the smaller
-            left = left.toarray() if sp.issparse(left) else as_matrix(sp.csr_array(left))
+        if is_sparse(left) != is_sparse(right):  # `left` is the model's side, and the smaller
+            left = left[:].toarray() if is_sparse(left) else as_matrix(sp.csr_array(left[:]))
         super().__init__(spec, left, right, team)
         matrix = Matrix(left)
         self.sides = matrix, matrix if right is left else Matrix(right)
@@ -203,7 +204,7 @@ def _robust_centre(spec: KernelSpec, X: Table) -> tuple[Floats, Floats]:
     """
     count = min(X.shape[0], CENTRE_ROWS)
     sample, columns = X[np.arange(count) * X.shape[0] // count], np.arange(X.shape[1])
-    if sp.issparse(X):
+    if is_sparse(X):
         columns, places = np.unique(sample.indices, return_inverse=True)
         sample = sp.csr_array((sample.data, places, sample.indptr), (count, len(columns))).toarray()
 
@@ -214,7 +215,7 @@ def _robust_centre(spec: KernelSpec, X: Table) -> tuple[Floats, Floats]:
 
     sample, shift = sample.astype(np.float64), np.zeros(X.shape[1])
     # Each shifted column adds an entry to every sparse row, so those stay as they are while that costs under a digit.
-    if not sp.issparse(X) or exponents(sample).max() > _core.FAR_EXPONENT / 8:
+    if not is_sparse(X) or exponents(sample).max() > _core.FAR_EXPONENT / 8:
         shift[columns] = np.sort(sample, axis=0)[count // 2]
     with np.errstate(over="ignore"):
         return shift, exponents(sample - shift[columns])

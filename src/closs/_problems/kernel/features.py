@@ -38,20 +38,20 @@ class _Computed(NamedTuple):
 
 
 class _Values:
-    """K(X, landmarks), with the first `count` rows stored."""
+    """K(X[used], landmarks), with the first `count` rows stored."""
 
-    def __init__(self, basis: Basis, X: MatrixLike, count: int, team: Team) -> None:
-        precomputed = basis.vectors is None
+    def __init__(self, basis: Basis, X: MatrixLike, used: Indices, count: int, team: Team) -> None:
+        precomputed, self.used = basis.vectors is None, used
         self.blocks = basis.spec.between(X, X if precomputed else basis.vectors, team)
         self.columns = basis.landmarks.rows if precomputed else np.arange(len(basis.mean))
-        self.stored = self.blocks.values(np.arange(count), self.columns)
+        self.stored = self.blocks.values(used[:count], self.columns)
 
     def __call__(self, rows: Indices, out: Floats) -> None:
         known = np.searchsorted(rows, len(self.stored))  # the core asks for rows in rising order
         for line, row in zip(out, rows[:known].tolist(), strict=False):  # out is strided, so `take` would copy twice
             line[...] = self.stored[row]
         if known < len(rows):
-            self.blocks.serial().fill(rows[known:], self.columns, out[known:])
+            self.blocks.serial().fill(self.used[rows[known:]], self.columns, out[known:])
 
 
 class FeatureRows(Rows):
@@ -59,14 +59,10 @@ class FeatureRows(Rows):
     coefficients that cancel, so `rounding` is that model's."""
 
     def __init__(
-        self, design: Design, X: MatrixLike, basis: Basis, labels: Indices, weights: Floats, settings: Settings
+        self, design: Design, norms: Floats, basis: Basis, labels: Indices, weights: Floats, settings: Settings
     ) -> None:
         super().__init__(design, labels, weights, settings.loss, settings.margin)
-        self.landmarks, self.size = basis.landmarks, len(basis.mean)
-        # sqrt(K(x, x)). A callable's diagonal is dear, and pivoting makes landmarks of the largest rows.
-        self.norms = self.landmarks.norms.max(keepdims=True)
-        if not (callable(basis.spec.kernel) or basis.spec.decays):
-            self.norms = np.sqrt(np.abs(basis.spec.between(X, X, design.team).diagonal(np.arange(len(labels)))))
+        self.landmarks, self.size, self.norms = basis.landmarks, len(basis.mean), norms
 
     def _for_design(self, coefficients: Floats) -> Floats:
         return coefficients
@@ -91,7 +87,7 @@ class StreamedRows(FeatureRows):
     instead, so that a pass costs one kernel product. Only the rows sampled for curvature become features."""
 
     def __init__(
-        self, values: _Values, X: MatrixLike, basis: Basis, labels: Indices, weights: Floats, settings: Settings
+        self, values: _Values, norms: Floats, basis: Basis, labels: Indices, weights: Floats, settings: Settings
     ) -> None:
         def design(compute: Compute, shift: Floats) -> Design:
             matrix = Matrix(_Computed((len(labels), len(shift)), compute))
@@ -101,7 +97,7 @@ class StreamedRows(FeatureRows):
             values(rows, out)
             _core.solve_rows(Team(1), basis.landmarks.root, out)
 
-        super().__init__(design(values, basis.landmarks.root @ basis.mean), X, basis, labels, weights, settings)
+        super().__init__(design(values, basis.landmarks.root @ basis.mean), norms, basis, labels, weights, settings)
         self.curvature_design = design(features, basis.mean)
 
     def _for_design(self, coefficients: Floats) -> Floats:
@@ -131,19 +127,34 @@ class StreamedRows(FeatureRows):
         return dual_loss, self._from_design(gradient)
 
 
+def _norms(basis: Basis, X: MatrixLike, used: Indices, team: Team) -> Floats:
+    """sqrt(K(x, x)) for each row, or one estimate for all. A callable's diagonal is costly, and pivoting makes
+    landmarks of the largest rows."""
+    if callable(basis.spec.kernel) or basis.spec.decays:
+        return np.asarray(basis.landmarks.norms.max(keepdims=True))
+    return np.sqrt(np.abs(basis.spec.between(X, X, team).diagonal(used)))
+
+
 def nystrom_rows(
-    X: MatrixLike, labels: Indices, weights: Floats, settings: Settings, team: Team, basis: Basis, cap: float
-) -> FeatureRows:
-    """Stores the features if they fit in `cap` bytes, and otherwise as many rows of kernel values as do."""
-    count, row_bytes = row_count(X), 8 * len(basis.mean)
+    X: MatrixLike, labels: Indices, weights: Floats, settings: Settings, team: Team, basis: Basis, cap: float,
+    used: Indices | None = None,
+) -> FeatureRows:  # fmt: skip
+    """The rows `used` of X, or else all of them, with their labels and weights. X is read in place.
+
+    It stores the features if they fit in `cap` bytes, and otherwise as many rows of kernel values as do.
+    """
+    used = np.arange(row_count(X)) if used is None else used
+    if len(used) < len(labels):
+        labels, weights = labels[used], weights[used]
+    count, row_bytes, norms = len(used), 8 * len(basis.mean), _norms(basis, X, used, team)
     if count * row_bytes <= cap:
-        features = _Values(basis, X, count, team).stored
+        features = _Values(basis, X, used, count, team).stored
         _core.solve_rows(team, basis.landmarks.root, features)
         design = Design(Matrix(features), team, settings.classes, basis.mean, settings.intercept)
-        return FeatureRows(design, X, basis, labels, weights, settings)
+        return FeatureRows(design, norms, basis, labels, weights, settings)
     if settings.solver == "dual":
         raise memory.TooLargeError(
             f"solver='dual' needs all Nystrom features in memory, {count * row_bytes / 1e6:,.1f} MB, but cache_size "
             f"and the free memory allow {cap / 1e6:,.1f} MB. Raise cache_size, or use solver='auto'."
         )
-    return StreamedRows(_Values(basis, X, int(cap // row_bytes), team), X, basis, labels, weights, settings)
+    return StreamedRows(_Values(basis, X, used, int(cap // row_bytes), team), norms, basis, labels, weights, settings)

@@ -53,14 +53,16 @@ def pool_keys(counts: Floats, offset: int, seed: int, size: int) -> tuple[Floats
 
 
 def choose_basis(
-    blocks: KernelBlocks, pool: Indices, components: int, intercept: bool, seed: int, deadline: float = math.inf
-) -> Basis:
-    """Up to `components` landmarks from the pool; fewer if the features of all rows of `blocks` would otherwise leave
-    the solver too little of the time until `deadline`."""
+    blocks: KernelBlocks, pool: Indices, components: int, intercept: bool, seed: int, deadline: float = math.inf,
+    count: int | None = None,
+) -> Basis:  # fmt: skip
+    """Up to `components` landmarks from the pool; fewer if the features of `count` rows, by default all those of
+    `blocks`, would otherwise leave the solver too little of the time until `deadline`."""
     diagonal, rank = checked_diagonal(blocks, pool, seed), min(components, len(pool))
     cholesky = PivotedCholesky(blocks, pool, diagonal, seed, selective=rank < len(pool))
     # The features are the same arithmetic as the factor, on other rows. A selective factor does it twice over.
-    started, features_share, cut_short = time.perf_counter(), blocks.count / len(pool) / (1 + cholesky.selective), False
+    features_share = (count or blocks.count) / len(pool) / (1 + cholesky.selective)
+    started, cut_short = time.perf_counter(), False
     while not cut_short and cholesky.add_block(rank):
         late = (time.perf_counter() - started) * (1 + features_share) > SET_UP_SHARE * (deadline - started)
         cut_short = late and 0 < cholesky.rank < rank and not cholesky.exhausted
@@ -126,20 +128,23 @@ class LandmarkProblem:
 
 
 class NystromProblem:
-    """The restricted problem on rows in this process. The first solve chooses the landmarks, within its time limit."""
+    """The restricted problem on rows in this process. The first solve chooses the landmarks, within its time limit.
+
+    Rows of weight 0 get neither features nor state, but points have a coefficient for each of the caller's rows.
+    """
 
     def __init__(
         self, blocks: KernelBlocks, targets: Targets, settings: Settings, components: int, cache_size: float | None
     ) -> None:
         self.blocks, self.targets, self.settings, self.components = blocks, targets, settings, components
-        self.count = blocks.count
+        self.count, self.used = blocks.count, np.flatnonzero(targets.weights)
         self.restricted: LandmarkProblem | None = None
         _, self.pool = pool_keys(targets.counts(), 0, settings.seed, POOL_FACTOR * components)
         self.cap = self._feature_cap(min(components, len(self.pool), blocks.rank_bound()), cache_size)
 
     def _feature_cap(self, rank: int, cache_size: float | None) -> float:
         """The bytes to allow the features, once all else has its share. It refuses a fit that cannot have that."""
-        n, m, budget = self.count, self.settings.classes, memory.Budget()
+        n, m, budget = len(self.used), self.settings.classes, memory.Budget()
         # The solver's state by rows and by landmarks, the landmarks' factor, and the core's workspace.
         state = 8 * (n * (6 * m + 10) + 14 * m * rank + 6 * m * m + rank**2) + memory.ALWAYS_AVAILABLE / 2
         what, advice = f"n_components={self.components}", "Lower n_components."
@@ -154,8 +159,12 @@ class NystromProblem:
     def solve(self, C: float, temperature: float, start: Point | None, rule: StoppingRule) -> Result:
         if self.restricted is None:
             blocks, targets, settings = self.blocks, self.targets, self.settings
-            basis = choose_basis(blocks, self.pool, self.components, settings.intercept, settings.seed, rule.deadline)
-            rows = nystrom_rows(blocks.left, targets.labels, targets.weights, settings, blocks.team, basis, self.cap)
+            basis = choose_basis(
+                blocks, self.pool, self.components, settings.intercept, settings.seed, rule.deadline, len(self.used)
+            )
+            rows = nystrom_rows(
+                blocks.left, targets.labels, targets.weights, settings, blocks.team, basis, self.cap, self.used
+            )
             if isinstance(rows, StreamedRows):  # dual ascent needs stored features
                 settings = settings.for_newton()
             linear = LinearProblem(rows, basis.mean, basis.variance * rows.total_weight, settings)
