@@ -38,20 +38,23 @@ class _Computed(NamedTuple):
 
 
 class _Values:
-    """K(X[used], landmarks), with the first `count` rows stored."""
+    """K(X[used], landmarks), with the first `count` rows stored. None stands for all the rows."""
 
-    def __init__(self, basis: Basis, X: MatrixLike, used: Indices, count: int, team: Team) -> None:
+    def __init__(self, basis: Basis, X: MatrixLike, used: Indices | None, count: int, team: Team) -> None:
         precomputed, self.used = basis.vectors is None, used
         self.blocks = basis.spec.between(X, X if precomputed else basis.vectors, team)
         self.columns = basis.landmarks.rows if precomputed else np.arange(len(basis.mean))
-        self.stored = self.blocks.values(used[:count], self.columns)
+        self.stored = self.blocks.values(self._in_x(np.arange(count)), self.columns)
+
+    def _in_x(self, rows: Indices) -> Indices:
+        return rows if self.used is None else self.used[rows]
 
     def __call__(self, rows: Indices, out: Floats) -> None:
         known = np.searchsorted(rows, len(self.stored))  # the core asks for rows in rising order
         for line, row in zip(out, rows[:known].tolist(), strict=False):  # out is strided, so `take` would copy twice
             line[...] = self.stored[row]
         if known < len(rows):
-            self.blocks.serial().fill(self.used[rows[known:]], self.columns, out[known:])
+            self.blocks.serial().fill(self._in_x(rows[known:]), self.columns, out[known:])
 
 
 class FeatureRows(Rows):
@@ -127,12 +130,12 @@ class StreamedRows(FeatureRows):
         return dual_loss, self._from_design(gradient)
 
 
-def _norms(basis: Basis, X: MatrixLike, used: Indices, team: Team) -> Floats:
+def _norms(basis: Basis, X: MatrixLike, used: Indices | None, team: Team) -> Floats:
     """sqrt(K(x, x)) for each row, or one estimate for all. A callable's diagonal is costly, and pivoting makes
     landmarks of the largest rows."""
     if callable(basis.spec.kernel) or basis.spec.decays:
         return np.asarray(basis.landmarks.norms.max(keepdims=True))
-    return np.sqrt(np.abs(basis.spec.between(X, X, team).diagonal(used)))
+    return np.sqrt(np.abs(basis.spec.between(X, X, team).diagonal(np.arange(row_count(X)) if used is None else used)))
 
 
 def nystrom_rows(
@@ -143,10 +146,9 @@ def nystrom_rows(
 
     It stores the features if they fit in `cap` bytes, and otherwise as many rows of kernel values as do.
     """
-    used = np.arange(row_count(X)) if used is None else used
-    if len(used) < len(labels):
+    if used is not None:
         labels, weights = labels[used], weights[used]
-    count, row_bytes, norms = len(used), 8 * len(basis.mean), _norms(basis, X, used, team)
+    count, row_bytes, norms = len(labels), 8 * len(basis.mean), _norms(basis, X, used, team)
     if count * row_bytes <= cap:
         features = _Values(basis, X, used, count, team).stored
         _core.solve_rows(team, basis.landmarks.root, features)

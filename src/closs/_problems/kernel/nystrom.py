@@ -137,14 +137,15 @@ class NystromProblem:
         self, blocks: KernelBlocks, targets: Targets, settings: Settings, components: int, cache_size: float | None
     ) -> None:
         self.blocks, self.targets, self.settings, self.components = blocks, targets, settings, components
-        self.count, self.used = blocks.count, np.flatnonzero(targets.weights)
+        self.count, self.used_count = blocks.count, int(np.count_nonzero(targets.weights))
+        self.used = np.flatnonzero(targets.weights) if self.used_count < self.count else None
         self.restricted: LandmarkProblem | None = None
         _, self.pool = pool_keys(targets.counts(), 0, settings.seed, POOL_FACTOR * components)
         self.cap = self._feature_cap(min(components, len(self.pool), blocks.rank_bound()), cache_size)
 
     def _feature_cap(self, rank: int, cache_size: float | None) -> float:
         """The bytes to allow the features, once all else has its share. It refuses a fit that cannot have that."""
-        n, m, budget = len(self.used), self.settings.classes, memory.Budget()
+        n, m, budget = self.used_count, self.settings.classes, memory.Budget()
         # The solver's state by rows and by landmarks, the landmarks' factor, and the core's workspace.
         state = 8 * (n * (6 * m + 10) + 14 * m * rank + 6 * m * m + rank**2) + memory.ALWAYS_AVAILABLE / 2
         what, advice = f"n_components={self.components}", "Lower n_components."
@@ -160,7 +161,7 @@ class NystromProblem:
         if self.restricted is None:
             blocks, targets, settings = self.blocks, self.targets, self.settings
             basis = choose_basis(
-                blocks, self.pool, self.components, settings.intercept, settings.seed, rule.deadline, len(self.used)
+                blocks, self.pool, self.components, settings.intercept, settings.seed, rule.deadline, self.used_count
             )
             rows = nystrom_rows(
                 blocks.left, targets.labels, targets.weights, settings, blocks.team, basis, self.cap, self.used
