@@ -1,4 +1,4 @@
-# cython: language_level=3, boundscheck=False, annotation_typing=False, infer_types=False
+# cython: language_level=3, boundscheck=False, nonecheck=True, annotation_typing=False, infer_types=False
 """The compiled core of closs. Each layer uses only those included before it."""
 
 cimport cython

@@ -73,6 +73,7 @@ blas_int = run_command(
 ).stdout().strip()
 
 c_args = ['-DCLOSS_BLAS_INT=' + blas_int, '-fno-math-errno', '-ffp-contract=fast']
+c_args += '-Wvla'  # an array on the stack whose size comes from the input can overflow it
 levels = {'baseline': []}
 link_args = []
 avx2 = ['-mavx2', '-mfma']

@@ -6,18 +6,24 @@ typedef struct {
     index_t rows[];
 } Chunk;
 
+typedef struct {
+    index_t column;
+    double value;
+} RowEntry;
+
 /* A row in one form, whatever the types of the matrix. */
 typedef struct {
     index_t count;
-    struct {
-        index_t column;
-        double value;
-    } at[];
+    RowEntry at[];
 } Row;
 
 static size_t model_bytes(const Design *d) { return d->classes * design_columns(d) * sizeof(double); }
 static size_t chunk_bytes(const Design *d) { return sizeof(Chunk) + d->chunk_rows * sizeof(index_t); }
-static size_t scratch_bytes(const Design *d) { return sizeof(Row) + (d->matrix.longest_row + 1) * 16; }
+
+/* The scratch holds one Row, and then a number for each class. */
+static size_t row_bytes(const Design *d) { return sizeof(Row) + (d->matrix.longest_row + 1) * sizeof(RowEntry); }
+static size_t scratch_bytes(const Design *d) { return row_bytes(d) + d->classes * sizeof(double); }
+static double *class_scratch(const Design *d, void *scratch) { return (double *)((char *)scratch + row_bytes(d)); }
 
 static const void *import_coefficients(const Design *d, const double *coefficients, void *buffer) {
     (void)d, (void)buffer;
@@ -81,7 +87,7 @@ static void dot_classes(const Row *row, const double *coefficients, index_t m, d
         for (j = 0; j < m; j++) out[j] = dot_class(row, coefficients + j, m);
 }
 
-static void add_classes(const Row *row, const double *amounts, index_t m, double *coefficients) {
+static void add_classes(const Row *row, const double *restrict amounts, index_t m, double *coefficients) {
     for (index_t e = 0; e < row->count; e++) axpy(row->at[e].value, amounts, coefficients + row->at[e].column * m, m);
 }
 
@@ -96,7 +102,7 @@ static void multiply(const Design *d, const void *buffer, index_t count, const v
                      index_t stride, void *scratch) {
     const Chunk *chunk = buffer;
     const int m = d->classes;
-    double scores[m];
+    double *scores = class_scratch(d, scratch);
     for (index_t i = 0; i < round_up(count, PAD); i++) {
         if (i < count) dot_classes(read_row(d, chunk->rows[i], chunk->entries, scratch), coefficients, m, scores);
         for (int j = 0; j < m; j++) out[j * stride + i] = i < count ? scores[j] : 0;
@@ -107,7 +113,7 @@ static void accumulate(const Design *d, const void *buffer, index_t count, const
                        void *sums, void *scratch) {
     const Chunk *chunk = buffer;
     const int m = d->classes;
-    double amounts[m];
+    double *amounts = class_scratch(d, scratch);
     for (index_t i = 0; i < count; i++) {
         for (int j = 0; j < m; j++) amounts[j] = factors[j * stride + i];
         add_classes(read_row(d, chunk->rows[i], chunk->entries, scratch), amounts, m, sums);
@@ -189,7 +195,7 @@ static index_t find_entry(const Matrix *x, index_t low, index_t high, index_t co
 static void add_columns(const Design *d, const Addition *a, Columns range, void *sums, void *chunk, void *scratch) {
     (void)chunk;
     const Matrix *x = &d->matrix;
-    double amounts[d->classes];
+    double *amounts = class_scratch(d, scratch);
     for (index_t i = 0; i < a->count; i++) {
         const index_t end = row_end(x, a->rows[i]);
         const index_t start = find_entry(x, row_start(x, a->rows[i]), end, range.first);

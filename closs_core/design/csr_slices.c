@@ -56,20 +56,20 @@ INLINE index_t pack_row(const int single, const int wide, const Design *d, const
 }
 
 /* Classes are taken this many vectors at a time, in registers. */
-enum { MOST_VECTORS = 6 };
+enum { MAX_VECTORS = 6 };
 #define BY_VECTORS(stride, CALL)                                                                                       \
-    for (index_t j = 0; j < (stride); j += MOST_VECTORS * REAL_LANES) switch (((stride) - j) / REAL_LANES) {           \
+    for (index_t j = 0; j < (stride); j += MAX_VECTORS * REAL_LANES) switch (((stride) - j) / REAL_LANES) {            \
         case 1: CALL(1); break;                                                                                        \
         case 2: CALL(2); break;                                                                                        \
         case 3: CALL(3); break;                                                                                        \
         case 4: CALL(4); break;                                                                                        \
         case 5: CALL(5); break;                                                                                        \
-        default: CALL(MOST_VECTORS);                                                                                   \
+        default: CALL(MAX_VECTORS);                                                                                    \
         }
 #define EACH_VECTOR_OF(vectors) _Pragma("GCC unroll 6") for (int v = 0; v < (vectors); v++)
 
 INLINE void gather(const int vectors, const Entry *row, index_t count, index_t j, real *out) {
-    vreal sums[MOST_VECTORS] = {{0}};
+    vreal sums[MAX_VECTORS] = {{0}};
     for (index_t e = 0; e < count; e++)
         EACH_VECTOR_OF(vectors) sums[v] += row[e].value * REAL_AT(row[e].coefficients + j + v * REAL_LANES);
     EACH_VECTOR_OF(vectors) REAL_AT(out + j + v * REAL_LANES) = sums[v];

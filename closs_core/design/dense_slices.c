@@ -83,7 +83,7 @@ INLINE void update_classes(const int classes, const Slice *s, const FullRow *row
 static void update(const Design *d, const Slice *s, const Changes *changes, Range blocks, double *norm_changes) {
     const index_t width = width_of(s), first = block_start(s, blocks.first), end = block_start(s, blocks.end);
     real *column_changes = s->packed;
-    FullRow full[changes->count + 1];
+    FullRow full[MAX_BATCH_ROWS];
     index_t full_count = 0;
     memset(column_changes + first, 0, (end - first) * sizeof(real));
     for (index_t i = 0; i < changes->count; i++) {

@@ -2,13 +2,13 @@
 
 cdef index_t CHUNK_BYTES = 128 * 1024  # packed rows stay in L2 beside the coefficients
 cdef index_t TILE_ENTRIES = 2048  # three tiles of this many doubles stay near L1
-cdef index_t LEAST_TILE_ROWS = 64, MOST_TILE_ROWS = 256  # enough to repay a visit; few enough to share out
+cdef index_t MIN_TILE_ROWS = 64  # enough to repay a visit
 cdef index_t BLAS_ROWS = 192  # with many classes, a chunk must be this tall to repay BLAS's packing of the coefficients
 cdef double BLAS_CHUNK_BYTES = 8 * 2**20  # unless it would then outgrow a core's share of the last cache
 # Entries for each column in a part, so that merging its sums costs a few hundredths of making them.
 cdef double DENSE_PART_DEPTH = 1024, SPARSE_PART_DEPTH = 16
 cdef double PART_BYTES = 64e6  # for all parts' sums
-cdef double MOST_PIECES = 128  # in all parts together: four for each of 32 threads
+cdef double MAX_PIECES = 128  # in all parts together: four for each of 32 threads
 cdef double LOSS_WORK = 20  # a loss costs about this many multiply-adds for each row and class
 
 
@@ -64,10 +64,6 @@ cdef class Matrix:
             raise ValueError(f"expected rising row indices in range({shape[0]})")
         self.raw.chosen = <index_t *>address(rows)
 
-    cdef bint is_plain(self):
-        """Whether the rows are stored, and are all those of the source."""
-        return self.raw.compute == NULL and self.chosen is None
-
     cdef stored_columns(self, index_t step):
         """The column of every `step`-th entry of a CSR matrix."""
         _, indices, indptr = self.arrays
@@ -120,7 +116,7 @@ cdef c.Data tiled(Team team, index_t rows, int classes, Matrix matrix=None):
     memset(&data, 0, sizeof(data))
     cdef double columns = 1 if matrix is None else matrix.raw.columns + 1
     cdef double entries = rows + (0 if matrix is None else matrix.stored)
-    cdef index_t tile = min(max(TILE_ENTRIES // classes, LEAST_TILE_ROWS), MOST_TILE_ROWS), chunk = tile
+    cdef index_t tile = min(max(TILE_ENTRIES // classes, MIN_TILE_ROWS), c.MAX_TILE_ROWS), chunk = tile
     cdef bint dense = matrix is not None and not matrix.sparse
     if dense:
         chunk = max(min(<index_t>(CHUNK_BYTES / (8 * columns)), tile), c.PAD)
@@ -132,11 +128,11 @@ cdef c.Data tiled(Team team, index_t rows, int classes, Matrix matrix=None):
     data.design.classes = classes
     data.design.chunk_rows = chunk = chunk // c.PAD * c.PAD
     data.tile_rows = tile // chunk * chunk
-    cdef double most_parts = entries / (columns * (DENSE_PART_DEPTH if dense else SPARSE_PART_DEPTH))
-    most_parts = max(min(most_parts, PART_BYTES / (8 * classes * columns)), 2)
+    cdef double max_parts = entries / (columns * (DENSE_PART_DEPTH if dense else SPARSE_PART_DEPTH))
+    max_parts = max(min(max_parts, PART_BYTES / (8 * classes * columns)), 2)
     cdef double work = classes * (entries + LOSS_WORK * rows), tiles = rows / <double>tile
-    data.parts = c.team_parts(work, min(most_parts, tiles))
-    data.pieces = c.team_parts(work / data.parts, min(tiles, MOST_PIECES) / data.parts)
+    data.parts = c.team_parts(work, min(max_parts, tiles))
+    data.pieces = c.team_parts(work / data.parts, min(tiles, MAX_PIECES) / data.parts)
     return data
 
 

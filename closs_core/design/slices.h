@@ -8,7 +8,10 @@
 #pragma once
 #include "design/design.h"
 
-enum { SLICE_BLOCKS = 16 }; /* of columns, in each slice */
+enum {
+    SLICE_BLOCKS = 16,    /* of columns, in each slice */
+    MAX_BATCH_ROWS = 256, /* enough for matrix products to reach their rate */
+};
 
 /* Rows of a batch, or blocks of a slice, from `first` up to but not including `end`. */
 typedef struct {

@@ -5,10 +5,8 @@ def sparse_scores(Team team not None, Matrix rows not None, Matrix coefficients 
     cdef index_t classes = coefficients.raw.rows, features = coefficients.raw.columns
     if transposed:
         classes, features = features, classes
-    if not (rows.is_plain() and coefficients.is_plain()):
-        raise ValueError("expected whole stored matrices")
-    if not coefficients.sparse or (transposed and not rows.sparse):
-        raise ValueError("expected CSR coefficients, and CSR rows too if those are transposed")
+    if not coefficients.sparse or rows.raw.compute != NULL or (transposed and not rows.sparse):
+        raise ValueError("expected CSR coefficients and stored rows, which must be CSR too if those are transposed")
     if features != rows.raw.columns:
         raise ValueError(f"coef_ has {features} columns, but X has {rows.raw.columns}.")
     scores = np.zeros((rows.raw.rows, classes))

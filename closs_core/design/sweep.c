@@ -8,7 +8,7 @@
 #define LOG_BYTES 128e6 /* for all logs at once; a longer pass alternates the two phases */
 enum {
     REPLAY_TASKS = 4,    /* for each thread, to even out the blocks' work */
-    MOST_BLOCKS = 64,    /* each block searches every sparse row for its entries */
+    MAX_BLOCKS = 64,     /* each block searches every sparse row for its entries */
     EXPORT_COLUMNS = 64, /* the fewest that a task adds up: several cache lines of each class */
     STREAM_WORK = 8,     /* a number read from memory and added costs about this many multiply-adds in cache */
 };
@@ -21,16 +21,16 @@ typedef struct {
     size_t tile_bytes, column_bytes, chunk_bytes, thread_bytes; /* of a thread's space */
     size_t sum_bytes, total_bytes, log_bytes;                   /* of a part's sums; of a piece's totals and log */
     index_t first_piece, batch;                                 /* the pieces of each part that are being logged */
-    index_t blocks, bounds[MOST_BLOCKS + 1];                    /* of columns */
+    index_t blocks, bounds[MAX_BLOCKS + 1];                     /* of columns */
 } Sweep;
 
 static Work thread_work(const Sweep *s, index_t part, int thread) {
     char *own = s->threads + thread * s->thread_bytes;
-    Work w = {.data = s->data, .part = part, .stride = s->data->tile_rows, .coefficients = s->coefficients};
+    Work w = {.data = s->data, .thread = thread, .part = part, .stride = s->data->tile_rows};
     for (int t = 0; t < 3; t++, own += s->tile_bytes) w.tiles[t] = (double *)own;
     for (int t = 0; t < 2; t++, own += s->column_bytes) w.columns[t] = (double *)own;
     w.rows = (index_t *)own, w.chunk = own + s->column_bytes, w.scratch = own + s->column_bytes + s->chunk_bytes;
-    w.sums = s->sums + part * s->sum_bytes;
+    w.coefficients = s->coefficients, w.sums = s->sums + part * s->sum_bytes;
     return w;
 }
 
@@ -108,7 +108,7 @@ static void replay_block(void *context, index_t task, int thread) {
 
 static void run_in_phases(Sweep *s) {
     const Data *data = s->data;
-    s->blocks = MIN(MOST_BLOCKS, ceil_div(REPLAY_TASKS * (index_t)data->team->threads, data->parts));
+    s->blocks = MIN(MAX_BLOCKS, ceil_div(REPLAY_TASKS * (index_t)data->team->threads, data->parts));
     data->ops->cut_columns(&data->design, s->blocks, s->bounds);
     team_run(data->team, s->blocks, clear_sums, s);
     for (s->first_piece = 0; s->first_piece < data->pieces && !data->team->stopped; s->first_piece += s->batch) {

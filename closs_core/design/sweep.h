@@ -17,6 +17,7 @@ typedef struct Log Log;
 /* What a visitor gets: its rows, and space of its own. */
 typedef struct {
     const Data *data;
+    int thread;
     index_t part, first, count;
     index_t padded, stride; /* of the tiles below */
     double *tiles[3];       /* classes x stride */

@@ -21,7 +21,8 @@ cdef c.Gram gram_matrix(values) except *:
     return c.Gram(<char *>address(values), values.itemsize, values.shape[0], values.shape[1])
 
 
-def add_cached_scores(Team team, cache, slots, const double[:, ::1] coefficients, double[:, ::1] scores):
+def add_cached_scores(Team team not None, cache, slots, const double[:, ::1] coefficients not None,
+                      double[:, ::1] scores not None):
     """scores += coefficients' cache[slots], in float64 if the cache is, and otherwise in float32."""
     cdef c.KernelChange change = c.KernelChange(cached_rows(cache, slots), &coefficients[0, 0], coefficients.shape[1])
     cdef c.Table out = table(np.asarray(scores), change.classes, change.rows.stride)
@@ -35,7 +36,7 @@ def add_cached_scores(Team team, cache, slots, const double[:, ::1] coefficients
     team.check()
 
 
-def gather_gram(Team team, cache, slots, const index_t[::1] rows, out):
+def gather_gram(Team team not None, cache, slots, const index_t[::1] rows not None, out):
     """Fills the rows and columns of K[rows, rows] that belong to the first rows, which lie in `slots` of the cache."""
     cdef c.KernelRows stored = cached_rows(cache, slots)
     cdef c.Gram gram = gram_matrix(out)

@@ -6,7 +6,7 @@
 enum { GROUP = 8, SPAN = 2064, DEPTH = 16 };
 #define DENSE_SHARE 0.4 /* of the coefficients not 0, from which register tiles were faster */
 /* Of the largest amount. Smaller ones are lost in rounding, and their products could be subnormal, which is slow. */
-#define LEAST_AMOUNT (sizeof(real) == SINGLE ? 1e-12 : 1e-100)
+#define MIN_AMOUNT (sizeof(real) == SINGLE ? 1e-12 : 1e-100)
 
 typedef struct {
     index_t count;
@@ -140,7 +140,7 @@ void TYPED(cache_product)(Team *team, KernelChange change, index_t columns, Tabl
     const double inverse = 1 / MAX(scale, 1e-300);
     for (index_t e = 0; e < k.count * classes; e++) {
         const double amount = change.amounts[e] * inverse;
-        amounts[e] = fabs(amount) > LEAST_AMOUNT ? (real)amount : 0;
+        amounts[e] = fabs(amount) > MIN_AMOUNT ? (real)amount : 0;
         present += amounts[e] != 0;
     }
     if (present > DENSE_SHARE * k.count * classes) groups = NULL;

@@ -1,6 +1,6 @@
 # The linear algebra of a pivoted Cholesky factor. factor.h says what each function does.
 
-cdef double MOST_GRAM_PARTS = 32  # each has a Gram matrix of its own to merge
+cdef double MAX_GRAM_PARTS = 32  # each has a Gram matrix of its own to merge
 
 
 cdef c.Block block_of(array, index_t rows, index_t columns, bint written=False) except *:
@@ -52,7 +52,7 @@ def transposed_copy(Team team not None, a):
 def row_gram(Team team not None, a):
     """a a'"""
     cdef c.Block rows = block_of(a, len(a), a.shape[1])
-    cdef index_t parts = c.team_parts(a.size * rows.rows, min(MOST_GRAM_PARTS, rows.columns // (rows.rows + 1)))
+    cdef index_t parts = c.team_parts(a.size * rows.rows, min(MAX_GRAM_PARTS, rows.columns // (rows.rows + 1)))
     cdef double[:, :, ::1] grams = np.zeros((parts, rows.rows, rows.rows))
     if rows.rows and rows.columns:
         with nogil:

@@ -9,14 +9,14 @@
 #define EACH_HELD(count) _Pragma("GCC unroll 12") for (int v = 0; v < (count); v++)
 
 /* Minimax coefficients of (2^r - 1) / r for |r| <= 1/2, highest first. The relative error of 2^r is 9e-8 in float32,
- * and 2e-16 in float64. Below LEAST_EXPONENT a value is 0; in float32 that keeps its products clear of subnormals. */
+ * and 2e-16 in float64. Below MIN_EXPONENT a value is 0; in float32 that keeps its products clear of subnormals. */
 #ifdef CLOSS_SINGLE
 typedef uint32_t real_bits __attribute__((vector_size(VECTOR_BYTES)));
-enum { FRACTION_BITS = 23, LEAST_EXPONENT = -72 };
+enum { FRACTION_BITS = 23, MIN_EXPONENT = -72 };
 static const real EXP2_SERIES[] = {1.326475001e-3f, 9.671520652e-3f, 5.550733763e-2f, 0.2402224196f, 0.6931469775f};
 #else
 typedef bits real_bits;
-enum { FRACTION_BITS = 52, LEAST_EXPONENT = -1021 };
+enum { FRACTION_BITS = 52, MIN_EXPONENT = -1021 };
 static const real EXP2_SERIES[] = {7.038177891332519e-09,  1.0208323524263622e-07, 1.3215653609044763e-06,
                                    1.5252659425385001e-05, 1.5403529994212597e-04, 1.3333558225803596e-03,
                                    9.618129107983164e-03,  5.55041086644818e-02,   0.240226506959091,
@@ -44,11 +44,11 @@ INLINE void exp2_vectors(const int count, const int in_range, real *x, real own,
         const vreal t = REAL_AT(x + v * REAL_LANES);
         const real_bits power = in_range ? (real_bits)t : (real_bits)(t + rounder) << FRACTION_BITS;
         const real_bits value = (real_bits)(series[v] * r[v] + 1) + power;
-        REAL_AT(x + v * REAL_LANES) = (vreal)(in_range ? value : value & ~(real_bits)(t < (real)LEAST_EXPONENT));
+        REAL_AT(x + v * REAL_LANES) = (vreal)(in_range ? value : value & ~(real_bits)(t < (real)MIN_EXPONENT));
     }
 }
 
-/* x[k] = 2^(x[k] - own - others[k]), where no exponent is below LEAST_EXPONENT. `count` is a multiple of REAL_LANES. */
+/* x[k] = 2^(x[k] - own - others[k]), where no exponent is below MIN_EXPONENT. `count` is a multiple of REAL_LANES. */
 INLINE void exp2_of_products(real *x, index_t count, real own, const real *others) {
     index_t k = 0;
     for (; k + 6 * REAL_LANES <= count; k += 6 * REAL_LANES) exp2_vectors(6, 1, x + k, own, others + k);

@@ -185,7 +185,7 @@ void compute_tile(const Kernel *kernel, const PackedRows *left, index_t first, i
         const real own = left->half_norms[i];
         /* Unless both rows are far, either their half norms are small or their kernel value is. */
         const int accurate = MIN(own, largest) <= FAR_EXPONENT && own + largest < LARGEST_HALF_NORM;
-        if (products && accurate && 2 * (own + largest) < -LEAST_EXPONENT) { /* by the triangle inequality */
+        if (products && accurate && 2 * (own + largest) < -MIN_EXPONENT) { /* by the triangle inequality */
             exp2_of_products(values, padded, own, others);
             continue;
         }

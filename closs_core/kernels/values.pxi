@@ -107,7 +107,8 @@ def few_row_scores(Team team not None, name, double gamma, double coef0, int deg
                    const double[:, ::1] coefficients not None, Matrix x not None):
     """K(x, support) coefficients', with no set-up and no BLAS. It takes a pass over the model for each row of x."""
     check_sides(support, x, x.raw.columns)
-    if not support.is_plain() or (not support.sparse and support.raw.column_step != 1 and support.raw.columns > 1):
+    is_contiguous = support.sparse or support.raw.column_step == 1 or support.raw.columns == 1
+    if support.chosen is not None or not is_contiguous:
         raise ValueError("the support vectors must be a whole stored matrix, with contiguous rows")
     if coefficients.shape[1] != support.raw.rows:
         raise ValueError(f"{coefficients.shape[1]} coefficients for {support.raw.rows} support vectors")

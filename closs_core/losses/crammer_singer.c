@@ -11,7 +11,7 @@ INLINE void sum_terms(const Tile *tile, const double *z, double T, double *tops,
     for (index_t j = 1; j < tile->classes; j++)
         EACH_VECTOR(tile) AT(tops + i) = vmax(AT(tops + i), AT(z + j * tile->stride + i));
     if (!terms) return;
-    double ties[tile->rows];
+    double ties[MAX_TILE_ROWS];
     EACH_VECTOR(tile) AT(rests + i) = splat(0), AT(ties + i) = splat(-1);
     for (index_t j = 0; j < tile->classes; j++, terms += step, z += tile->stride) {
         EACH_VECTOR(tile) AT(terms + i) = (AT(z + i) - AT(tops + i)) * coldness;
@@ -25,13 +25,13 @@ INLINE void sum_terms(const Tile *tile, const double *z, double T, double *tops,
 }
 
 static void value(const Tile *tile, const double *z, double T, double *values) {
-    double rests[tile->rows], terms[tile->rows];
+    double rests[MAX_TILE_ROWS], terms[MAX_TILE_ROWS];
     sum_terms(tile, z, T, values, rests, T > 0 ? terms : NULL, 0);
     if (T > 0) EACH_VECTOR(tile) AT(values + i) += T * vlog1p(AT(rests + i));
 }
 
 static void derive(const Tile *tile, double *z, double T, double *weights, double *values) {
-    double tops[tile->rows], rests[tile->rows];
+    double tops[MAX_TILE_ROWS], rests[MAX_TILE_ROWS];
     sum_terms(tile, z, T, tops, rests, z, tile->stride);
     if (values) EACH_VECTOR(tile) AT(values + i) = AT(tops + i) + T * vlog1p(AT(rests + i));
     EACH_VECTOR(tile) AT(rests + i) = 1.0 / (1.0 + AT(rests + i));
@@ -135,7 +135,8 @@ static void dual_step(int count, double *z, double *omega, double q_ii, double T
 }
 
 /* P_c is proportional to e_c (e_c + exp(u / T) * the sum of the other e_l), with e = exp(g / T). */
-static int log_probabilities(const Tile *tile, double *g, double T, double margin) {
+static void log_probabilities(const Tile *tile, double *g, double T, double margin, Team *team, int thread) {
+    (void)team, (void)thread;
     const double coldness = coldness_of(T), bonus = margin * coldness;
     EACH_VECTOR(tile) {
         vec top = AT(g + i), second = splat(-INFINITY), rest = {0}, leader = {0};
@@ -154,7 +155,6 @@ static int log_probabilities(const Tile *tile, double *g, double T, double margi
         }
     }
     normalise_logs(tile, g);
-    return 0;
 }
 
 const Loss LEVEL(crammer_singer) = {"crammer_singer", ALL_PAIRS, value,         derive,    invert,

@@ -1,4 +1,5 @@
 cdef extern from "losses/loss.h" nogil:
+    enum: MAX_TILE_ROWS
     ctypedef enum Curvature:
         ALL_PAIRS, OWN_CLASS_PAIRS, SINGLE_CLASSES
     ctypedef struct Loss:

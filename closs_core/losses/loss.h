@@ -5,12 +5,14 @@
  * and its derivatives in them are the multipliers omega_j, which are also the variables of the dual. Entry c of the
  * multipliers belongs to the loss. */
 #pragma once
-#include "runtime/base.h"
+#include "runtime/team.h"
+
+enum { MAX_TILE_ROWS = 256 }; /* few enough that tiles share out well, and that a loss may keep a column on its stack */
 
 /* Some rows, laid out for vectors: entry (class j, row i) of each array is at [j * stride + i]. */
 typedef struct {
     int classes;
-    index_t rows; /* padded to a multiple of PAD */
+    index_t rows; /* padded to a multiple of PAD, and at most MAX_TILE_ROWS */
     index_t stride;
     const int32_t *labels;
 } Tile;
@@ -51,8 +53,8 @@ typedef struct {
     void (*dual_step)(int count, double *z, double *omega, double q_ii, double T, double *work);
 
     /* Overwrites scores with the log-probabilities for which they minimise the expected loss, at T > 0.
-     * Returns 0, or -1 if out of memory. */
-    int (*log_probabilities)(const Tile *, double *scores, double T, double margin);
+     * It runs on this thread of the team. It stops the team if memory runs out, and may return early once stopped. */
+    void (*log_probabilities)(const Tile *, double *scores, double T, double margin, Team *, int thread);
 } Loss;
 
 INLINE int is_relative(const Loss *loss) { return loss->curvature != SINGLE_CLASSES; }

@@ -19,7 +19,7 @@ def is_relative(loss):
     return c.is_relative(find_loss(loss))
 
 
-def balance(loss, const double[:, ::1] flows):
+def balance(loss, const double[:, ::1] flows not None):
     """The share to keep of the multipliers that rows of class c put on class j, given their sums flows[c, j]."""
     cdef const c.Loss *found = find_loss(loss)
     if flows.shape[0] != flows.shape[1]:

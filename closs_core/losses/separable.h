@@ -10,7 +10,7 @@ enum { FACTORS_PER_LOG = 512 };
 INLINE void softplus_sums(const Tile *tile, const double *z, double T, double *omega, double *weights, double *values) {
     const double coldness = coldness_of(T);
     /* One logarithm serves many classes: `excess` is the product of the (1 + e), less 1. */
-    double sums[tile->rows], excess[tile->rows], terms[tile->rows];
+    double sums[MAX_TILE_ROWS], excess[MAX_TILE_ROWS], terms[MAX_TILE_ROWS];
     EACH_VECTOR(tile) AT(sums + i) = AT(excess + i) = splat(0);
     for (index_t j = 0, at = 0; j < tile->classes; j++, at += tile->stride) {
         EACH_VECTOR(tile) AT(terms + i) = -vabs(AT(z + at + i)) * coldness;

@@ -24,20 +24,27 @@ static void dual_step(int count, double *z, double *omega, double q_ii, double T
     }
 }
 
+/* A row takes m^3 / 3 steps. With fewer classes than this, a whole tile is done in a few milliseconds. */
+enum { MIN_POLLED_CLASSES = 32 };
+
 /* P is the stationary distribution of the chain that goes from c to j at the rate sigmoid((u + g_j - g_c) / T).
  * Grassmann-Taksar-Heyman elimination needs no subtraction, so it runs in logarithms, where no rate underflows. */
-static int log_probabilities(const Tile *tile, double *g, double T, double margin) {
+static void log_probabilities(const Tile *tile, double *g, double T, double margin, Team *team, int thread) {
     const index_t m = tile->classes;
     const double coldness = coldness_of(T);
     double *rates = malloc(m * m * LANES * sizeof(double));
-    if (!rates) return -1;
+    if (!rates) {
+        team_stop(team, OUT_OF_MEMORY);
+        return;
+    }
+#define IS_STOPPED (m >= MIN_POLLED_CLASSES && team_stopped(team, thread))
 #define RATE(c, j) AT(rates + ((c) * m + (j)) * LANES)
     EACH_VECTOR(tile) {
-        for (index_t c = 0; c < m; c++) EACH_CLASS(tile) {
+        for (index_t c = 0; c < m && !IS_STOPPED; c++) EACH_CLASS(tile) {
                 vec z = ((AT(g + at) - AT(g + c * tile->stride + i)) + margin) * coldness;
                 RATE(c, j) = log_sigmoid(vclip(z, -1e290, 1e290));
             }
-        for (index_t k = m - 1; k > 0; k--) {
+        for (index_t k = m - 1; k > 0 && !IS_STOPPED; k--) {
             vec leaving = RATE(k, 0);
             for (index_t j = 1; j < k; j++) leaving = vlogaddexp(leaving, RATE(k, j));
             for (index_t c = 0; c < k; c++) {
@@ -45,6 +52,7 @@ static int log_probabilities(const Tile *tile, double *g, double T, double margi
                 for (index_t j = 0; j < k; j++) RATE(c, j) = vlogaddexp(RATE(c, j), through + RATE(k, j));
             }
         }
+        if (IS_STOPPED) break;
         AT(g + i) = splat(0);
         for (index_t k = 1; k < m; k++) {
             vec arriving = RATE(0, k);
@@ -54,7 +62,6 @@ static int log_probabilities(const Tile *tile, double *g, double T, double margi
     }
     free(rates);
     normalise_logs(tile, g);
-    return 0;
 }
 
 const Loss LEVEL(weston_watkins) = {"weston_watkins", OWN_CLASS_PAIRS, value,         derive,    invert,

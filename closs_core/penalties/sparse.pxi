@@ -62,7 +62,7 @@ cdef class SparsePenalty(Penalty):
         self.team.check()
         return norms, float(squares.sum())
 
-    def priorities(self, coefficients, gradient, const double[::1] metric, double share):
+    def priorities(self, coefficients, gradient, const double[::1] metric not None, double share):
         """A table of how far a proximal gradient step would move each coefficient that is 0, in the units of the
         gradient, if l1 were `share` of what it is. The others, and the intercepts, get infinity."""
         cdef Vector slopes = self.checked(gradient, "F" if gradient.flags.f_contiguous else "C")

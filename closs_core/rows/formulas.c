@@ -12,7 +12,7 @@ typedef struct {
 static void write_hessians(Work *w, const Request *c, const Tile *tile, const double *s) {
     const index_t m = tile->classes;
     double *column = w->tiles[0];
-    for (index_t k = 0; k < m; k++) {
+    for (index_t k = 0; k < m && !team_stopped(w->data->team, w->thread); k++) {
         EACH_VECTOR(tile) EACH_CLASS(tile) AT(column + at) = splat(j == k);
         curvature_product(c->rows->loss, tile, s, column);
         /* A dominant class has a tiny diagonal entry, which only the others give without cancellation. */
@@ -34,7 +34,7 @@ static void visit(Work *w, void *context) {
     double *z = w->tiles[0], *s = w->tiles[1];
     read_tile(w, c->scores, z);
     if (c->formula == LOG_PROBABILITIES || c->formula == PROBABILITIES) {
-        if (loss->log_probabilities(&tile, z, c->T, c->rows->margin)) team_stop(w->data->team, OUT_OF_MEMORY);
+        loss->log_probabilities(&tile, z, c->T, c->rows->margin, w->data->team, w->thread);
         if (c->formula == PROBABILITIES) EACH_VECTOR(&tile) EACH_CLASS(&tile) AT(z + at) = vexp(AT(z + at));
         write_tile(w, z, out);
         return;

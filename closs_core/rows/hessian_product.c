@@ -21,7 +21,7 @@ static int list_few(Work *w, const Selection *c, index_t i, double factor) {
     if (most < 2) return 0;
     const double *s = held(w, rows->curvature, row), *diagonal = w->tiles[1] + i;
     const double least = INACTIVE_CLASS * MIN(1, w->columns[0][i]) / (m * rows->weights[row] * rows->leverage[row]);
-    index_t active[most + 1], count = 1;
+    index_t *active = (index_t *)w->tiles[2], count = 1;
     active[0] = own;
     for (index_t j = 0; j < m && count <= most; j++) {
         active[count] = j;
@@ -95,8 +95,8 @@ static void multiply_few(Work *w, const Rows *rows, index_t at) {
     static const int32_t own_first[LANES];
     const int count = rows->sampled_labels[at];
     const RowOps *ops = &w->data->ops->row;
-    double *d = w->tiles[0], *s = w->tiles[1], values[count];
-    int32_t active[count];
+    double *d = w->tiles[0], *s = w->tiles[1], *values = w->tiles[2];
+    int32_t *active = (int32_t *)(values + count);
     const double *list = held(w, rows->slopes, at);
     for (index_t t = 0; t < count; t++)
         active[t] = (int32_t)list[2 * t * w->stride], AT(s + t * LANES) = splat(list[(2 * t + 1) * w->stride]);

@@ -9,9 +9,9 @@ typedef struct {
 
 #define PART_DEPTH                                                                                                     \
     16.0 /* entries for each feature in a part, so that clearing its sums costs little beside making them */
-#define PART_BYTES 64e6     /* for all parts' sums */
-#define LEAST_WEIGHT 1e-20  /* smaller curvature weights are dropped, so that float32 meets no subnormal numbers */
-enum { MOST_VECTORS = 10 }; /* of classes, held in registers while a row is read */
+#define PART_BYTES 64e6    /* for all parts' sums */
+#define MIN_WEIGHT 1e-20   /* smaller curvature weights are dropped, so that float32 meets no subnormal numbers */
+enum { MAX_VECTORS = 10 }; /* of classes, held in registers while a row is read */
 
 typedef struct {
     const Rows *rows;
@@ -28,14 +28,14 @@ static void pack_curvature(const Work *w, const Packing *p, index_t row, double 
     double total = 0;
     for (index_t j = 0; j < m; j++) {
         const double weight = factor * s[j * w->stride];
-        out[j] = weight > LEAST_WEIGHT ? (real)weight : 0, total += weight;
+        out[j] = weight > MIN_WEIGHT ? (real)weight : 0, total += weight;
         w->totals[j] += factor * diagonal[j * w->stride];
     }
     for (index_t j = m; j < width; j++) out[j] = 0;
     out[own] = 0;
     PackedRow *packed = p->hessian->rows + at;
     packed->label = (int32_t)own, packed->own_curvature = factor * diagonal[own * w->stride];
-    packed->coupling = p->rows->loss->curvature == ALL_PAIRS && total > LEAST_WEIGHT ? 1 / total : 0;
+    packed->coupling = p->rows->loss->curvature == ALL_PAIRS && total > MIN_WEIGHT ? 1 / total : 0;
 }
 
 static int32_t pack_entries(const Design *design, const int32_t *places, index_t row, Entry *out) {
@@ -84,8 +84,8 @@ static double pack(const Data *data, const Rows *rows, const PackedHessian *h, S
  */
 INLINE void score_vectors(const int vectors, const Entry *entries, index_t count, const real *table, index_t width,
                           real *scores) {
-    const int chains = vectors <= MOST_VECTORS / 2 ? 2 : 1;
-    vreal sums[MOST_VECTORS] = {{0}};
+    const int chains = vectors <= MAX_VECTORS / 2 ? 2 : 1;
+    vreal sums[MAX_VECTORS] = {{0}};
     index_t e = 0;
     for (; e + chains <= count; e += chains)
         for (int c = 0; c < chains; c++)
@@ -101,7 +101,7 @@ INLINE void score_vectors(const int vectors, const Entry *entries, index_t count
 /* sums += the row, or its squares, times `vectors` vectors of factors */
 INLINE void add_vectors(const int vectors, const Entry *entries, index_t count, int squares, const real *factors,
                         index_t width, real *sums) {
-    vreal held[MOST_VECTORS];
+    vreal held[MAX_VECTORS];
     for (int v = 0; v < vectors; v++) held[v] = REAL_AT(factors + v * REAL_LANES);
     for (index_t e = 0; e < count; e++) {
         const real value = squares ? entries[e].value * entries[e].value : entries[e].value;
@@ -114,8 +114,8 @@ INLINE void add_vectors(const int vectors, const Entry *entries, index_t count, 
 #define CASE(V, CALL)                                                                                                  \
     case V: CALL(V); break;
 #define EACH_RUN(width, CALL)                                                                                          \
-    for (index_t j = 0; j < (width); j += MOST_VECTORS * REAL_LANES)                                                   \
-        switch (MIN(MOST_VECTORS, ((width) - j) / REAL_LANES)) {                                                       \
+    for (index_t j = 0; j < (width); j += MAX_VECTORS * REAL_LANES)                                                    \
+        switch (MIN(MAX_VECTORS, ((width) - j) / REAL_LANES)) {                                                        \
             CASE(1, CALL)                                                                                              \
             CASE(2, CALL)                                                                                              \
             CASE(3, CALL)                                                                                              \
@@ -149,13 +149,14 @@ typedef struct {
     const PackedHessian *hessian;
     int relative, diagonal;
     index_t parts;
-    real *sums; /* a table for each part */
+    real *sums;   /* a table for each part */
+    real *scores; /* a row's for each part, `score_step` apart so that no two share a cache line */
+    index_t score_step;
 } Product;
 
-static void multiply_tile(const Product *p, index_t tile, real *sums) {
+static void multiply_tile(const Product *p, index_t tile, real *restrict d, real *sums) {
     const PackedHessian *h = p->hessian;
     const index_t width = h->width, start = tile * p->data->tile_rows;
-    real d[width];
     for (index_t at = start; at < start + h->counts[tile]; at++) {
         const PackedRow *row = h->rows + at;
         const Entry *entries = (const Entry *)h->entries + row->first;
@@ -181,7 +182,7 @@ static void multiply_part(void *context, index_t part, int thread) {
     const index_t entries = p->hessian->features * p->hessian->width;
     real *sums = memset(p->sums + part * entries, 0, entries * sizeof(real));
     for (index_t tile = part; tile < tile_count(p->data) && !team_stopped(p->data->team, thread); tile += p->parts)
-        multiply_tile(p, tile, sums);
+        multiply_tile(p, tile, p->scores + part * p->score_step, sums);
 }
 
 INLINE index_t table_place(const PackedHessian *h, index_t a) {
@@ -193,9 +194,10 @@ static void multiply(const Data *data, const Rows *rows, const PackedHessian *h,
     const double stored = (double)entries_before(&data->design.matrix, data->design.matrix.rows);
     const index_t parts = team_parts(
         stored * h->width, MAX(2, MIN(stored / (PART_DEPTH * h->features), PART_BYTES / (entries * sizeof(real)))));
-    Product p = {data,    h,     is_relative(rows->loss),
-                 !vector, parts, (real *)team_memory(data->team, parts * entries * sizeof(real))};
-    if (!p.sums) return;
+    const index_t score_step = round_up(h->width, 2 * CACHE_LINE / sizeof(real));
+    real *memory = (real *)team_memory(data->team, parts * (score_step + entries) * sizeof(real));
+    if (!memory) return;
+    Product p = {data, h, is_relative(rows->loss), !vector, parts, memory + parts * score_step, memory, score_step};
     for (index_t a = 0; vector && a < h->size; a++) ((real *)h->table)[table_place(h, a)] = (real)vector[a];
     team_run(data->team, parts, multiply_part, &p);
     for (index_t a = 0; a < h->size; a++) {

@@ -1,7 +1,7 @@
 # Labelled rows under a loss, and the sums over them that solvers use.
 
 # Packed rows kept between Hessian products: an eighth of the data, within these bounds.
-cdef double LEAST_PACKED_BYTES = 8e6, MOST_PACKED_BYTES = 64e6
+cdef double MIN_PACKED_BYTES = 8e6, MAX_PACKED_BYTES = 64e6
 cdef double OUTLIER_LEVERAGE = 10  # times the median
 
 cdef dict FORMULAS = {
@@ -33,10 +33,15 @@ cdef const double *sized(const double[::1] values, index_t length) except? NULL:
     return &values[0]
 
 
-def loss_formula(Team team, formula, loss, scores, labels, double temperature, double margin):
+cdef index_t MAX_FORMULA_ENTRIES = 2**18  # in a tile
+
+
+def loss_formula(Team team not None, formula, loss, scores, labels, double temperature, double margin):
     """One of FORMULAS for each row of `scores`. Probabilities need no labels; the Hessian's diagonal comes times T."""
     n, m = scores.shape
     cdef c.Data data = tiled(team, n, m)
+    # With very many classes, lower tiles keep the workspace small and Ctrl-C prompt. No formula sums over rows.
+    data.tile_rows = min(data.tile_rows, padded(1 + MAX_FORMULA_ENTRIES // m))
     cdef c.Rows rows
     cdef c.Formula kind = FORMULAS[formula]
     cdef c.Table given = table(scores.T, m, n)
@@ -86,7 +91,8 @@ cdef class ScoredRows:
         self.arrays.append(array)
         return address(array)
 
-    def gaps(self, scores, const double[::1] intercept, multipliers, double temperature, double[::1] out):
+    def gaps(self, scores, const double[::1] intercept not None, multipliers, double temperature,
+             double[::1] out not None):
         """Fills `out` with each row's weighted share of the duality gap, at `scores` plus `intercept`.
 
         Returns the weighted sums of the loss, of margin x multipliers, of T x entropy, and of violations x multipliers.
@@ -229,7 +235,7 @@ cdef class Rows(ScoredRows):
         self.team.check()
         return totals
 
-    def select(self, const double[::1] importance, double scale, uint64_t seed, bint single):
+    def select(self, const double[::1] importance not None, double scale, uint64_t seed, bint single):
         cdef double count
         cdef c.Sampling sampling = c.Sampling(sized(importance, self.classes), scale, seed)
         self.product_data = self.design.data_in(single)
@@ -239,7 +245,7 @@ cdef class Rows(ScoredRows):
         self.is_packed = False
         if not self.design.matrix.sparse:
             if self.packed is None:
-                size = min(max(self.design.matrix.stored / 2, LEAST_PACKED_BYTES), MOST_PACKED_BYTES)
+                size = min(max(self.design.matrix.stored / 2, MIN_PACKED_BYTES), MAX_PACKED_BYTES)
                 self.packed = aligned_empty((int(size),), np.uint8)
                 self.raw.packed = <char *>address(self.packed)
             chunk_bytes = self.product_data.ops.chunk_bytes(&self.data.design)
@@ -264,8 +270,8 @@ cdef class Rows(ScoredRows):
         self.team.check()
         return out
 
-    def hessian_blocks(self, const double[::1] importance, double scale, uint64_t seed, bint single, bint pairs,
-                       spare=None):
+    def hessian_blocks(self, const double[::1] importance not None, double scale, uint64_t seed, bint single,
+                       bint pairs, spare=None):
         cdef c.Sampling sampling = c.Sampling(sized(importance, self.classes), scale, seed)
         m, columns = self.shape
         shape = (m * (m - 1) // 2 if pairs else m, columns, padded(columns))

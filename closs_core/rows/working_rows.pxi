@@ -9,7 +9,7 @@ cdef class Coordinates:
     cdef const index_t[::1] starts, members, ranks, rows  # of `triangles`
     cdef index_t triangle_entries
 
-    def __cinit__(self, classes, columns, tuple shape):
+    def __cinit__(self, classes, columns, tuple shape not None):
         self.classes, self.columns = np.require(classes, np.int64, "CA"), np.require(columns, np.int64, "CA")
         self.size, self.shape = len(classes), shape
         cdef index_t a, class_count = shape[0], column_count = shape[1]
@@ -98,7 +98,7 @@ cdef class WorkingRows(Rows):
         self.copies.append((np.array(columns), design))
         return design
 
-    def select_coefficients(self, classes, columns, const double[::1] importance, uint64_t seed,
+    def select_coefficients(self, classes, columns, const double[::1] importance not None, uint64_t seed,
                             bint single):
         if self.raw.curvature == NULL:
             raise ValueError("the rows are not prepared")
@@ -149,7 +149,7 @@ cdef class WorkingRows(Rows):
         self.team.check()
         return product
 
-    def working_product(self, const double[::1] vector):
+    def working_product(self, const double[::1] vector not None):
         cdef const double *given = sized(vector, self.selected().size)
         if self.design.matrix.sparse:
             return self.packed_product(given)

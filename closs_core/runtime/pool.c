@@ -11,12 +11,11 @@
 #define IDLE_SECONDS 5e-4 /* a worker's wait for its next job: longer than the Python between two steps of a solver */
 #define KEEP_SECONDS 2e-5 /* after this much of that wait, it offers its core to any thread that has work */
 enum {
-    MOST_THREADS = 1024,
     THREAD_BITS = 16,
     SPINS_PER_CLOCK = 8,          /* reading the clock costs about as much as one spin */
     WATCH_NANOSECONDS = 20000000, /* how long a caller sleeps between calls of its PoolWatch */
-    STACK_BYTES = 8 << 20,        /* Linux's default; tasks keep arrays of classes on the stack, and may call Python */
-    MOST_LIMITS = 8,
+    STACK_BYTES = 8 << 20,        /* Linux's default; tasks may call Python */
+    MAX_LIMITS = 8,
 };
 
 #define LOAD(p) __atomic_load_n(p, __ATOMIC_SEQ_CST)
@@ -48,11 +47,12 @@ struct Pool {
     Pool *next;
 
     OWN_LINES int size;
-    Thread *threads[MOST_THREADS]; /* the first stands for the caller */
+    Thread *threads[MAX_THREADS]; /* the first stands for the caller */
 };
 
 static Pool *pools;
-static void (*limits[MOST_LIMITS])(int);
+static int threads_in_use; /* by the jobs that are shared out now, their callers included */
+static void (*limits[MAX_LIMITS])(int);
 
 double seconds_now(void) {
     struct timespec now;
@@ -126,9 +126,9 @@ static void *work(void *argument) {
     Thread *self = argument;
     Pool *pool = self->pool;
     Thread *caller = pool->threads[0];
-    for (int k = 0; k < MOST_LIMITS && LOAD(&limits[k]); k++) LOAD (&limits[k])(1);
-    for (;;) {
+    for (int applied = 0;;) {
         await_job(self);
+        for (void (*limit)(int); applied < MAX_LIMITS && (limit = LOAD(&limits[applied])); applied++) limit(1);
         const int threads = job_threads(LOAD(&self->queue));
         wake_children(pool, self->number, threads);
         const index_t done = drain_all(pool, self->number, threads, NULL, NULL);
@@ -223,19 +223,30 @@ static void run_shared(Pool *pool, PoolJob job, int threads, PoolWatch watch, vo
     await_tasks(pool, watch, owner);
 }
 
+/* Counts as many of the wanted threads as MAX_THREADS allows into `threads_in_use`. Returns that number, or else 0. */
+static int reserve_threads(int wanted) {
+    int used = LOAD(&threads_in_use), granted;
+    do {
+        if ((granted = MIN(wanted, MAX_THREADS - used)) < 2) return 0;
+    } while (
+        !__atomic_compare_exchange_n(&threads_in_use, &used, used + granted, 1, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));
+    return granted;
+}
+
 void pool_run(PoolJob job, int threads, PoolWatch watch, void *owner) {
-    threads = (int)MIN(MIN(threads, MOST_THREADS), job.count);
-    Pool *pool = threads > 1 ? take_pool(owner) : NULL;
-    if (pool && (threads = grow(pool, threads)) > 1)
+    const int reserved = reserve_threads((int)MIN(threads, job.count));
+    Pool *pool = reserved ? take_pool(owner) : NULL;
+    if (pool && (threads = grow(pool, reserved)) > 1)
         run_shared(pool, job, threads, watch, owner);
     else
         for (index_t t = 0; t < job.count && !watch(owner); t++) job.task(job.context, t, 0);
     if (pool) __atomic_store_n(&pool->busy, 0, __ATOMIC_RELEASE);
+    if (reserved) __atomic_sub_fetch(&threads_in_use, reserved, __ATOMIC_SEQ_CST);
 }
 
 void pool_limit_workers(void (*limit)(int)) {
     int k = 0;
-    while (k < MOST_LIMITS - 1 && limits[k] && limits[k] != limit) k++;
+    while (k < MAX_LIMITS - 1 && limits[k] && limits[k] != limit) k++;
     STORE(&limits[k], limit);
 }
 
@@ -243,6 +254,6 @@ void pool_limit_workers(void (*limit)(int)) {
 void pool_setup(void) {}
 #else
 /* A forked child has none of its parent's workers. */
-static void forget_pools(void) { pools = NULL; }
+static void forget_pools(void) { pools = NULL, threads_in_use = 0; }
 void pool_setup(void) { pthread_atfork(NULL, NULL, forget_pools); }
 #endif

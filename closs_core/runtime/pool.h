@@ -4,6 +4,10 @@
 
 enum { CACHE_LINE = 64 };
 
+/* For one job, and for all the jobs of a process at one time. Each thread in OpenBLAS holds one of its buffers. The
+ * builds in NumPy's and SciPy's wheels have 128, keep up to 64 for their own threads, and crash or hang past that. */
+enum { MAX_THREADS = 64 };
+
 /* `thread` is 0 for the calling thread, and no two tasks of a job run at once under one number. */
 typedef void (*Task)(void *context, index_t task, int thread);
 
@@ -22,7 +26,8 @@ typedef int (*PoolWatch)(void *owner);
  * one `owner`'s task t tends to find its data in the same core's cache from job to job. */
 void pool_run(PoolJob job, int threads, PoolWatch watch, void *owner);
 
-/* Has each worker call limit(1) as it starts. This is for a BLAS whose number of threads is set thread by thread. */
+/* Has each worker call limit(1) before its next task. This is for a BLAS whose number of threads is set thread by
+ * thread. */
 void pool_limit_workers(void (*limit)(int));
 
 void pool_setup(void);

@@ -22,10 +22,11 @@ c.closs_level = SIMD_LEVELS.index(SIMD_LEVEL)
 c.closs_blas[0] = c.Blas(blas_function("dgemm"), blas_function("dsyrk"), blas_function("dtrsv"))
 c.closs_blas[1] = c.Blas(blas_function("sgemm"), blas_function("ssyrk"), blas_function("strsv"))
 c.pool_setup()
+MAX_THREADS = c.MAX_THREADS
 
 
 def limit_workers(size_t setter):
-    """Has each worker thread call the C function `void setter(int)`, at this address, with 1 as it starts."""
+    """Has each worker thread call the C function `void setter(int)`, at this address, with 1 before its next task."""
     c.pool_limit_workers(<void (*)(int) noexcept nogil>setter)
 
 
@@ -55,8 +56,8 @@ cdef class Team:
     cdef c.Team raw
     cdef object error
 
-    def __cinit__(self, int threads):
-        self.raw.threads = max(threads, 1)
+    def __cinit__(self, threads):
+        self.raw.threads = min(max(threads, 1), MAX_THREADS)
         self.raw.poll = poll_signals
         self.raw.context = <void *>self
         self.raw.last_poll = c.seconds_now()

@@ -2,7 +2,7 @@
 
 #define POLL_SECONDS 0.05 /* prompt for Ctrl-C, and rare enough that taking the GIL costs nothing */
 #define TASK_WORK 1e5     /* some ten microseconds: twenty times the cost of handing a task to a spinning worker */
-#define MOST_PARTS 64     /* two for each of 32 threads; each part has sums of its own to merge */
+#define MAX_PARTS 64      /* two for each of 32 threads; each part has sums of its own to merge */
 
 void team_stop(Team *team, int reason) { __atomic_store_n(&team->stopped, reason, __ATOMIC_RELAXED); }
 
@@ -30,7 +30,7 @@ int team_stopped(Team *team, int thread) {
 
 index_t team_parts(double work, double limit) {
     index_t parts = 1;
-    while (2 * parts <= MIN(MIN(work / TASK_WORK, limit), MOST_PARTS)) parts *= 2;
+    while (2 * parts <= MIN(MIN(work / TASK_WORK, limit), MAX_PARTS)) parts *= 2;
     return parts;
 }
 
@@ -40,8 +40,7 @@ TeamProfile team_profile;
 
 static void run_profiled(Team *team, index_t count, Task task, void *context) {
     const int threads = (int)MIN(team->threads, count);
-    double busy_until[threads], last = 0;
-    memset(busy_until, 0, sizeof(busy_until));
+    double busy_until[MAX_THREADS] = {0}, last = 0;
     for (index_t t = 0; t < count && !team_stopped(team, 0); t++) {
         const double start = seconds_now();
         task(context, t, 0);

@@ -6,7 +6,7 @@
 enum { RUNNING, INTERRUPTED, OUT_OF_MEMORY, OUT_OF_TIME };
 
 typedef struct {
-    int threads;
+    int threads;                /* from 1 to MAX_THREADS */
     int stopped;                /* once not RUNNING, remaining work is skipped and its results mean nothing */
     int (*poll)(void *context); /* nonzero to stop; called now and then, from the calling thread only */
     void *context;

@@ -154,10 +154,11 @@ static void factor_block(void *context, index_t j, int thread) {
 }
 
 static double factor_blocks(Team *team, const Blocks *b) {
-    double least[b->classes], result = 1;
-    memset(least, 0, sizeof least);
+    double *least = calloc(b->classes, sizeof(double)), result = 1;
+    if (!least) return 0;
     team_run(b->columns > 32 ? team : NULL, b->classes, factor_block, &(Assembly){b, NULL, 0, least});
     for (index_t j = 0; j < b->classes; j++) result = MIN(result, least[j]);
+    free(least);
     return result;
 }
 

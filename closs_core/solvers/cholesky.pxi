@@ -9,7 +9,7 @@ cdef class Cholesky:
     def __cinit__(self, Team team not None):
         self.team = team
 
-    def factor(self, blocks, int classes, const double[::1] ridge, double jitter, bint pairs, bint whole):
+    def factor(self, blocks, int classes, const double[::1] ridge not None, double jitter, bint pairs, bint whole):
         """Returns the least ratio of a pivot to its diagonal entry, which is 0 on failure.
 
         Unless `whole`, each block is factored on its own, in place.

@@ -21,7 +21,7 @@ cdef class ConjugateGradients:
     cdef double unit
     cdef double forcing, least_forcing, superlinear_scale, final_decrement, final_residual, deadline
 
-    def __init__(self, rows, gradient, const double[::1] ridge, tolerance):
+    def __init__(self, rows, gradient, const double[::1] ridge not None, tolerance):
         if gradient.shape != rows.shape or ridge.shape[0] != gradient.shape[1]:
             raise ValueError(f"a gradient of shape {gradient.shape} and a ridge of {ridge.shape[0]} for {rows.shape}")
         self.rows, self.ridge = rows, ridge

@@ -2,7 +2,6 @@
 
 # A slice has at least this many of a row's entries, or adding up the partial scores would rival computing them.
 cdef double DENSE_SLICE_ENTRIES = 192, SPARSE_SLICE_ENTRIES = 64
-cdef index_t MOST_BATCH_ROWS = 256  # enough for matrix products to reach their rate
 cdef index_t LEAST_BATCHES = 32  # in an epoch, so that their size can adapt
 cdef double BATCH_BYTES = 1e6  # of the coefficients that a sparse batch reads, so that its update finds them in L2
 cdef index_t LISTED_CLASS_COST = 6  # a class handled alone costs about this many times what it costs among all classes
@@ -57,7 +56,7 @@ cdef class Epochs:
         e.active = <index_t *>self.hold(np.empty(rows.count, np.int64))
         e.list_stride = 2 + min(rows.classes - 1, max(6, rows.classes // LISTED_CLASS_COST))
         e.lists = <int32_t *>self.hold(aligned_empty((rows.count + 1, e.list_stride), np.int32))
-        e.most_rows = min(MOST_BATCH_ROWS, 1 + rows.count // LEAST_BATCHES)
+        e.most_rows = min(c.MAX_BATCH_ROWS, 1 + rows.count // LEAST_BATCHES)
         e.sizes[0] = e.sizes[1] = c.BatchSize(rows=1, ceiling=e.most_rows)
         first, end, _ = columns.indices(matrix.raw.columns)
         dtype = np.dtype(np.float32 if single else np.float64)

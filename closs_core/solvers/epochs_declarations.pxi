@@ -1,5 +1,5 @@
 cdef extern from "solvers/epochs.h" nogil:
-    enum: MOST_SLICES
+    enum: MOST_SLICES, MAX_BATCH_ROWS
     ctypedef struct Slice:
         index_t first, columns, stride, entries_step
         void *coefficients

@@ -36,7 +36,7 @@ cdef class KernelIterate:
         """Lets the smallest multipliers stay at 0, at a cost to the duality gap of about `budget`."""
         self.raw.least_gap = c.pairs_least_gap(&self.raw, budget, seed)
 
-    def update_coefficients(self, const index_t[::1] chosen):
+    def update_coefficients(self, const index_t[::1] chosen not None):
         """Makes these rows' coefficients follow their multipliers. Returns the rows that moved, and their changes."""
         cdef double[:, ::1] coefficients = self.coefficients, changes = np.empty((chosen.shape[0], self.raw.classes))
         cdef double[::1] sizes = self.sizes
@@ -58,7 +58,8 @@ cdef class KernelIterate:
             count += largest > ROUNDING_CHANGE * size
         return moved.base[:count], changes.base[:count]
 
-    def select(self, const double[::1] gaps, double lookahead, index_t most_new, int new_classes, uint64_t seed):
+    def select(self, const double[::1] gaps not None, double lookahead, index_t most_new, int new_classes,
+               uint64_t seed):
         """A working set: its rows in rising order, a mask of their classes (rows x classes), and the number of rows
         that the two limits left out, whole or in part."""
         if gaps.shape[0] != self.raw.rows:
@@ -73,8 +74,8 @@ cdef class KernelIterate:
             raise MemoryError
         return chosen.base[:count], listed.base[:count].view(bool), waiting
 
-    def ascend_batches(self, const index_t[::1] chosen, index_t size, cache, slots, double reduction, double effort,
-                       uint64_t seed):
+    def ascend_batches(self, const index_t[::1] chosen not None, index_t size, cache, slots, double reduction,
+                       double effort, uint64_t seed):
         """One pass over the rows `chosen`, which lie in `slots` of `cache`, in batches of `size`. It updates the
         scores, but not the coefficients."""
         cdef c.Batches batches = c.Batches(cached_rows(cache, slots), &chosen[0], size, reduction, effort, seed)
@@ -98,8 +99,8 @@ cdef class PairAscent:
     cdef KernelIterate iterate
     cdef list arrays
 
-    def __init__(self, KernelIterate iterate not None, const index_t[::1] chosen, listed, list grams, bint centred,
-                 uint64_t seed):
+    def __init__(self, KernelIterate iterate not None, const index_t[::1] chosen not None, listed, list grams not None,
+                 bint centred, uint64_t seed):
         cdef const unsigned char[:, ::1] marks = listed.view(np.uint8)
         cdef index_t i, m = iterate.raw.classes, start = 0
         check_range(chosen, iterate.raw.rows)
@@ -157,7 +158,7 @@ cdef void imply_row(ScoredRows rows, double C, index_t row, const double *multip
         out[own] = total
 
 
-def implied_coefficients(ScoredRows rows not None, double C, const double[:, ::1] multipliers):
+def implied_coefficients(ScoredRows rows not None, double C, const double[:, ::1] multipliers not None):
     """The coefficients that multipliers imply, rows x classes. Only a relative loss's are centred over the classes."""
     if (multipliers.shape[0], multipliers.shape[1]) != (rows.count, rows.classes):
         raise ValueError("multipliers must be rows x classes")

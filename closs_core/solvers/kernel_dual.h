@@ -68,6 +68,7 @@ typedef struct {
 /* The rows that are paired with one class. Classes with the same rows may share a Gram matrix. */
 typedef struct {
     Gram gram;
+    int32_t loaded;                        /* the pairs that pairs_load has placed here so far */
     float *changes;                        /* of the rows' scores since the working set was made; padded */
     double centre_norm;                    /* |mu|^2, if it is centred on mu */
     double last_intercept, last_imbalance; /* before the last extrapolation */

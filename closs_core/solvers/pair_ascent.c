@@ -31,8 +31,7 @@ static void set_curvature(const KernelDual *d, PairRow *row, double squared_norm
 void LEVEL(pairs_load)(PairSet *set, const index_t *chosen, const uint8_t *listed) {
     const KernelDual *d = set->dual;
     const int m = d->classes;
-    int32_t places[m];
-    memset(places, 0, sizeof(places));
+    for (int j = 0; j < m; j++) set->blocks[j].loaded = 0;
     Pair *next = set->pairs;
     for (index_t i = 0; i < set->count; i++) {
         const index_t row = chosen[i];
@@ -43,7 +42,7 @@ void LEVEL(pairs_load)(PairSet *set, const index_t *chosen, const uint8_t *liste
             if (listed && !listed[i * m + j]) continue;
             const double multiplier = j == own ? 0 : d->multipliers[row * m + j];
             const double score = d->scores.at[j * d->scores.class_step + row];
-            *next++ = (Pair){.block = j, .place = places[j]++, .score = score, .multiplier = multiplier};
+            *next++ = (Pair){.block = j, .place = set->blocks[j].loaded++, .score = score, .multiplier = multiplier};
         }
         made.count = (int)(next - made.pairs) - 1;
         set_curvature(d, &made, d->diagonal[row]);
@@ -81,29 +80,27 @@ enum { CENTRE_ROWS = 24 };
 
 void LEVEL(pairs_centre)(PairSet *set) {
     const KernelDual *d = set->dual;
-    double centre_norms[d->classes]; /* |mu|^2 */
     for (int j = 0; j < d->classes; j++) {
-        const ClassBlock *block = set->blocks + j;
+        ClassBlock *block = set->blocks + j;
         const index_t size = block->gram.size, count = MIN(size, CENTRE_ROWS);
-        centre_norms[j] = 0;
+        block->centre_norm = 0;
         for (index_t t = 0; t < count; t++) add_row(block, t * size / count, 1.0 / (double)count);
-        for (index_t t = 0; t < count; t++) centre_norms[j] += block->changes[t * size / count] / (double)count;
+        for (index_t t = 0; t < count; t++) block->centre_norm += block->changes[t * size / count] / (double)count;
     }
     for (PairRow *row = set->rows; row < set->rows + set->count; row++) {
         double norm = 0, largest = 0;
         for (Pair *pair = row->pairs; pair <= row->pairs + row->count; pair++) {
-            pair->alignment = (float)(set->blocks[pair->block].changes[pair->place] - centre_norms[pair->block]);
-            norm = d->diagonal[row->row] - 2 * pair->alignment - centre_norms[pair->block];
+            const ClassBlock *block = set->blocks + pair->block;
+            pair->alignment = (float)(block->changes[pair->place] - block->centre_norm);
+            norm = d->diagonal[row->row] - 2 * pair->alignment - block->centre_norm;
             if (pair < row->pairs + row->count) largest = MAX(largest, norm);
         }
         /* The last norm is the own class's, which every multiplier moves. */
         const double bound = row->count == 1 ? (largest + norm) / 2 : MAX(largest, norm);
         set_curvature(d, row, MAX(bound, 1e-4 * d->diagonal[row->row]));
     }
-    for (int j = 0; j < d->classes; j++) {
+    for (int j = 0; j < d->classes; j++)
         memset(set->blocks[j].changes, 0, round_up(set->blocks[j].gram.size, PAD) * sizeof(float));
-        set->blocks[j].centre_norm = centre_norms[j];
-    }
 }
 
 /* ---- Solving it */

@@ -24,7 +24,8 @@ enum { BINS_PER_UNIT = 4, BINS = 24 * BINS_PER_UNIT, SAMPLED_ROWS = 2048 };
 double LEVEL(pairs_least_gap)(const KernelDual *d, double budget, uint64_t seed) {
     if (!(d->T > 0 && budget > 0)) return 0;
     const index_t step = ceil_div(d->rows, SAMPLED_ROWS);
-    double counts[BINS + 1] = {0}, z[d->classes], spent = 0;
+    double counts[BINS + 1] = {0}, *z = malloc(d->classes * sizeof(double)), spent = 0;
+    if (!z) return 0; /* no multiplier is then negligible, which is always safe */
     for (index_t first = 0; first < d->rows; first += step) {
         const index_t row = first + (index_t)(uniform(&seed) * (double)MIN(step, d->rows - first));
         const double top = log(budget / (d->C * d->weights[row] * d->T)), coldness = 1 / d->T;
@@ -34,6 +35,7 @@ double LEVEL(pairs_least_gap)(const KernelDual *d, double budget, uint64_t seed)
             counts[bin >= 0 && bin < BINS ? (int)bin : BINS]++;
         }
     }
+    free(z);
     int bin = BINS - 1;
     for (; bin >= 0; bin--)
         if ((spent += (double)step * counts[bin] * exp(-(bin + 0.5) / BINS_PER_UNIT)) > 1) break;
@@ -111,8 +113,9 @@ static double chance_factor(const double *priorities, index_t count, double want
 
 /* Candidates are drawn with chances in proportion to their gaps. The worst alone would be mostly outliers. */
 index_t LEVEL(pairs_select)(const KernelDual *d, Selection s, index_t *chosen, uint8_t *listed, index_t *waiting) {
-    double *priorities = malloc(d->rows * sizeof(double)), z[d->classes];
+    double *priorities = malloc((d->rows + d->classes) * sizeof(double));
     if (!priorities) return -1;
+    double *z = priorities + d->rows;
     index_t found = 0, free_rows = 0, count = 0, cut = 0;
     for (index_t row = 0; row < d->rows; row++) {
         const Role role = role_of(d, &s, row, z);

@@ -8,7 +8,7 @@
 #define TIE 1e-12
 /* The least share of a tree's weight that a leaf may hold. A lighter one would not change the weighted loss, so rows
  * given a negligible weight claim no region, and sums found by subtraction keep ten digits. */
-#define LEAST_LEAF_SHARE 1e-6
+#define MIN_LEAF_SHARE 1e-6
 /* Leaves' values are multiples of this, some 1e5 times their rounding error. Their sums are then exact, and classes
  * that tie in exact arithmetic tie in the scores. */
 #define VALUE_STEP 0x1p-36
@@ -206,7 +206,7 @@ index_t grow_tree(Team *team, const SortedColumns *data, const double *responses
     }
     add_leaves(&g, nodes, 0, 1);
     const double margin = tie_margin(&g.newest[LEFT]);
-    g.least_weight = LEAST_LEAF_SHARE * g.newest[LEFT].weight;
+    g.least_weight = MIN_LEAF_SHARE * g.newest[LEFT].weight;
     index_t count = 1;
     for (int added = 1; count < most_nodes; count += added = 2) {
         find_splits(&g, priority, count - added, added);

@@ -94,11 +94,12 @@ cdef class Trees:
         self.nodes, self.node_counts, self.roots = nodes, counts, roots
         self.features, self.classes, self.rounds = features, classes, len(counts) // classes
 
-    def add_values(self, Team team not None, Matrix X not None, index_t first, index_t end, double[:, ::1] totals):
+    def add_values(self, Team team not None, Matrix X not None, index_t first, index_t end,
+                   double[:, ::1] totals not None):
         """Adds the values of the rounds from `first` to before `end` to `totals`, which is rows x classes."""
         if X.raw.columns != self.features or X.raw.compute != NULL:
             raise ValueError(f"expected stored rows of {self.features} features")
-        if totals is None or totals.shape[0] != X.raw.rows or totals.shape[1] != self.classes:
+        if totals.shape[0] != X.raw.rows or totals.shape[1] != self.classes:
             raise ValueError(f"expected totals of shape {(X.raw.rows, self.classes)}")
         if not 0 <= first < end <= self.rounds:
             raise ValueError(f"expected rounds within the {self.rounds} that there are")

@@ -166,16 +166,18 @@ def test_a_corrupt_chosen_row_is_refused():
         Matrix(RowView(X, np.array([0, 1])))
 
 
-def test_functions_that_cannot_read_a_view_refuse_it():
-    X, team = sp.csr_array(np.ones((4, 2))), Team(1)
-    whole, view = Matrix(X), Matrix(RowView(X, np.array([1, 3])))
-    for call in [
-        lambda: _core.sparse_scores(team, view, whole, transposed=False),
-        lambda: _core.sparse_scores(team, whole, view, transposed=False),
-        lambda: _core.few_row_scores(team, "rbf", 1, 0, 1, view, np.ones((2, 2)), whole),
-    ]:
-        with pytest.raises(ValueError, match="whole stored"):
-            call()
+def test_support_vectors_cannot_be_a_view():
+    X = sp.csr_array(np.ones((4, 2)))
+    with pytest.raises(ValueError, match="whole stored"):
+        _core.few_row_scores(Team(1), "rbf", 1, 0, 1, Matrix(RowView(X, np.array([1, 3]))), np.ones((2, 2)), Matrix(X))
+
+
+@pytest.mark.parametrize(("storage", "transposed"), [*((storage, False) for storage in STORAGES), ("csr", True)])
+def test_scores_from_sparse_coefficients(storage, transposed):
+    X, rows, W = STORAGES[storage](blobs(100, 20, 3)[0]), some_rows(100), sp.random(3, 20, 0.3, random_state=0)
+    coefficients = Matrix(sp.csr_array(W.T if transposed else W))
+    scores = _core.sparse_scores(Team(1), Matrix(RowView(X, rows)), coefficients, transposed=transposed)
+    np.testing.assert_allclose(scores, X[rows] @ W.toarray().T, atol=1e-12)
 
 
 @pytest.mark.parametrize("cache_size", [None, 0.05])

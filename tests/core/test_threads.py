@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,8 +17,9 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 from closs import KernelMCL, LinearMCL
 from closs._core import Design, Matrix, Team
 from closs._system import threads
+from closs._system.blas import serial_blas
 from closs._system.threads import thread_count, thread_team, time_limit
-from support import blobs
+from support import blobs, run_python
 
 WAIT = 60  # seconds after which a thread that should have come is taken to be lost
 
@@ -103,6 +105,54 @@ def test_jobs_of_many_sizes_from_many_threads():
         list(pool.map(work, range(4)))
 
 
+def test_all_jobs_together_keep_within_the_buffers_of_blas():
+    inside, counts = set(), []
+
+    def visit():
+        inside.add(threading.get_ident())
+        time.sleep(0.1)
+        counts.append(len(inside))
+        inside.remove(threading.get_ident())
+
+    with ThreadPoolExecutor(16) as pool:  # each job has 16 tasks, so 256 threads could be at work
+        list(pool.map(lambda _: Watched(visit).multiply(Team(192)), range(16)))
+    assert 32 < max(counts) <= 64 + 16
+
+
+@pytest.mark.skipif(sys.platform != "linux" or joblib.cpu_count() < 2, reason="needs CPU affinity, and two cores")
+def test_the_default_follows_a_change_of_affinity():
+    cores = os.sched_getaffinity(0)
+    assert thread_count(-1) > 1
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        assert thread_count(-1) == thread_count(None) == 1
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert thread_count(-1) > 1
+
+
+@pytest.mark.unsanitized
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_under_an_address_limit_a_fit_ends_or_raises():
+    """OpenBLAS spins or exits if it cannot map a buffer."""
+    output = run_python("""
+        import resource, numpy as np, psutil
+        from closs import KernelMCL, LinearMCL
+        y = np.arange(2000) % 3
+        X = np.random.default_rng(0).normal(size=(2000, 200)) + 2 * np.eye(3, 200)[y]
+        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+        for megabytes in (20, 70, 700):
+            resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + megabytes * 2**20, -1))
+            for model in (LinearMCL(solver="newton-cholesky"), KernelMCL(n_components=100), KernelMCL()):
+                try:
+                    print(model.set_params(n_threads=64).fit(X, y).report_.status)
+                except MemoryError:
+                    print("refused")
+    """).split()
+    assert set(output) <= {"converged", "refused"}
+    assert output[6:] == ["converged"] * 3
+
+
 def test_a_task_may_start_a_job():
     Watched(lambda: Design(Matrix(np.ones((4000, 20))), Team(2), 4).product(np.ones((4, 20)))).multiply(Team(2))
 
@@ -161,6 +211,30 @@ def test_blas_is_serial_in_every_thread_of_a_team(blas_threads):
     with thread_team(3) as team:
         assert ask_each_thread(team, blas_threads) == [{1}] * 3
     assert blas_threads() == {2}
+
+
+def test_blas_is_serial_in_threads_that_enter_the_limit_during_a_fit(blas_threads):
+    def fold(_):
+        with serial_blas:
+            return ask_each_thread(Team(2), blas_threads)
+
+    with thread_team(1), ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(fold, range(8))) == [[{1}, {1}]] * 8
+        assert blas_threads() == {1}
+    assert blas_threads() == {2}
+
+
+def test_a_thread_follows_the_global_limit_of_mkl_again_after_a_fit():
+    libraries = ThreadpoolController().select(internal_api="mkl").lib_controllers
+    if not libraries:
+        pytest.skip("needs MKL")
+
+    def own_limit_after_a_fit():
+        LinearMCL().fit(*blobs())
+        return libraries[0].dynlib.MKL_Set_Num_Threads_Local(0)
+
+    with ThreadPoolExecutor(1) as new_thread:
+        assert new_thread.submit(own_limit_after_a_fit).result() == 0
 
 
 def test_overlapping_fits_restore_blas_when_the_first_ends_first(blas_threads):

@@ -13,13 +13,23 @@ from sklearn.svm import SVC
 
 from closs import GentleBoostC, KernelMCL, LinearMCL, LinearMCLCV
 from closs._estimators.constant import least_constant_hinge
+from closs._system import threads
 from support import LOSSES, assert_same_scores, blobs, optimum
 
 X, y = blobs()
 
 
-def test_minus_one_threads_is_all_cores(make):
-    assert_same_scores(make(n_threads=-1).fit(X, y), make().fit(X, y), X, atol=0)
+@pytest.mark.parametrize(("n_threads", "expected"), [(-1, 5), (None, 1), (3, 3), (2**31, 64)])
+def test_minus_one_threads_is_all_cores(make, monkeypatch, n_threads, expected):
+    counts, team = [], threads.Team
+    monkeypatch.setattr(threads, "_usable_cores", lambda: 5)
+    monkeypatch.setattr(threads, "Team", lambda count: counts.append(count) or team(count))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    make(n_threads=n_threads).fit(X, y)
+    assert counts[0] == expected
+
+
+def test_other_negative_thread_counts_are_refused(make):
     with pytest.raises(ValueError, match="n_threads"):
         make(n_threads=-2).fit(X, y)
 

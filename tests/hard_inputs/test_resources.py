@@ -159,6 +159,7 @@ def test_memory_stays_flat_over_many_fits():
 
 
 def test_a_failed_allocation_in_the_core_is_a_memory_error():
-    team, X = _core.Team(2**30), np.ones((8, 5000))
-    with pytest.raises(MemoryError):
-        _core.Design(_core.Matrix(X), team, 1000).product(np.ones((1000, 5000)))
+    classes = 2**31 - 1  # the threads' tiles would take more than any address space
+    design = _core.Design(_core.Matrix(np.ones((8, 0))), _core.Team(64), classes)
+    with pytest.raises(MemoryError, match="workspace"):
+        design.transposed_product(np.broadcast_to(1.0, (8, classes)))

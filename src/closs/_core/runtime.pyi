@@ -5,6 +5,7 @@ from numpy.typing import DTypeLike, NDArray
 
 SIMD_LEVELS: tuple[str, ...]
 SIMD_LEVEL: str
+MAX_THREADS: int
 
 def limit_workers(setter: int) -> None: ...
 def profile_jobs(call: Callable[[], object]) -> tuple[list[float], float]: ...

@@ -5,8 +5,10 @@ import functools
 import os
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+import scipy.linalg
 from threadpoolctl import LibController, ThreadpoolController
 
 from .. import _core
@@ -16,20 +18,13 @@ class _Control(NamedTuple):
     """The functions that read and set a library's number of threads."""
 
     get: Callable[[], int]
-    set: Callable[[int], object]
+    set: Any  # takes the number; a C function if the limit is for one thread
 
 
 class _Libraries(NamedTuple):
     process_wide: list[_Control]  # BLAS with one limit for all threads
     per_thread: list[_Control]  # BLAS with a limit for each thread that calls it
     openmp: list[Callable[[], int]]  # for each OpenMP runtime, what reads its limit
-
-
-# Whether threadpoolctl sets these for one thread or for all depends on its version, so they are called directly.
-_PER_THREAD_FUNCTIONS = {
-    "openblas": ("omp_get_max_threads", "omp_set_num_threads"),  # if built on OpenMP
-    "mkl": ("MKL_Get_Max_Threads", "MKL_Set_Num_Threads_Local"),
-}
 
 
 def _is_per_thread(library: LibController) -> bool:
@@ -46,6 +41,21 @@ def _process_wide_control(library: LibController) -> _Control:
     return _Control(library.dynlib[getter], library.dynlib[getter.replace("_get_", "_set_")])
 
 
+def _per_thread_control(library: LibController) -> _Control:
+    """Whether threadpoolctl sets one thread's limit or all depends on its version, so this calls the library."""
+    if library.internal_api == "openblas":
+        return _Control(library.dynlib["omp_get_max_threads"], library.dynlib["omp_set_num_threads"])
+    exchange = library.dynlib["MKL_Set_Num_Threads_Local"]
+
+    def own_limit() -> int:
+        """0 if the thread follows MKL's global limit, as it must again after a fit. Only the setter tells."""
+        limit: int = exchange(0)
+        exchange(limit)
+        return limit
+
+    return _Control(own_limit, exchange)
+
+
 @functools.cache
 def _libraries() -> _Libraries:
     loaded = ThreadpoolController()
@@ -53,9 +63,8 @@ def _libraries() -> _Libraries:
     found = _Libraries([], [], [runtime.dynlib.omp_get_max_threads for runtime in runtimes])
     for library in loaded.select(user_api="blas").lib_controllers:
         if _is_per_thread(library):
-            getter, setter = _PER_THREAD_FUNCTIONS[library.internal_api]
-            found.per_thread.append(_Control(library.dynlib[getter], library.dynlib[setter]))
-            _core.limit_workers(ctypes.cast(library.dynlib[setter], ctypes.c_void_p).value or 0)
+            found.per_thread.append(control := _per_thread_control(library))
+            _core.limit_workers(ctypes.cast(control.set, ctypes.c_void_p).value or 0)
         else:
             found.process_wide.append(_process_wide_control(library))
     return found
@@ -91,14 +100,18 @@ class _ThreadLimit(_Limit, threading.local):
 
 
 class _SerialBlas:
-    """A context manager for any number of threads at once, which may be nested."""
+    """A context manager for any number of threads at once, which may be nested.
+
+    Every Python thread that calls BLAS for a fit must enter it, since some libraries keep a limit for each thread.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.process, self.thread = _Limit(), _ThreadLimit()
 
     def __enter__(self) -> None:
-        libraries = _libraries()
+        with self.lock:  # so that only one thread searches for the libraries
+            libraries = _libraries()
         if libraries.per_thread:
             self.thread.hidden = self.openmp_limits()
         self.thread.acquire(libraries.per_thread)
@@ -114,7 +127,8 @@ class _SerialBlas:
         """The limits that the user, through threadpoolctl or the environment, has put on this thread's OpenMP."""
         if self.thread.previous:
             return self.thread.hidden
-        return [read() for read in _libraries().openmp]
+        with self.lock:
+            return [read() for read in _libraries().openmp]
 
     def forget_other_threads(self) -> None:
         """A forked child has only the thread that forked."""
@@ -123,6 +137,11 @@ class _SerialBlas:
         if self.process.users == 0:
             self.process.restore()
 
+
+# OpenBLAS maps a buffer at its first call, and hangs or ends the process if the data have used up the address space by
+# then. NumPy and SciPy may each have their own OpenBLAS, so both are called now.
+np.linalg.cholesky(np.eye(2))
+scipy.linalg.lapack.dpotrf(np.eye(2))
 
 serial_blas = _SerialBlas()
 if hasattr(os, "register_at_fork"):

@@ -2,21 +2,15 @@
 
 import contextlib
 import functools
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
-from .threads import thread_count
+from .threads import THREAD_ADDRESSES, address_room, thread_count
 
 ALWAYS_AVAILABLE = 32e6  # smaller requests are not worth asking the system about
 FEWER_CLASSES = "That grows with the number of classes; check that y holds classes and not identifiers."
-
-# Address space that a thread maps when it first works, and barely touches: 8 MB of stack, a 64 MB arena of glibc's
-# malloc, and a buffer of OpenBLAS, which ends the process if it cannot have one. That takes 32 MB in SciPy's wheels,
-# but 128 MB as conda-forge builds it.
-_THREAD_ADDRESSES = 200 * 2**20
 
 _OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # For each version of cgroups, by the controller that /proc names (none in version 2): the file that holds the limit,
@@ -45,22 +39,16 @@ def _cgroup_room(total: float) -> Iterator[float]:
                 yield limit - sum(int(usage.get(name, 0)) for name in held)
 
 
-def _rlimit_room() -> Iterator[float]:
-    """Bytes left under `ulimit -v` and `ulimit -d`, less what the threads will map. Only Linux enforces both."""
-    if sys.platform == "linux":
-        import resource
-
-        for kind, used in [(resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data")]:
-            limit, _ = resource.getrlimit(kind)
-            if limit != resource.RLIM_INFINITY:
-                room = limit - getattr(psutil.Process().memory_info(), used)
-                yield room - min(_THREAD_ADDRESSES * thread_count(None), room / 2)
+def _rlimit_room() -> float:
+    """Bytes left under `ulimit -v` and `ulimit -d`, less what as many threads as a fit may have will map."""
+    room = address_room()
+    return room - min(THREAD_ADDRESSES * thread_count(-1), room / 2)
 
 
 def free_memory() -> float:
     """Bytes that this process can still allocate, under its control groups and its resource limits."""
     machine = psutil.virtual_memory()
-    return max(min([machine.available, *_cgroup_room(machine.total), *_rlimit_room()]), 0)
+    return max(min([machine.available, *_cgroup_room(machine.total), _rlimit_room()]), 0)
 
 
 class TooLargeError(MemoryError, ValueError):

@@ -3,31 +3,62 @@
 import functools
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import joblib
 import numpy as np
+import psutil
 
-from .._core import Team
+from .._core import MAX_THREADS, Team
 from .blas import serial_blas
 
-_usable_cores = functools.cache(joblib.cpu_count)  # respects affinity and cgroups
+if sys.platform == "linux":
+    import resource
+
+# Address space that a thread maps when it first works, and barely touches: 8 MB of stack, a 64 MB arena of glibc's
+# malloc, and a buffer of OpenBLAS, which hangs or ends the process if it cannot have one. That takes 32 MB in SciPy's
+# wheels, but 128 MB as conda-forge builds it.
+THREAD_ADDRESSES = 200 * 2**20
+
+
+@functools.cache
+def _cpu_count(process: int, affinity: int) -> int:
+    """joblib respects affinity and a container's quota, but reads files to do so. The arguments are the cache's key."""
+    return int(joblib.cpu_count())
+
+
+def _usable_cores() -> int:
+    return _cpu_count(os.getpid(), len(os.sched_getaffinity(0)) if sys.platform == "linux" else 0)
+
+
+def address_room() -> float:
+    """Bytes left under `ulimit -v` and `ulimit -d`, or infinity. Only Linux enforces both."""
+    room = math.inf
+    if sys.platform == "linux":
+        for kind, used in [(resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data")]:
+            limit, _ = resource.getrlimit(kind)
+            if limit != resource.RLIM_INFINITY:
+                room = min(room, limit - getattr(psutil.Process().memory_info(), used))
+    return room
 
 
 def thread_count(n_threads: int | None, *, inherit: bool = True) -> int:
     """`n_threads`; for -1 the usable cores; for None those within OpenMP's limits, unless `inherit` is false.
 
     closs does not run on OpenMP, but scikit-learn does, so that is where joblib, threadpoolctl and users put limits.
+    The count never exceeds MAX_THREADS. Under a limit on address space, it exceeds neither the usable cores nor what
+    half of the room left can hold. No result depends on it.
     """
-    if n_threads is not None and n_threads > 0:
-        return n_threads
-    if n_threads is not None or not inherit:
-        return _usable_cores()
-    limits = [_usable_cores(), *serial_blas.openmp_limits()]
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if asked.isdecimal() and int(asked) > 0:  # OpenMP read it once, but it may have been set since
-        limits.append(int(asked))
+    limits = [MAX_THREADS, int(n_threads) if n_threads is not None and n_threads > 0 else _usable_cores()]
+    if n_threads is None and inherit:
+        limits += serial_blas.openmp_limits()
+        asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+        if asked.isdecimal() and int(asked) > 0:  # OpenMP read it once, but it may have been set since
+            limits.append(int(asked))
+    if min(limits) > 1 and (room := address_room()) < math.inf:
+        limits += [_usable_cores(), max(int(room / 2 / THREAD_ADDRESSES), 1)]
     return min(limits)
 
 
