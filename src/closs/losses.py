@@ -1,6 +1,8 @@
 """The losses on their own, from the compiled code that the solvers use.
 
-`scores` is an (n, m) array of margin vectors, and `y` holds n class indices. Every function takes:
+`scores` is an (n, m) array of margin vectors, and `y` holds n class indices. With two classes, `scores` may also
+be a vector, as `decision_function` returns: s stands for the margin vector (-s/2, s/2), and derivatives are then in s,
+with shape (n,). Every function takes:
 
 loss : {"crammer_singer", "weston_watkins", "lee_lin_wahba"}, default="crammer_singer"
 temperature : float, default=1.0
@@ -18,12 +20,15 @@ from sklearn.utils import check_array
 
 from . import _core
 from ._estimators import parameters as check
+from ._inputs.matrices import refuse_masked
 from ._inputs.targets import check_class_indices
 from ._solvers.expected_loss import minimise_expected_loss
 from ._system.threads import thread_team
 from ._types import Floats
 
 __all__ = ["gradient", "hessian", "optimal_scores", "probabilities", "value"]
+
+_TWO_CLASSES = np.array([-0.5, 0.5])  # the margin vector of a single score of 1
 
 
 def _checked(name: str, array: ArrayLike, loss: str, temperature: float, margin: float) -> Floats:
@@ -35,15 +40,28 @@ def _checked(name: str, array: ArrayLike, loss: str, temperature: float, margin:
     }
     check.check_parameters(name, {"loss": loss, "temperature": temperature, "margin": margin}, rules)
     kind = "P" if name == "optimal_scores" else "scores"
-    checked = check_array(array, dtype=np.float64, ensure_min_samples=0, ensure_min_features=2, input_name=kind)
+    refuse_masked(array, kind)
+    checked = check_array(
+        array, dtype=np.float64, ensure_2d=kind == "P", ensure_min_samples=0, ensure_min_features=2, input_name=kind
+    )
+    if checked.ndim == 0:
+        raise ValueError(f"scores must hold a row or a number for each sample. Got the single number {checked}.")
     return np.require(checked, requirements="A")
 
 
 def _formula(name: str, scores: ArrayLike, y: Any, loss: str, temperature: float, margin: float) -> Floats:
     table = _checked(name, scores, loss, temperature, margin)
+    is_vector = table.ndim == 1
+    if is_vector:
+        table = np.outer(table, _TWO_CLASSES)
     labels = None if name == "probabilities" else check_class_indices(y, *table.shape)
     with thread_team(None) as team:
-        return _core.loss_formula(team, name, loss, table, labels, temperature, margin)
+        values = _core.loss_formula(team, name, loss, table, labels, temperature, margin)
+    if is_vector and name == "gradient":
+        return values @ _TWO_CLASSES
+    if is_vector and name == "hessian":
+        return values @ _TWO_CLASSES @ _TWO_CLASSES
+    return values
 
 
 def value(

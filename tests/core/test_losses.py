@@ -157,3 +157,19 @@ def test_theorem_9_on_the_constrained_limit():
 def test_bad_input(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+@each_loss
+def test_a_vector_holds_the_scores_of_two_classes(loss):
+    s, y, step = np.linspace(-3, 3, 7), np.arange(7) % 2, 1e-4
+    options = {"loss": loss, "temperature": 0.7, "margin": 0.5}
+
+    def value(s):
+        return loss_values(np.column_stack([-s, s]) / 2, y, **options)
+
+    np.testing.assert_allclose(losses.value(s, y, **options), value(s))
+    slopes, bends = (value(s + step) - value(s - step)) / (2 * step), value(s + step) - 2 * value(s) + value(s - step)
+    np.testing.assert_allclose(losses.gradient(s, y, **options), slopes, atol=1e-7, strict=True)
+    np.testing.assert_allclose(losses.hessian(s, y, **options), bends / step**2, atol=1e-6, strict=True)
+    scores = losses.optimal_scores([[0.2, 0.8]], **options)
+    np.testing.assert_allclose(losses.probabilities(scores[:, 1] - scores[:, 0], **options), [[0.2, 0.8]], atol=1e-6)

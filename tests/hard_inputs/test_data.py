@@ -229,5 +229,5 @@ BAD_PARAMETERS = {
     ],
 )
 def test_bad_parameters_are_named(model, name, value):
-    with pytest.raises(ValueError, match=name):
+    with pytest.raises(ValueError, match=rf"\b{name}\b"):  # as a whole word, since "C" is in "LinearMCL"
         clone(model).set_params(**{name: value}).fit(X, y)

@@ -53,7 +53,7 @@ def _plain_rows(X: MatrixLike, names: np.ndarray[Any, Any] | None) -> Table | No
     elif type(X) in (sp.csr_array, sp.csr_matrix):
         with contextlib.suppress(ValueError):
             return Matrix(X).source  # which has checked its arrays
-    elif type(X) is list and len(X) == 1:
+    elif type(X) is list and len(X) == 1 and not np.ma.isMaskedArray(X[0]):
         with contextlib.suppress(ValueError):
             X = np.asarray(X)
     if type(X) is not np.ndarray or X.ndim != 2:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
 from .._types import Floats, MatrixLike, Table
-from .matrices import check_sparse
+from .matrices import check_sparse, refuse_masked
 from .targets import check_labels
 
 
@@ -20,6 +20,8 @@ def check_coefficients(
     if not 2 <= len(np.unique(labels)) == len(labels):
         raise ValueError(f"classes must hold two or more distinct labels. Got {labels!r}.")
     check_sparse(coef)
+    refuse_masked(coef, "coef")
+    refuse_masked(intercept, "intercept")
     table = check_array(coef, accept_sparse="csr", dtype=np.float64, input_name="coef")
     rows, offsets = 1 if len(labels) == 2 else len(labels), np.asarray(intercept, np.float64)
     if table.shape[0] != rows or offsets.shape not in ((rows,), ()):

@@ -5,10 +5,9 @@ import contextlib
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import validate_data
 
 from .._types import MatrixLike
-from .matrices import check_sparse, row_count
+from .matrices import check_sparse, refuse_masked, row_count, validate_named
 
 
 def is_float_matrix(X: MatrixLike) -> bool:
@@ -23,6 +22,7 @@ def as_given(estimator: BaseEstimator, X: MatrixLike, fitted_rows: MatrixLike | 
     """
     if isinstance(X, str | bytes) or not hasattr(X, "__getitem__" if not sp.issparse(X) else "tocsr"):
         raise ValueError(f"X must be an array, a frame or a sequence of rows, not {type(X).__name__}.")
+    refuse_masked(X, "X")
     if sp.issparse(X):
         check_sparse(X)
         X = X.tocsr()
@@ -34,5 +34,5 @@ def as_given(estimator: BaseEstimator, X: MatrixLike, fitted_rows: MatrixLike | 
     if row_count(X) == 0:
         raise ValueError("X has 0 samples, and at least 1 is required.")
     if len(getattr(X, "shape", ())) == 2 and not is_float_matrix(X if fitted_rows is None else fitted_rows):
-        validate_data(estimator, X, reset=fitted_rows is None, skip_check_array=True)  # the columns' number and names
+        validate_named(estimator, X, reset=fitted_rows is None, skip_check_array=True)
     return X

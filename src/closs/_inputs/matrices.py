@@ -78,7 +78,35 @@ def take_rows(X: MatrixLike, rows: Indices) -> MatrixLike:
 
 def check_matrix(estimator: Any, X: MatrixLike, *, reset: bool) -> Table:
     """Float rows that the core can read. Whether they are finite shows in the core's first pass, at no extra cost."""
-    return _converted(X, lambda data: validate_data(estimator, data, reset=reset, **_FORMAT))
+    return _converted(X, lambda data: validate_named(estimator, data, reset=reset, **_FORMAT))
+
+
+def validate_named(estimator: Any, X: MatrixLike, *, reset: bool, **options: Any) -> MatrixLike:
+    """scikit-learn's `validate_data`, which before its version 1.9 cannot see the column names of polars 2."""
+    names: Any = None if hasattr(X, "iloc") else getattr(X, "column_names", None) or getattr(X, "columns", None)
+    has_names = isinstance(names, list) and all(isinstance(name, str) for name in names)  # of pyarrow or polars
+    if not has_names or not (reset or hasattr(estimator, "feature_names_in_")):
+        return validate_data(estimator, X, reset=reset, **options)
+    if reset:
+        X = validate_data(estimator, X, **options)
+        estimator.feature_names_in_ = np.array(names, object)
+        return X
+    if names != (fitted := estimator.feature_names_in_.tolist()):
+        place, (ours, theirs) = next(
+            (place, pair) for place, pair in enumerate(itertools.zip_longest(fitted, names)) if pair[0] != pair[1]
+        )
+        raise ValueError(
+            "The feature names should match those that were passed during fit, in the same order. "
+            f"Column {place} was {ours!r} in the fit, but is {theirs!r} in X."
+        )
+    return X if options.get("skip_check_array") else check_array(X, input_name="X", estimator=estimator, **options)
+
+
+def refuse_masked(values: Any, name: str) -> None:
+    """NumPy and scikit-learn drop a mask, and would read the values under it."""
+    parts = values if isinstance(values, list | tuple) and values and np.ma.isMaskedArray(values[0]) else [values]
+    if any(np.ma.isMaskedArray(part) and np.ma.is_masked(part) for part in parts):
+        raise ValueError(f"{name} is a masked array with masked entries. Fill them in, or drop their rows.")
 
 
 def as_matrix(X: MatrixLike) -> Table:
@@ -89,6 +117,7 @@ def _converted(X: MatrixLike, validate: Callable[[MatrixLike], Table]) -> Table:
     if sp.issparse(X):
         check_sparse(X)
         return validate(_canonical_csr(X))
+    refuse_masked(X, "X")
     X = validate(X)
     if sp.issparse(X):  # it was a frame of sparse columns
         return _canonical_csr(X)

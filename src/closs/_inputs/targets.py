@@ -11,6 +11,9 @@ from sklearn.utils import assert_all_finite, check_consistent_length, column_or_
 from sklearn.utils.multiclass import check_classification_targets
 
 from .._types import Floats, Indices, Table
+from .matrices import refuse_masked
+
+BLOCK_LABELS = 2**16  # handled in one call, during which Ctrl-C has to wait
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,14 @@ def check_labels(y: Any, owner: str) -> np.ndarray[Any, Any]:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
     if sp.issparse(y):
         raise ValueError("y must be a dense vector of class labels, not a sparse matrix.")
+    refuse_masked(y, "y")
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iubU"):  # these need no look
         if hasattr(y, "isna") and np.any(y.isna()):
             raise ValueError("Input y contains NaN or missing labels.")
         y = column_or_1d(np.asarray(y), warn=True)
         try:
+            if y.dtype.kind == "U" or (y.dtype == object and all(isinstance(label, str) for label in _label_set(y))):
+                return y
             assert_all_finite(y, input_name="y")
             check_classification_targets(y)
         except TypeError as error:
@@ -45,7 +51,19 @@ def check_labels(y: Any, owner: str) -> np.ndarray[Any, Any]:
     return y
 
 
+def _blocks(y: np.ndarray[Any, Any]) -> list[np.ndarray[Any, Any]]:
+    return np.array_split(y, 1 + len(y) // BLOCK_LABELS)
+
+
+def _label_set(y: np.ndarray[Any, Any]) -> set[Any]:
+    labels: set[Any] = set()
+    for block in _blocks(y):
+        labels.update(block.tolist())
+    return labels
+
+
 def check_class_indices(y: Any, rows: int, classes: int) -> Indices:
+    refuse_masked(y, "y")
     y = np.asarray(y)
     if y.shape != (rows,):
         raise ValueError(f"y must hold one class index for each of the {rows} rows, not shape {y.shape}.")
@@ -59,14 +77,16 @@ def encode(y: np.ndarray[Any, Any]) -> tuple[np.ndarray[Any, Any], Indices]:
     if y.dtype.kind in "iu" and len(y) and y.min() >= 0 and y.max() < 2**16:  # counting beats sorting
         present = np.bincount(y.astype(np.intp, copy=False)) > 0
         return np.flatnonzero(present).astype(y.dtype), (np.cumsum(present, dtype=np.int32) - 1)[y]
-    classes = np.unique(y)
-    return classes, np.searchsorted(classes, y).astype(np.int32)
+    # Hashing finds the distinct strings much sooner than sorting does.
+    classes = np.array(sorted(_label_set(y)), y.dtype) if y.dtype.kind in "OU" else np.unique(y)
+    return classes, np.concatenate([np.searchsorted(classes, block) for block in _blocks(y)], dtype=np.int32)
 
 
 def check_weights(sample_weight: Any, count: int) -> Floats:
     if sample_weight is None or isinstance(sample_weight, numbers.Real):
         weights = np.full(count, 1.0 if sample_weight is None else float(sample_weight))
     else:
+        refuse_masked(sample_weight, "sample_weight")
         weights = np.asarray(sample_weight, dtype=np.float64)
     if weights.shape != (count,):
         raise ValueError(f"sample_weight must have one entry for each of the {count} rows, not shape {weights.shape}.")
