@@ -15,20 +15,22 @@ try:
 except ImportError as error:
     raise ImportError('closs.dask needs Dask. Install the "dask" extra: pip install ".[dask]"') from error
 
-from ._estimators.base import BaseMCL
-from ._estimators.classifier import MarginClassifier
-from ._estimators.constant import warn_if_constant
+from ._estimators.classifier import Columns, MarginClassifier
 from ._estimators.kernel import KernelMCL
+from ._estimators.plain import PlainMCL
+from ._paths.kernel import KernelPath, KernelSettings
+from ._paths.linear import LinearPath
+from ._paths.path import Path, PathSettings
 from ._problems.cluster.graph import blocks_of, partition_tasks, whole_rows
 from ._problems.cluster.link import Link
 from ._problems.cluster.problem import ClusterData, surviving
-from ._problems.problem import NonFiniteError, Problem
+from ._problems.problem import NonFiniteError
 from ._system.threads import thread_team
 from ._types import Indices
 
 __all__ = ["fit", "predict", "predict_proba"]
 
-_Estimator = TypeVar("_Estimator", bound=BaseMCL)
+_Estimator = TypeVar("_Estimator", bound=PlainMCL)
 
 
 def _check_estimator(estimator: Any) -> None:
@@ -37,9 +39,9 @@ def _check_estimator(estimator: Any) -> None:
             f"{type(estimator).__name__} cross-validates, which closs.dask.fit does not. Tune it on a sample that fits "
             "in memory, then pass a LinearMCL or KernelMCL with the values found."
         )
-    if not isinstance(estimator, BaseMCL):
+    if not isinstance(estimator, PlainMCL):
         raise ValueError(f"closs.dask.fit takes a LinearMCL or a KernelMCL, not {type(estimator).__name__}.")
-    estimator._check_parameters([(estimator.C, estimator.temperature)])
+    estimator._check_points([(estimator.C, estimator.temperature)])
     if estimator.solver == "dual":
         raise ValueError("solver='dual' visits rows one at a time, and cannot run on a cluster. Use solver='auto'.")
     if isinstance(estimator, KernelMCL) and (estimator.n_components is None or estimator.kernel == "precomputed"):
@@ -67,37 +69,39 @@ def fit(
     if y is None:
         raise ValueError("closs.dask.fit requires y to be passed, but the target y is None.")
     partitions, deadline = partition_tasks(X, y, sample_weight), estimator._stopping_rule(started).deadline
-    link, shared = Link(client or get_client(), partitions, estimator.n_threads, deadline), estimator._blank()
+    link, columns = Link(client or get_client(), partitions, estimator.n_threads, deadline), Columns()
     if hasattr(X, "columns"):
-        validate_data(shared, X._meta, skip_check_array=True)
+        validate_data(columns, X._meta, skip_check_array=True)
     try:
         with thread_team(estimator.n_threads) as team:
-            data, problem, pool = surviving(
-                lambda _: _pose(shared, ClusterData(link, shared.class_weight, team), deadline)
+            settings = estimator._settings()
+            data, path, pool = surviving(
+                lambda _: _open_path(settings, ClusterData(link, estimator.class_weight, team), deadline)
             )
-            earlier = estimator if pool is None else shared  # a kernel fit starts cold, since its pool may be another
-            (fitted,) = earlier._walk(shared, problem, [(estimator.C, estimator.temperature)], started)
+            attributes = vars(columns) | {"n_features_in_": data.features}
+            # A kernel fit starts cold, since its pool may be another.
+            start = estimator._warm_start(path, attributes) if pool is None else None
+            (fitted,) = estimator._walk(path, [(estimator.C, estimator.temperature)], start, started)
     except NonFiniteError as error:
         raise ValueError(str(error)) from None
     finally:
         link.close()
+    attributes |= estimator._attributes(fitted, fitted.model()) | {"_multipliers": None}
     if pool is not None:
-        fitted.support_ = pool[fitted.support_]
-    if fitted.temperature == 0 and not getattr(fitted, "l1_ratio", 0):
-        costs = fitted.C * fitted.margin * data.class_weights
-        warn_if_constant(fitted.report_, fitted.loss, costs, intercept=fitted.fit_intercept)
-    return estimator._adopt(fitted)
+        attributes["support_"] = pool[attributes["support_"]]
+    estimator._warn_if_constant(fitted, data.class_weights, stacklevel=2)
+    return estimator._publish(attributes)
 
 
-def _pose(model: BaseMCL, data: ClusterData, deadline: float) -> tuple[ClusterData, Problem, Indices | None]:
-    """The data, the model's problem on it, and for a kernel the rows that its landmarks are drawn from."""
-    model.n_features_in_, model.classes_, model._active = data.features, data.classes, data.active
-    settings = model._settings(data.active, data.weight_unit)
-    if not isinstance(model, KernelMCL):
-        return data, data.linear(settings), None
-    assert model.n_components is not None
-    spec = model._spec(*(data.entry_moments() if model._needs_moments() else (0, 1)))
-    return data, *data.nystrom(settings, spec, model.n_components, model.cache_size, deadline)
+def _open_path(settings: PathSettings, data: ClusterData, deadline: float) -> tuple[ClusterData, Path, Indices | None]:
+    """The data, a path on it, and for a kernel the rows that its landmarks are drawn from."""
+    own = settings.for_problem(int(data.active.sum()), data.weight_unit)
+    if not isinstance(settings, KernelSettings):
+        return data, LinearPath(data.linear(own), data.classes, data.active), None
+    assert settings.n_components is not None
+    spec = settings.spec(data.features, *(data.entry_moments() if settings.needs_moments else ()))
+    problem, pool = data.nystrom(own, spec, settings.n_components, settings.cache_size, deadline)
+    return data, KernelPath(problem, data.classes, data.active), pool
 
 
 def _use_one_thread(model: Any) -> None:

@@ -23,11 +23,11 @@ from ._estimators.kernel import KernelMCL
 from ._estimators.kernel_cv import KernelMCLCV
 from ._estimators.linear import LinearMCL
 from ._estimators.linear_cv import LinearMCLCV
-from ._estimators.search import PathSearchCV
 from ._estimators.tuned import TunedMCL
 from ._export.graph import Graph
 from ._export.probabilities import BY_LOSS
 from ._export.scores import decision_columns
+from ._grid_search.search import PathSearchCV
 
 __all__: list[str] = []
 
@@ -99,6 +99,8 @@ def _outputs(graph: Graph, stand_in: _StandIn, X: str) -> tuple[str, str]:
     g = graph.add("Mul", columns, [-0.5, 0.5]) if binary else columns if complete else graph.columns(columns, active)
     classes = stand_in.classes[active].astype(object if stand_in.has_text_labels else np.int64)
     labels = graph.add("Gather", classes, graph.add("ArgMax", g, axis=1, keepdims=0))
+    if not (complete or model._fitted.get("centred", True)):  # a class without weight has the others' mean score
+        columns = graph.add("Add", columns, graph.add("Mul", graph.sum(g), ~model._active / len(active)))
     if stand_in.raw_scores:  # LogisticRegression's converter gives two classes the score and its negative
         return labels, graph.add("Mul", columns, [-1.0, 1.0]) if stand_in.width == 2 else columns
     if isinstance(model, TunedMCL):

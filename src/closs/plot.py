@@ -14,8 +14,8 @@ import scipy.sparse as sp
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from . import losses as _losses
-from ._estimators.pipelines import last_step
 from ._inputs.matrices import check_sparse
+from ._search.pipelines import last_step
 from ._types import Floats, MatrixLike
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from closs import KernelMCL, LinearMCL, regularization_path
-from closs._estimators.base import BaseMCL
+from closs._paths.path import Path
 from closs._system import memory
 from support import blobs, run_python
 
@@ -62,14 +62,14 @@ def test_a_path_keeps_its_solver_when_memory_runs_short(model, monkeypatch):
         return regularization_path(model, *blobs(90), [0.1, 1, 10])
 
     monkeypatch.setattr(memory, "ALWAYS_AVAILABLE", 0)
-    expected, solve = path(), BaseMCL._solve
+    expected, solve = path(), Path.solve
 
     def solve_and_use_up_memory(*arguments):
         point = solve(*arguments)
         monkeypatch.setattr(memory, "free_memory", lambda: 0)
         return point
 
-    monkeypatch.setattr(BaseMCL, "_solve", solve_and_use_up_memory)
+    monkeypatch.setattr(Path, "solve", solve_and_use_up_memory)
     for found, roomy in zip(path(), expected, strict=True):
         assert (found.report_.solver, found.report_.objective) == (roomy.report_.solver, roomy.report_.objective)
 

@@ -20,7 +20,7 @@ from support import assert_same_scores, blobs, loss_values
 def test_gentle_boost_follows_the_algorithm():
     (X, y), T, u = blobs(300, spread=1), 0.5, 0.8
     model, own, g = (
-        GentleBoostC(4, temperature=T, margin=u, max_leaf_nodes=3, learning_rate=0.7).fit(X, y),
+        GentleBoostC(4, temperature=T, margin=u, max_leaf_nodes=3, learning_rate=0.7, early_stopping=False).fit(X, y),
         np.eye(3)[y],
         np.zeros((300, 3)),
     )
@@ -77,7 +77,7 @@ def test_the_trees_are_scikit_learns(form, leaves):
 @pytest.mark.parametrize("reloaded", [False, True])
 def test_the_estimators_add_up_to_the_scores(reloaded):
     X, y = awkward()
-    model = GentleBoostC(5).fit(X, y + (np.arange(200) < 3) * 9, np.arange(200) >= 3)
+    model = GentleBoostC(5, early_stopping=False).fit(X, y + (np.arange(200) < 3) * 9, np.arange(200) >= 3)
     trees = (pickle.loads(pickle.dumps(model)) if reloaded else model).estimators_
     assert trees[:, 3:].tolist() == [[None] * 3] * 5
     totals = np.sum([[tree.predict(X) for tree in row] for row in trees[:, :3]], axis=0).T
@@ -89,7 +89,7 @@ def test_the_estimators_add_up_to_the_scores(reloaded):
 def test_boosting_ignores_units(scale, offset):
     X, y = blobs(90)
     clean, moved = GentleBoostC(10).fit(X, y), GentleBoostC(10).fit(X * scale + offset, y)
-    assert moved.score(X * scale + offset, y) == 1
+    assert moved.score(X * scale + offset, y) == clean.score(X, y) > 0.9
     np.testing.assert_allclose(moved.margin_vectors(X * scale + offset), clean.margin_vectors(X), atol=1e-9)
 
 

@@ -101,7 +101,7 @@ def test_the_sums_over_rows_against_numpy(client):
     opened = link.Link(client, graph.partition_tasks(spread(X), spread(y), spread(w)), 1)
     try:
         data = ClusterData(opened, None, Team(1))
-        problem = data.linear(LinearMCL()._settings(data.active))
+        problem = data.linear(LinearMCL()._settings().for_problem(3))
         rows, A, w = problem.rows, np.c_[X - problem.shift, np.ones(400)], w / data.weight_unit
         omega = softmax((A @ W.T + 1 - own) / T, axis=1)
         gradient = (w[:, None] * (omega - own)).T @ A

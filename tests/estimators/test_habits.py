@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
-from closs import GentleBoostC, KernelMCL, LinearMCL, LinearMCLCV
+from closs import GentleBoostC, KernelMCL, LinearMCL
 from closs._estimators.constant import least_constant_hinge
 from closs._system import threads
 from support import LOSSES, assert_same_scores, blobs, optimum
@@ -162,11 +162,6 @@ def test_coefficients_in_a_frame_name_the_features():
 def test_bad_coefficients_are_named(arguments, parameters, cause):
     with pytest.raises(ValueError, match=cause):
         LinearMCL.from_coefficients(*arguments, **parameters)
-
-
-def test_a_cv_estimator_cannot_be_made_from_coefficients():
-    with pytest.raises(TypeError, match=r"LinearMCL\.from_coefficients"):
-        LinearMCLCV.from_coefficients(np.eye(3), 0, [0, 1, 2])
 
 
 @pytest.mark.parametrize("ratio", [0, 0.4, 1])

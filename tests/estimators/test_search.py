@@ -106,7 +106,7 @@ def test_refit_options_and_the_bar(capsys):
     ],
 )
 def test_errors_come_before_any_fit(search, cause, monkeypatch):
-    monkeypatch.delattr("closs._estimators.base.BaseMCL._fit_path")
+    monkeypatch.delattr("closs._estimators.plain.PlainMCL._fit_path")
     with pytest.raises(ValueError, match=cause):
         search.fit(X, y)
 

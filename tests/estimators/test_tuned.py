@@ -22,8 +22,6 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, StratifiedK
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from closs import KernelMCL, KernelMCLCV, LinearMCL, LinearMCLCV, plot, regularization_path
-from closs._estimators.folds import default_splits
-from closs._inputs.targets import check_targets
 from closs._problems.kernel.certificate import HAS_EXTENDED
 
 both = pytest.mark.parametrize("kind", [LinearMCLCV, KernelMCLCV])
@@ -49,23 +47,25 @@ TRUE_LOG_LOSS = log_loss(y_test, softmax(2 * X_test[:, :3], axis=1))
 @both
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("class_weight", [None, {0: 3.0}])
-def test_the_refit_the_scale_and_the_score_follow_their_definitions(kind, classes, class_weight):
+def test_the_refit_and_the_score_follow_their_definitions(kind, classes, class_weight):
     (X, y), weights, folds = data(90, classes), np.arange(90) % 4 + 1, StratifiedKFold(3)
     model = kind(cv=folds, tol=1e-10, class_weight=class_weight).fit(X, y, weights)
-    twin = plain(model, class_weight=class_weight)
-    np.testing.assert_allclose(model.margin_vectors(X), twin.fit(X, y, weights).margin_vectors(X), atol=1e-4)
+    twin = plain(model, class_weight=class_weight).fit(X, y, weights)
+    uncalibrated = model.decision_function(X) - model.calibration_offsets_
+    np.testing.assert_allclose(uncalibrated, twin.decision_function(X), atol=2e-4)
     assert model.report_.objective == pytest.approx(twin.report_.objective, rel=1e-9)
 
     scores = cross_val_predict(twin, X, y, cv=folds, method="decision_function", params={"sample_weight": weights})
     scores = scores if classes > 2 else np.outer(scores, [-0.5, 0.5])
     total, own = weights * np.where(y == 0, 3 if class_weight else 1, 1), np.eye(classes)[y]
-    smoothed = (weights.sum() * own + 1 / classes) / (weights.sum() + 1)
+    smoothed = (90 * own + 1 / classes) / 91
     best = minimize_scalar(lambda s: -total @ (smoothed * log_softmax(np.exp(s) * scores, axis=1)).sum(axis=1))
-    assert model.probability_scale_ == pytest.approx(np.exp(best.x), rel=1e-4)
-    P = softmax(model.probability_scale_ * scores, axis=1)
+    P = softmax(np.exp(best.x) * scores, axis=1)
     losses = -np.log(P[own == 1]) + ((P - own) ** 2).sum(axis=1)
     expected = np.mean([np.average(losses[test], weights=total[test]) for _, test in folds.split(X, y)])
     assert model.best_score_ == model.cv_results_["mean_test_score"].max() == pytest.approx(-expected, rel=1e-4)
+    assert model.best_params_ == model.cv_results_["params"][model.best_index_]
+    assert (model.best_params_["C"], model.cv_results_["rank_test_score"][model.best_index_]) == (model.C_, 1)
 
     logits = model.probability_scale_ * model.margin_vectors(X)
     np.testing.assert_allclose(model.predict_proba(X), softmax(logits, axis=1), rtol=1e-12)
@@ -186,9 +186,9 @@ def test_other_kernels_and_losses(options):
 
 
 def test_a_precomputed_or_callable_kernel_gives_the_built_in_ones_model():
-    expected = KernelMCLCV(Cs=[0.1, 1, 10], gammas=[0.25], tol=1e-9).fit(X, y).predict_proba(X_test)
+    expected = KernelMCLCV(Cs=[0.1, 1, 10], gammas=[0.25], cv=3, tol=1e-9).fit(X, y).predict_proba(X_test)
     for kernel, rows, test in [("precomputed", rbf_kernel(X), rbf_kernel(X_test, X)), (rbf_kernel, X, X_test)]:
-        model = KernelMCLCV(Cs=[0.1, 1, 10], kernel=kernel, tol=1e-9).fit(rows, y)
+        model = KernelMCLCV(Cs=[0.1, 1, 10], kernel=kernel, cv=3, tol=1e-9).fit(rows, y)
         np.testing.assert_allclose(model.predict_proba(test), expected, atol=1e-3)
         assert not hasattr(model, "gamma_")
     small, large = (KernelMCLCV(kernel="precomputed").fit(factor * rbf_kernel(X), y) for factor in (1, 2**20))
@@ -252,24 +252,15 @@ def test_c_stops_falling_once_the_scores_are_faint():
 
 @both
 def test_one_row_of_each_class(kind):
-    with pytest.warns(UserWarning, match="No row can be held out"):
+    with pytest.warns(UserWarning, match="Too few rows can be held out"):
         assert kind().fit(X[:3], y[:3]).predict(X[:3]).tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize(("n", "folds"), [(20, 5), (900, 3), (4000, 2), (9000, 1)])
-def test_default_folds_are_stratified_and_fewer_for_more_rows(n, folds):
-    y = np.arange(n) * 3 // n
-    splits = default_splits(check_targets(y, y, None, None, ""), None, 0)
-    assert len(splits) == folds
-    for train, test in splits:
-        assert sorted([*train, *test]) == list(range(n))
-        assert np.ptp(np.bincount(y[test])) <= 1
-
-
 @pytest.mark.parametrize("cv", [None, GroupKFold(3)])
-def test_groups_keep_copies_of_a_row_from_making_the_model_confident(cv):
+def test_groups_keep_near_copies_of_a_row_from_making_the_model_confident(cv):
     X, y = data(60, separation=0.5)
     rows, labels, groups = X.repeat(5, axis=0), y.repeat(5), np.array([f"g{i // 5}" for i in range(300)])
+    rows += np.random.default_rng(1).normal(0, 0.01, rows.shape)
     grouped, leaky = KernelMCLCV(cv=cv).fit(rows, labels, groups=groups), KernelMCLCV().fit(rows, labels)
     assert leaky.best_score_ > -0.2 > -1.4 > grouped.best_score_
 
@@ -292,7 +283,7 @@ def test_results_depend_on_neither_jobs_nor_threads(kind):
 def test_a_best_value_at_the_edge_of_a_given_list_warns(options, message):
     with warnings.catch_warnings(action="error"):
         if message == "":
-            assert KernelMCLCV(**options).fit(X, y).gamma_ == 0.1
+            assert KernelMCLCV(**options).fit(X, (X**2).sum(axis=1) > 7).gamma_ == 0.1
         else:
             with pytest.raises(UserWarning, match=message or "edge of Cs"):
                 KernelMCLCV(**options).fit(X, y)

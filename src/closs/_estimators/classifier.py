@@ -1,17 +1,18 @@
-"""Prediction, for any classifier that gives each row a margin vector."""
+"""scikit-learn's side of prediction, for any classifier that gives each row a margin vector."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .. import _core
 from .._core import Matrix, Team
 from .._inputs.matrices import check_matrix, explain_non_finite, row_count
+from .._models.model import InverseLink, Model
 from .._problems.prediction import FEW_ROWS
 from .._system.threads import thread_count, thread_team
 from .._types import Floats, MatrixLike, Table
@@ -19,7 +20,8 @@ from .habits import ExplainsForeignParameters
 from .parameters import COMMON_RULES, check_parameters
 from .saving import Saveable
 
-_LOG_OF_NOTHING = float(np.log(np.finfo(np.float64).tiny))  # for a class that had no weight
+Attributes = dict[str, Any]  # fitted ones, by name
+
 _THREADS_RULE = {"n_threads": COMMON_RULES["n_threads"]}
 _FEW_VALUES = 10_000  # up to this many, a mask of the finite ones is quicker than scikit-learn's check
 
@@ -32,7 +34,7 @@ class _needs_warmth:
         self.__doc__ = method.__doc__
 
     def __get__(self, model: Any, owner: type | None = None) -> Any:
-        if model is not None and getattr(model, "_fitted", vars(model))["temperature"] == 0:
+        if model is not None and not model._has_probabilities():
             raise AttributeError(
                 "A model at temperature=0 is an SVM, and has no probabilities. Fit with temperature > 0, use "
                 "decision_function, or wrap the model in sklearn.calibration.CalibratedClassifierCV."
@@ -63,17 +65,36 @@ def _plain_rows(X: MatrixLike, names: np.ndarray[Any, Any] | None) -> Table | No
     return X if X.dtype in (np.float64, np.float32) and X.flags.aligned else None
 
 
-class MarginClassifier(ClassifierMixin, ExplainsForeignParameters, Saveable):
-    """Subclasses provide `_scores`, and set the attributes below when they fit."""
+class Columns(BaseEstimator):
+    """Receives `n_features_in_` and `feature_names_in_` from scikit-learn's validation, until the fit has succeeded."""
 
+
+class MarginClassifier(ClassifierMixin, ExplainsForeignParameters, Saveable):
+    """An estimator holds parameters, and publishes a fitted model as attributes. It predicts through that model."""
+
+    temperature: float
     n_threads: int | None
+    n_features_in_: int
     classes_: np.ndarray[Any, Any]
     _active: np.ndarray[Any, Any]  # by class, whether it had weight in the fit
-    _fitted: dict[str, Any]  # the temperature, margin and loss of the fit, whatever `set_params` has done since
+    _fitted: dict[str, Any]  # the parameters of the fit, whatever `set_params` has done since
 
-    def _scores(self, X: Table, team: Team) -> Floats:
-        """Margin vectors for all classes, with 0 for those left out."""
+    def _model(self) -> Model:
+        """The model that the fitted attributes describe now. It shares their arrays."""
         raise NotImplementedError
+
+    def _link(self) -> InverseLink:
+        return InverseLink(self._fitted["loss"], self._fitted["temperature"], self._fitted["margin"])
+
+    def _has_probabilities(self) -> bool:
+        return (self._link().temperature if self.__sklearn_is_fitted__() else self.temperature) != 0
+
+    def _publish(self, attributes: Attributes) -> Self:
+        """The last step of a fit, so that one which fails leaves the earlier one whole."""
+        for name in ("n_features_in_", "feature_names_in_"):  # the new rows may have neither
+            self.__dict__.pop(name, None)
+        self.__dict__.update(attributes)
+        return self
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
@@ -83,43 +104,27 @@ class MarginClassifier(ClassifierMixin, ExplainsForeignParameters, Saveable):
         tags.input_tags.sparse = True
         return tags
 
-    def _twin(self) -> Self:
-        """A copy that shares the fitted arrays, the per-row ones included."""
-        twin = object.__new__(type(self))
-        twin.__dict__.update(vars(self))
-        return twin
+    def _training_rows(self, X: MatrixLike, columns: Columns) -> Table:
+        """X as the core reads it. The number and names of its columns go to `columns`."""
+        return check_matrix(columns, X, reset=True)
 
-    def _blank(self) -> Self:
-        """An unfitted twin to fit into, so that a fit which fails leaves this one whole."""
-        twin = self._twin()
-        twin.__dict__ = {name: value for name, value in vars(self).items() if not self._is_learned(name)}
-        return twin
-
-    def _adopt(self, twin: Self) -> Self:
-        self.__dict__ = twin.__dict__
-        return self
-
-    @staticmethod
-    def _is_learned(name: str) -> bool:
-        return name.endswith("_") or name in ("_active", "_fitted", "_multipliers")
-
-    def _checked(self, X: MatrixLike) -> Table:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        check_parameters(type(self).__name__, vars(self), _THREADS_RULE)
-        return self._validated(X, reset=False)
-
-    def _validated(self, X: MatrixLike, *, reset: bool) -> Table:
-        """X as the core reads it. With `reset`, it records the number and names of the columns."""
-        plain = None if reset else _plain_rows(X, getattr(self, "feature_names_in_", None))
+    def _rows_to_predict(self, X: MatrixLike) -> Table:
+        """X as the core reads it, if its columns are those of the fit."""
+        plain = _plain_rows(X, getattr(self, "feature_names_in_", None))
         if plain is not None and plain.shape[0] > 0 and plain.shape[1] == getattr(self, "n_features_in_", None):
             return plain
-        return check_matrix(self, X, reset=reset)
+        return check_matrix(self, X, reset=False)
 
     def _refuse_non_finite(self, X: Table) -> None:
         values = X if isinstance(X, np.ndarray) else X.data
         if values.size > _FEW_VALUES or not np.isfinite(values).all():
             explain_non_finite(X, type(self).__name__)
+
+    def _checked_model(self) -> Model:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        check_parameters(type(self).__name__, vars(self), _THREADS_RULE)
+        return self._model()
 
     def _team(self, rows: int) -> contextlib.AbstractContextManager[Team]:
         """A few rows call no BLAS, and limiting its threads would be much of their time."""
@@ -127,53 +132,49 @@ class MarginClassifier(ClassifierMixin, ExplainsForeignParameters, Saveable):
             return contextlib.nullcontext(Team(thread_count(self.n_threads)))
         return thread_team(self.n_threads)
 
-    def margin_vectors(self, X: MatrixLike) -> Floats:
-        """The scores of each class, shape (n_samples, n_classes). Each row sums to zero."""
-        X = self._checked(X)
+    def _scores(self, score: Callable[[Table, Team], Floats], X: MatrixLike) -> Floats:
+        X = self._rows_to_predict(X)
         with self._team(row_count(X)) as team, np.errstate(under="ignore"):
-            scores = self._scores(X, team)
+            scores = score(X, team)
         if not np.isfinite(scores).all():
-            self._refuse_non_finite(X)
+            if isinstance(X, np.ndarray) or sp.issparse(X):
+                self._refuse_non_finite(X)
             raise ValueError("The scores overflow: X holds values far too large for this model.")
         return scores
 
+    def _probabilities(self, X: MatrixLike, *, log: bool) -> Floats:
+        model = self._checked_model()
+        scores = self._scores(model.margin_vectors, X)
+        with self._team(len(scores)) as team:
+            return model.probabilities(scores, team, log=log)
+
+    def margin_vectors(self, X: MatrixLike) -> Floats:
+        """The scores of each class, shape (n_samples, n_classes). Each row sums to zero."""
+        return self._scores(self._checked_model().margin_vectors, X)
+
     def decision_function(self, X: MatrixLike) -> Floats:
-        """The margin vectors; with two classes, the second score less the first, shape (n_samples,)."""
-        scores = self.margin_vectors(X)
-        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+        """The margin vectors; with two classes, the second score less the first, shape (n_samples,).
+
+        A linear model gives ``X @ coef_.T + intercept_``, whose rows need not sum to zero under ``sparsity="weights"``.
+        """
+        model = self._checked_model()
+        return model.decision_function(self._scores(model.decision_scores, X))
 
     def predict(self, X: MatrixLike) -> np.ndarray[Any, Any]:
         """The class with the largest score."""
-        return self._likeliest(self.margin_vectors(X))
+        model = self._checked_model()
+        return model.labels(self._scores(model.margin_vectors, X))
 
     @_needs_warmth
     def predict_proba(self, X: MatrixLike) -> Floats:
-        """The class probabilities under which each margin vector minimises the expected loss. Needs T > 0."""
-        return self._probabilities(self.margin_vectors(X), "probabilities", 0.0)
+        """The class probabilities.
+
+        A calibrated model gives ``softmax(probability_scale_ * margin_vectors(X))``. Any other needs T > 0, and gives
+        the probabilities under which each margin vector minimises the expected loss.
+        """
+        return self._probabilities(X, log=False)
 
     @_needs_warmth
     def predict_log_proba(self, X: MatrixLike) -> Floats:
-        """The logarithms of the probabilities, finite even where those underflow. Needs T > 0."""
-        return self._probabilities(self.margin_vectors(X), "log_probabilities", _LOG_OF_NOTHING)
-
-    def _of_active(self, scores: Floats) -> Floats:
-        return scores if self._active.all() else scores[:, self._active]
-
-    def _likeliest(self, scores: Floats) -> np.ndarray[Any, Any]:
-        return np.asarray(self.classes_[self._active][self._of_active(scores).argmax(axis=1)])
-
-    def _probabilities(self, scores: Floats, formula: str, absent: float) -> Floats:
-        loss, temperature, margin = (self._fitted[name] for name in ("loss", "temperature", "margin"))
-        with self._team(len(scores)) as team:
-            values = _core.loss_formula(team, formula, loss, self._of_active(scores), None, temperature, margin)
-        return self._among_all_classes(values, log=absent < 0)
-
-    def _among_all_classes(self, values: Floats, *, log: bool) -> Floats:
-        """From the probabilities of the active classes, or their logarithms, to those of all."""
-        if self._active.all():
-            return values
-        out = np.full((len(values), len(self._active)), _LOG_OF_NOTHING if log else 0.0)
-        if log:
-            np.minimum(out, values.min(axis=1, keepdims=True), out=out)
-        out[:, self._active] = values
-        return out
+        """The logarithms of the probabilities, finite even where those underflow."""
+        return self._probabilities(X, log=True)

@@ -1,6 +1,4 @@
-"""A warning for a hinge whose optimum ignores the features, as it can when one class outweighs overlapping others."""
-
-import warnings
+"""The test for a hinge whose optimum ignores the features, as it can when one class outweighs overlapping others."""
 
 import numpy as np
 
@@ -31,14 +29,7 @@ def least_constant_hinge(loss: str, class_weights: Floats, *, intercept: bool) -
     return float(least[m])
 
 
-def warn_if_constant(report: FitReport, loss: str, class_costs: Floats, *, intercept: bool) -> None:
-    """For a fit at T = 0. `class_costs` is C times the margin times each class's total weight."""
+def gains_nothing(report: FitReport, loss: str, class_costs: Floats, *, intercept: bool) -> bool:
+    """Whether a fit at T = 0 is no better than constant scores. A class's cost is C times the margin and its weight."""
     bound = report.objective * (1 - report.gap)
-    if bound >= (1 - NO_GAIN) * least_constant_hinge(loss, class_costs, intercept=intercept):
-        warnings.warn(
-            "At temperature=0 the optimum gains nothing from the features: its coefficients are all zero, or as good "
-            "as zero. The hinge does that when classes overlap and one outweighs the rest, or when C or X is tiny. "
-            "Use temperature > 0, class_weight='balanced' or a larger C.",
-            UserWarning,
-            stacklevel=5,
-        )
+    return bound >= (1 - NO_GAIN) * least_constant_hinge(loss, class_costs, intercept=intercept)

@@ -1,28 +1,31 @@
-"""GentleBoost.C: boosted regression trees on the C-loss.
+"""The boosting estimator."""
 
-Zhang, Jordan, Li and Yeung, "Coherence Functions for Multicategory Margin-based Classification Methods", AISTATS 2009.
-"""
-
+import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from .. import _core
-from .._core import Matrix, Team, Trees
-from .._inputs.matrices import check_matrix, explain_non_finite
-from .._inputs.targets import Targets, check_targets
+from .._boosting.early_stopping import choose_rounds, in_unit_range
+from .._boosting.rounds import LOSS, Booster, BoostSettings
+from .._boosting.trees import ENTRY_BYTES, Ensemble
+from .._core import Team
+from .._inputs.matrices import explain_non_finite
+from .._inputs.targets import check_targets
+from .._models.model import InverseLink, from_public_rows, to_public_rows
+from .._models.trees import TreeModel
+from .._search.distinct import DistinctRows
+from .._search.splits import TOO_FEW_TO_HOLD_OUT, default_splits
 from .._system import memory
 from .._system.progress import progress_bar
 from .._system.threads import thread_count, thread_team
 from .._types import Floats, MatrixLike, Table
 from . import parameters as check
-from .classifier import MarginClassifier
-from .trees import ENTRY_BYTES, Ensemble, sort_columns
+from .classifier import Attributes, Columns, MarginClassifier
 
-_LOSS = "crammer_singer"
-_LEAST_CURVATURE = 1e-12  # keeps a tree's weights positive where a row is decided
 _SCORE_TABLES = 6  # arrays of rows x classes that a round holds at once
 _RULES = {
     **check.COMMON_RULES,
@@ -30,6 +33,7 @@ _RULES = {
     "temperature": check.POSITIVE,
     "max_leaf_nodes": check.whole(2),
     "learning_rate": check.POSITIVE,
+    "early_stopping": check.FLAG,
     "class_weight": check.CLASS_WEIGHT,
     "max_response": check.POSITIVE | check.Rule("inf", lambda value: isinstance(value, float) and value == np.inf),
 }
@@ -38,10 +42,12 @@ _RULES = {
 class GentleBoostC(MarginClassifier):
     """Gentle boosting of the C-loss: each round is a Newton step, with one regression tree for each class.
 
+    The method is that of Zhang, Jordan, Li and Yeung (AISTATS 2009).
+
     Parameters
     ----------
     n_estimators : int, default=100
-        Rounds.
+        The most rounds.
     temperature : float, default=1.0
         T > 0.
     margin : float, default=1.0
@@ -50,23 +56,30 @@ class GentleBoostC(MarginClassifier):
         Shortens each round's step.
     max_response : float, default=4.0
         The trees' targets are clipped to this size. Unclipped, a few badly misclassified rows can wreck a round.
+    early_stopping : bool, default=True
+        Choose the number of rounds, and calibrate the probabilities, on the folds that `LinearMCLCV` uses; then boost
+        on all rows. If False, it takes every round, and gives the loss's own probabilities, which are overconfident.
     class_weight : dict or "balanced", optional
         Multiplies the sample weights. Probabilities then describe the reweighted classes.
     n_threads : int, optional
         By default, the cores that this process may use. It changes the time, never the result.
     random_state : int, RandomState or None, default=0
-        Breaks ties between splits.
+        Seeds the folds, and breaks ties between splits.
     verbose : int, default=0
         1 shows a progress bar.
 
     Attributes
     ----------
-    estimators_ : array of DecisionTreeRegressor, shape (n_estimators, n_classes)
+    n_estimators_ : int
+        The rounds taken.
+    probability_scale_, calibration_offsets_
+        With `early_stopping`, as in `LinearMCLCV`. The offsets are part of the scores.
+    estimators_ : array of DecisionTreeRegressor, shape (n_estimators_, n_classes)
         Copies of the trees, with None in the column of a class that had no weight. They round X to float32, as
         scikit-learn's trees do and the booster does not.
     feature_importances_ : array of shape (n_features,)
         Each feature's share of the fall in the trees' squared errors.
-    train_loss_ : array of shape (n_estimators,)
+    train_loss_ : array of shape (n_estimators_,)
         The weighted mean loss after each round.
     classes_, n_features_in_, feature_names_in_
 
@@ -75,12 +88,13 @@ class GentleBoostC(MarginClassifier):
     >>> from sklearn.datasets import load_iris
     >>> from closs import GentleBoostC
     >>> X, y = load_iris(return_X_y=True)
-    >>> GentleBoostC(10).fit(X, y).score(X, y)
-    1.0
+    >>> GentleBoostC(10).fit(X, y).score(X, y) > 0.95
+    True
     """
 
-    n_features_in_: int
     train_loss_: Floats
+    probability_scale_: float
+    calibration_offsets_: Floats
     _ensemble: Ensemble
 
     def __init__(
@@ -92,6 +106,7 @@ class GentleBoostC(MarginClassifier):
         max_leaf_nodes: int = 8,
         learning_rate: float = 1.0,
         max_response: float = 4.0,
+        early_stopping: bool = True,
         class_weight: Any = None,
         n_threads: int | None = None,
         random_state: Any = 0,
@@ -103,97 +118,101 @@ class GentleBoostC(MarginClassifier):
         self.max_leaf_nodes = max_leaf_nodes
         self.learning_rate = learning_rate
         self.max_response = max_response
+        self.early_stopping = early_stopping
         self.class_weight = class_weight
         self.n_threads = n_threads
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> Self:
-        """Boost for `n_estimators` rounds. A sample weight of 2 is the same as repeating the row."""
-        name, model = type(self).__name__, self._blank()
+    def fit(self, X: MatrixLike, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit the trees. A sample weight of 2 is the same as repeating the row. The folds keep `groups` whole."""
+        name, columns = type(self).__name__, Columns()
         check.check_parameters(name, vars(self), _RULES)
-        X = check_matrix(model, X, reset=True)
+        X = self._training_rows(X, columns)
         explain_non_finite(X, name)
         targets = check_targets(X, y, sample_weight, self.class_weight, name)
-        n, m = X.shape[0], int(targets.active.sum())
-        node_bytes = self.n_estimators * m * 2 * min(self.max_leaf_nodes, n) * _core.TREE_NODE.itemsize
-        advice = "That grows with the entries of X, and with the numbers of classes, rounds and leaves."
-        memory.require(ENTRY_BYTES * X.size + 8 * _SCORE_TABLES * m * n + node_bytes, "Boosting", advice)
-        model.classes_, model._active = targets.classes, targets.active
-        model._fitted = {
-            "loss": _LOSS,
-            "temperature": float(self.temperature),
-            "margin": float(self.margin),
-            "step": float(self.learning_rate * self.temperature * (m - 1) / m),
-            "precision": "float64",
-        }
-        with thread_team(self.n_threads) as team:
-            model._boost(X, targets, team)
-        return self._adopt(model)
+        check_consistent_length(targets.labels, groups)
+        seed, m = check.draw_seed(self.random_state), int(targets.active.sum())
+        self._require_memory(X, m, boosters=1)
+        settings = BoostSettings(
+            classes=m,
+            temperature=float(self.temperature),
+            margin=float(self.margin),
+            step=float(self.learning_rate * self.temperature * (m - 1) / m),
+            max_leaves=min(self.max_leaf_nodes, X.shape[0]),
+            max_response=self.max_response,
+            seeds=np.random.default_rng(seed).integers(2**31, size=self.n_estimators),
+        )
+        fitted = {"loss": LOSS, "temperature": settings.temperature, "margin": settings.margin, "step": settings.step}
+        attributes: Attributes = {"classes_": targets.classes, "_active": targets.active, **vars(columns)}
+        attributes["_fitted"], rounds = fitted | {"precision": "float64"}, self.n_estimators
 
-    def _boost(self, X: Table, targets: Targets, team: Team) -> None:
-        """Each round fits tree j to -gradient_j / curvature_j, with weights curvature_j, by least squares."""
-        m, weights = int(self._active.sum()), targets.weights / targets.weights.max()
-        columns, scores = sort_columns(X, weights > 0), np.zeros((X.shape[0], m))
-        seeds = np.random.default_rng(check.draw_seed(self.random_state)).integers(2**31, size=self.n_estimators)
-        max_leaves, trees = min(self.max_leaf_nodes, len(weights)), []
-        self.train_loss_ = np.empty(self.n_estimators)
-
-        def formula(name: str) -> Floats:
-            return _core.loss_formula(team, name, _LOSS, scores, targets.labels, self.temperature, self.margin)
-
-        with progress_bar(self.verbose, type(self).__name__, " rounds", self.n_estimators) as bar:
-            for index, seed in enumerate(seeds):
-                priority = np.random.default_rng(seed).permutation(columns.columns)
-                curvature = np.maximum(formula("hessian_diagonal"), _LEAST_CURVATURE)
-                responses = np.clip(-formula("gradient") / curvature, -self.max_response, self.max_response)
-                values = np.empty_like(scores)
-                for j in range(m):
-                    nodes, values[:, j] = columns.grow(
-                        team, responses[:, j].copy(), curvature[:, j] * weights, priority, max_leaves
-                    )
-                    trees.append(nodes)
-                scores += self._scaled(values)
-                self.train_loss_[index] = np.average(formula("value"), weights=weights)
-                bar.set_postfix_str(f"loss={self.train_loss_[index]:.4g}", refresh=False)
+        total = None if self.early_stopping else rounds
+        with thread_team(self.n_threads) as team, progress_bar(self.verbose, name, " rounds", total) as bar:
+            if self.early_stopping:
+                distinct = DistinctRows.of(in_unit_range(X, np.flatnonzero(targets.weights)), targets, seed, team)
+                splits = default_splits(X, targets, distinct, groups, seed)
+                self._require_memory(X, m, boosters=len(splits.each))
+                if splits.in_sample_units is not None:
+                    warnings.warn(TOO_FEW_TO_HOLD_OUT, stacklevel=2)
+                rows = splits.held_out_rows(distinct)
+                rounds, calibration = choose_rounds(X, targets, splits, rows, settings, team, bar)
+                attributes["probability_scale_"] = float(calibration.scale)
+                attributes["calibration_offsets_"] = to_public_rows(calibration.offsets, targets.active)
+            booster, losses = Booster(X, targets.labels, targets.weights, settings, team), np.empty(rounds)
+            for index in range(rounds):
+                booster.add_round()
+                losses[index] = booster.mean_loss()
+                bar.set_postfix_str(f"loss={losses[index]:.4g}", refresh=False)
                 bar.update()
-        packed = Trees(np.concatenate(trees), [len(nodes) for nodes in trees], X.shape[1], m)
-        self._ensemble = Ensemble(packed, np.full(len(trees), max_leaves), seeds.repeat(m))
+        ensemble = Ensemble(
+            booster.trees(), np.full(rounds * m, settings.max_leaves), settings.seeds[:rounds].repeat(m)
+        )
+        for optional in ("probability_scale_", "calibration_offsets_"):
+            self.__dict__.pop(optional, None)
+        return self._publish(attributes | {"train_loss_": losses, "_ensemble": ensemble})
 
-    def _scaled(self, values: Floats) -> Floats:
-        """From sums of trees' values, to scores that sum to zero."""
-        return self._fitted["step"] * (values - values.mean(axis=1, keepdims=True))
+    def _require_memory(self, X: Table, classes: int, boosters: int) -> None:
+        rows = X.shape[0]
+        node_bytes = self.n_estimators * classes * 2 * min(self.max_leaf_nodes, rows) * _core.TREE_NODE.itemsize
+        advice = "That grows with the entries of X, and with the numbers of classes, rounds and leaves."
+        needed = ENTRY_BYTES * X.size + 8 * _SCORE_TABLES * classes * rows + node_bytes
+        memory.require(boosters * needed, "Boosting", advice)
 
-    def _stages(self, X: Table, team: Team, rounds_each: int) -> Iterator[Floats]:
-        """The margin vectors after each `rounds_each` rounds."""
-        explain_non_finite(X, type(self).__name__)
-        if "precision" not in self._fitted:  # trees from format 1 chose their thresholds among float32 values
-            with np.errstate(over="ignore", under="ignore"):
-                X = X.astype(np.float32, copy=False)
-        trees, matrix = self._ensemble.trees, Matrix(X)
-        totals = np.zeros((X.shape[0], trees.classes))
+    def _model(self) -> TreeModel:
+        trees, fitted = self._ensemble.trees, self._fitted
+        link, offsets = self._link(), np.zeros(trees.classes)
+        if hasattr(self, "probability_scale_"):
+            link = InverseLink.softmax(self.probability_scale_)
+            offsets = from_public_rows(self.calibration_offsets_, self._active)
+        return TreeModel(self.classes_, self._active, link, trees, fitted["step"], offsets, "precision" not in fitted)
 
-        def stage(first: int) -> Floats:
-            trees.add_values(team, matrix, first, first + rounds_each, totals)
-            scores = np.zeros((len(totals), len(self.classes_)))
-            scores[:, self._active] = self._scaled(totals)
-            return scores
+    def _rows_to_predict(self, X: MatrixLike) -> Table:
+        X = super()._rows_to_predict(X)
+        explain_non_finite(X, type(self).__name__)  # a tree would send NaN down one side
+        return X
 
-        return map(stage, range(0, trees.rounds, rounds_each))
-
-    def _scores(self, X: Table, team: Team) -> Floats:
-        return next(self._stages(X, team, self._ensemble.trees.rounds))
-
-    def _staged_scores(self, X: MatrixLike) -> Iterator[Floats]:
-        return self._stages(self._checked(X), Team(thread_count(self.n_threads)), 1)
+    def _stages(self, X: MatrixLike) -> tuple[TreeModel, Iterator[Floats], Team]:
+        """The model, and its margin vectors after each round."""
+        model = self._checked_model()
+        assert isinstance(model, TreeModel)
+        team = Team(thread_count(self.n_threads))
+        return model, model.stages(self._rows_to_predict(X), team, 1), team
 
     def staged_predict(self, X: MatrixLike) -> Iterator[np.ndarray[Any, Any]]:
         """The predictions after each round."""
-        return map(self._likeliest, self._staged_scores(X))
+        model, stages, _ = self._stages(X)
+        return map(model.labels, stages)
 
     def staged_predict_proba(self, X: MatrixLike) -> Iterator[Floats]:
-        """The class probabilities after each round."""
-        return (self._probabilities(scores, "probabilities", 0.0) for scores in self._staged_scores(X))
+        """The class probabilities after each round. Any calibration is that of the last."""
+        model, stages, team = self._stages(X)
+        return (model.probabilities(scores, team) for scores in stages)
+
+    @property
+    def n_estimators_(self) -> int:
+        check_is_fitted(self)
+        return self._ensemble.trees.rounds
 
     @property
     def estimators_(self) -> np.ndarray[Any, Any]:
@@ -214,7 +233,7 @@ class GentleBoostC(MarginClassifier):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__({"early_stopping": False, **state})  # boosters before format 3 took every round
         if "estimators_" in state:
             saved = self.__dict__.pop("estimators_")
             self._ensemble = Ensemble.load(saved, self.n_features_in_, int(np.count_nonzero(self._active)))

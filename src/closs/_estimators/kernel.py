@@ -1,33 +1,129 @@
 """The kernel estimator."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
-import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
-from .._core import Team
 from .._inputs.given_rows import as_given, is_float_matrix
-from .._inputs.matrices import row_count, take_rows
-from .._inputs.targets import Targets
-from .._problems.kernel.blocks import NAMES, KernelSpec, entry_moments, resolve_gamma
-from .._problems.kernel.exact import ExactProblem
-from .._problems.kernel.nystrom import LandmarkProblem, NystromProblem
-from .._problems.prediction import kernel_scores, precomputed_scores, primal_coefficients
-from .._problems.problem import Problem, Settings
-from .._system import memory
+from .._models.kernel import KernelModel
+from .._paths.kernel import WITH_GAMMA, KernelSettings
+from .._problems.kernel.blocks import NAMES, KernelSpec
+from .._problems.prediction import primal_coefficients
 from .._system.threads import thread_team
 from .._types import Floats, Indices, MatrixLike, Table
 from . import parameters as check
-from .base import BaseMCL, Pair
+from .base import BaseMCL
+from .classifier import Attributes, Columns
 from .parameters import Rule
-
-KernelProblem = ExactProblem | NystromProblem | LandmarkProblem
-WITH_GAMMA = ("rbf", "poly", "laplacian")
-SMALL_FIT_BYTES = 32  # for each kernel value: more than all of an exact fit's caches and Gram matrices can use
+from .plain import PlainMCL
 
 
-class KernelMCL(BaseMCL):
+class BaseKernel(BaseMCL):
+    """The parameters and attributes that KernelMCL and KernelMCLCV share."""
+
+    kernel: Any
+    degree: int
+    coef0: float
+    n_components: int | None
+    cache_size: float | None
+
+    support_: Indices
+    support_vectors_: Table
+    dual_coef_: Floats
+
+    _rules: ClassVar[dict[str, Rule]] = {
+        **BaseMCL._rules,
+        "kernel": check.one_of(NAMES) | Rule("a callable", callable),
+        "degree": check.whole(0),
+        "coef0": check.REAL,
+        "n_components": check.NONE | check.whole(1),
+        "cache_size": check.NONE | check.POSITIVE,
+    }
+
+    @property
+    def gamma_(self) -> float:
+        """The gamma that the fit used, for a kernel that has one."""
+        check_is_fitted(self)
+        if self._fitted["kernel"] not in WITH_GAMMA:
+            raise AttributeError(f"gamma_ exists only for the kernels {', '.join(map(repr, WITH_GAMMA))}.")
+        return float(self._fitted["gamma"])
+
+    @gamma_.setter
+    def gamma_(self, gamma: float) -> None:
+        check.check_parameters(type(self).__name__, {"gamma_": gamma}, {"gamma_": check.NON_NEGATIVE})
+        self._fitted = {**self._fitted, "gamma": float(gamma)}  # copies of the model may share the dict
+
+    @property
+    def coef_(self) -> Floats:
+        """``dual_coef_ @ support_vectors_``, for the linear kernel. It is read-only, as it is derived from those."""
+        check_is_fitted(self)
+        if self._fitted["kernel"] != "linear":
+            raise AttributeError("coef_ exists only for kernel='linear'.")
+        with thread_team(self.n_threads) as team:
+            coefficients = primal_coefficients(self.support_vectors_, self._model().checked_expansion()[1], team)
+        coefficients.flags.writeable = False
+        return coefficients
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.sparse = not tags.input_tags.pairwise
+        return tags
+
+    def _check_parameters(self) -> None:
+        if isinstance(self.kernel, str) and self.kernel == "sigmoid":
+            raise ValueError("kernel='sigmoid' is indefinite, so the problem has no optimum to certify. Try 'rbf'.")
+        super()._check_parameters()
+        if self.kernel == "poly" and self.coef0 < 0:
+            raise ValueError(f"coef0 must be >= 0, or the polynomial kernel is indefinite. Got {self.coef0!r}.")
+
+    def _training_rows(self, X: MatrixLike, columns: Columns) -> Table:
+        if callable(self.kernel):
+            X = as_given(columns, X, None)
+            return super()._training_rows(X, columns) if is_float_matrix(X) else X
+        X = self._checked_values(super()._training_rows(X, columns), self.kernel)
+        if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
+            raise ValueError(f"A precomputed kernel must be a square matrix. Got shape {X.shape}.")
+        return X
+
+    def _rows_to_predict(self, X: MatrixLike) -> Table:
+        if callable(self._fitted["kernel"]):
+            X = as_given(self, X, self.support_vectors_)
+            return super()._rows_to_predict(X) if is_float_matrix(self.support_vectors_) else X
+        return self._checked_values(super()._rows_to_predict(X), self._fitted["kernel"])
+
+    def _checked_values(self, X: Table, kernel: str) -> Table:
+        if kernel == "precomputed" and sp.issparse(X):
+            raise ValueError("A precomputed kernel must be dense, not sparse.")
+        super()._refuse_non_finite(X)  # an infinite distance would pass for a kernel value of 0
+        return X
+
+    def _refuse_non_finite(self, X: Table) -> None:
+        """A built-in kernel's rows were checked as they came in. A callable may give NaN a meaning."""
+
+    def _settings(self) -> KernelSettings:
+        return KernelSettings(
+            **vars(super()._settings()),
+            kernel=self.kernel,
+            degree=int(self.degree),
+            coef0=float(self.coef0),
+            n_components=self.n_components,
+            cache_size=self.cache_size,
+        )
+
+    def _model(self) -> KernelModel:
+        fitted, expansion = self._fitted, (self.support_, self.support_vectors_, self.dual_coef_)
+        spec = KernelSpec(fitted["kernel"], fitted["gamma"], fitted["degree"], fitted["coef0"])
+        return KernelModel(self.classes_, self._active, self._link(), self.intercept_, spec, *expansion)
+
+    def _own_attributes(self, model: KernelModel) -> tuple[Attributes, Attributes]:
+        public = {"support_": model.support, "support_vectors_": model.vectors, "dual_coef_": model.dual_coef}
+        return public, vars(model.spec)
+
+
+class KernelMCL(BaseKernel, PlainMCL):
     """Kernel multiclass C learning: probabilities from one fit when warm, the exact kernel SVM at temperature 0.
 
     With scores ``g_j(x) = a_j + sum_i beta_ji K(x_i, x)`` that sum to zero over the classes, it minimises
@@ -81,18 +177,9 @@ class KernelMCL(BaseMCL):
     0
     """
 
-    support_: Indices
-    support_vectors_: Table
-    dual_coef_: Floats
-
     _rules: ClassVar[dict[str, Rule]] = {
-        **BaseMCL._rules,
-        "kernel": check.one_of(NAMES) | Rule("a callable", callable),
+        **BaseKernel._rules,
         "gamma": check.NON_NEGATIVE | check.one_of(["scale", "auto"]),
-        "degree": check.whole(0),
-        "coef0": check.REAL,
-        "n_components": check.NONE | check.whole(1),
-        "cache_size": check.NONE | check.POSITIVE,
     }
 
     def __init__(
@@ -140,121 +227,8 @@ class KernelMCL(BaseMCL):
         self.random_state = random_state
         self.verbose = verbose
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == "precomputed"
-        tags.input_tags.sparse = not tags.input_tags.pairwise
-        return tags
-
-    def _check_parameters(self, points: list[Pair]) -> None:
-        if isinstance(self.kernel, str) and self.kernel == "sigmoid":
-            raise ValueError("kernel='sigmoid' is indefinite, so the problem has no optimum to certify. Try 'rbf'.")
-        super()._check_parameters(points)
-        if self.kernel == "poly" and self.coef0 < 0:
-            raise ValueError(f"coef0 must be >= 0, or the polynomial kernel is indefinite. Got {self.coef0!r}.")
-
-    @property
-    def gamma_(self) -> float:
-        """The gamma that the fit used, for a kernel that has one."""
-        check_is_fitted(self)
-        if self._fitted["kernel"] not in WITH_GAMMA:
-            raise AttributeError(f"gamma_ exists only for the kernels {', '.join(map(repr, WITH_GAMMA))}.")
-        return float(self._fitted["gamma"])
-
-    @gamma_.setter
-    def gamma_(self, gamma: float) -> None:
-        check.check_parameters(type(self).__name__, {"gamma_": gamma}, {"gamma_": check.NON_NEGATIVE})
-        self._fitted = {**self._fitted, "gamma": float(gamma)}  # copies of the model may share the dict
-
-    @property
-    def coef_(self) -> Floats:
-        """``dual_coef_ @ support_vectors_``, for the linear kernel. It is read-only, as it is derived from those."""
-        check_is_fitted(self)
-        if self._fitted["kernel"] != "linear":
-            raise AttributeError("coef_ exists only for kernel='linear'.")
-        with thread_team(self.n_threads) as team:
-            coefficients = primal_coefficients(self.support_vectors_, self._checked_expansion()[1], team)
-        coefficients.flags.writeable = False
-        return coefficients
-
-    def _kernel(self) -> Any:
-        """The fit's, whatever `set_params` has done since. A fit under way has only the parameter."""
-        return self._fitted["kernel"] if hasattr(self, "_fitted") else self.kernel
-
-    def _validated(self, X: MatrixLike, *, reset: bool) -> Table:
-        if callable(self._kernel()):
-            X = as_given(self, X, None if reset else self.support_vectors_)
-            if not is_float_matrix(X if reset else self.support_vectors_):
-                return X
-        X = super()._validated(X, reset=reset)
-        if self._kernel() == "precomputed" and sp.issparse(X):
-            raise ValueError("A precomputed kernel must be dense, not sparse.")
-        self._refuse_non_finite(X)  # an infinite distance would pass for a kernel value of 0
-        return X
-
-    def _refuse_non_finite(self, X: Table) -> None:
-        if not callable(self._kernel()):  # a callable may give NaN a meaning; its results are checked
-            super()._refuse_non_finite(X)
-
-    def _needs_moments(self) -> bool:
-        return self.gamma == "scale" and self.kernel in WITH_GAMMA
-
-    def _spec(self, mean: float, variance: float) -> KernelSpec:
-        if not np.isfinite(variance):
-            raise ValueError("X holds values too large to square, so the kernel overflows; scale the features.")
-        gamma = resolve_gamma(self.gamma, mean, variance, getattr(self, "n_features_in_", 1))
-        return KernelSpec(self.kernel, gamma, int(self.degree), float(self.coef0))
-
-    def _pose(self, X: Table, targets: Targets, settings: Settings, team: Team) -> ExactProblem | NystromProblem:
-        if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
-            raise ValueError(f"A precomputed kernel must be a square matrix. Got shape {X.shape}.")
-        moments = entry_moments(X, targets.counts(), team) if self._needs_moments() else (0, 1)
-        blocks = self._spec(*moments).between(X, X, team)
-        if self.n_components is not None:
-            return NystromProblem(blocks, targets, settings, self.n_components, self.cache_size)
-        cap = memory.ALWAYS_AVAILABLE if self._is_small(blocks.count) else memory.kernel_cap(self.cache_size)
-        return ExactProblem(blocks, targets.labels, targets.weights, settings, cap)
-
-    def _is_small(self, rows: int) -> bool:
-        """Whether the fit need not ask the system for its free memory, which would be much of its time."""
-        return self.cache_size is None and SMALL_FIT_BYTES * rows**2 <= memory.ALWAYS_AVAILABLE
-
-    def _store(self, problem: Problem, coefficients: Floats) -> None:
-        assert isinstance(problem, KernelProblem)
-        spec, used = problem.blocks.spec, np.count_nonzero(coefficients, axis=0) > 0
-        used[0] |= not used.any()  # kernel functions refuse an empty matrix
-        self.support_ = np.flatnonzero(used)
-        self.dual_coef_ = np.ascontiguousarray(coefficients[:, self.support_])
-        vectors = np.empty((0, 0)) if spec.kernel == "precomputed" else take_rows(problem.blocks.left, self.support_)
-        self.support_vectors_ = np.ascontiguousarray(vectors) if isinstance(vectors, np.ndarray) else vectors
-        self._fitted.update(vars(spec))
-
-    def _recall(self, problem: Problem) -> Floats | None:
-        assert isinstance(problem, KernelProblem)
-        support, dual_coef = self._checked_expansion()
-        if not 0 <= support.min() <= support.max() < problem.count:
-            return None
-        coefficients = np.zeros((len(dual_coef), problem.count))
-        coefficients[:, support] = dual_coef
-        return coefficients
-
-    def _checked_expansion(self) -> tuple[Indices, Floats]:
-        """`support_` and `dual_coef_`, which the user or a file may have set to anything."""
-        support, dual_coef = np.asarray(self.support_), np.ascontiguousarray(self.dual_coef_, np.float64)
-        count = support.size if self._fitted["kernel"] == "precomputed" else row_count(self.support_vectors_)
-        if not (count and support.shape == dual_coef.shape[1:] == (count,) and support.dtype.kind in "iu"):
-            raise ValueError(
-                f"The fitted attributes disagree: each of the {count} support vectors needs an index and a column. "
-                f"Got a support_ of {support.dtype} and shape {support.shape}, and a dual_coef_ of {dual_coef.shape}."
-            )
-        return support, dual_coef if dual_coef.flags.aligned else dual_coef.copy()
-
-    def _scores(self, X: Table, team: Team) -> Floats:
-        fitted, (support, dual_coef) = self._fitted, self._checked_expansion()
-        if fitted["kernel"] == "precomputed":
-            return self._margins(precomputed_scores(X, support, dual_coef, team))
-        spec = KernelSpec(fitted["kernel"], fitted["gamma"], fitted["degree"], fitted["coef0"])
-        return self._margins(kernel_scores(spec, X, self.support_vectors_, dual_coef, team))
+    def _settings(self) -> KernelSettings:
+        return replace(super()._settings(), gamma=self.gamma)
 
 
 KernelMCL.__module__ = "closs"

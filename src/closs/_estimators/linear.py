@@ -1,6 +1,5 @@
 """The linear estimator."""
 
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,23 +7,74 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._core import Team
 from .._inputs.given_coefficients import check_coefficients
-from .._inputs.matrices import check_sparse
-from .._inputs.targets import Targets
-from .._problems.linear import LinearProblem
-from .._problems.prediction import linear_scores
-from .._problems.problem import Problem, Settings
-from .._problems.sparsity import SparseProblem
-from .._problems.used_columns import UsedColumnsProblem, on_used_columns, used_columns, with_columns
-from .._problems.wide import WIDE, WideProblem
-from .._types import Floats, MatrixLike, Table
+from .._models.linear import LinearModel
+from .._paths.linear import LinearSettings
+from .._types import Floats, MatrixLike
 from . import parameters as check
-from .base import BaseMCL, Pair
-from .sparse_coefficients import packed, sparse_scores, unpacked
+from .base import BaseMCL
+from .classifier import Attributes
+from .plain import PlainMCL
+from .saving import packed, unpacked
 
 
-class LinearMCL(BaseMCL):
+class BaseLinear(BaseMCL):
+    """The parameters and attributes that LinearMCL and LinearMCLCV share."""
+
+    l1_ratio: float
+    sparsity: str
+    coef_: Floats | sp.csr_matrix
+
+    _rules: ClassVar[dict[str, check.Rule]] = {
+        **BaseMCL._rules,
+        "l1_ratio": check.Rule("a number from 0 to 1", lambda value: check.NON_NEGATIVE.holds(value) and value <= 1),
+        "sparsity": check.one_of(["weights", "features"]),
+    }
+
+    @property
+    def penalty(self) -> str:
+        """scikit-learn's name for `l1_ratio`. ``SelectFromModel`` takes its default threshold from it."""
+        return "l1" if self.l1_ratio == 1 else "l2" if self.l1_ratio == 0 else "elasticnet"
+
+    def sparsify(self) -> Self:
+        """Make `coef_` a CSR matrix. If most of it is 0, it takes less memory, and prediction skips features."""
+        check_is_fitted(self)
+        self.coef_ = sp.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Make `coef_` an array, as `fit` leaves it."""
+        check_is_fitted(self)
+        self.coef_ = self._model().dense_coef()
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {**state, "coef_": packed(state["coef_"])} if "coef_" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({**state, "coef_": unpacked(state["coef_"])} if "coef_" in state else state)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.solver == "dual" and self.l1_ratio > 0:
+            raise ValueError(
+                "solver='dual' needs l1_ratio=0: it keeps the coefficients as a weighted sum of the rows, which holds "
+                "only under the ridge penalty. Use solver='auto'."
+            )
+
+    def _settings(self) -> LinearSettings:
+        return LinearSettings(**vars(super()._settings()), l1_ratio=float(self.l1_ratio), sparsity=self.sparsity)
+
+    def _model(self) -> LinearModel:
+        centred = self._fitted.get("centred", True)
+        return LinearModel(self.classes_, self._active, self._link(), self.intercept_, self.coef_, centred)
+
+    def _own_attributes(self, model: LinearModel) -> tuple[Attributes, Attributes]:
+        return {"coef_": model.coef}, {"centred": model.centred}
+
+
+class LinearMCL(BaseLinear, PlainMCL):
     """Linear multiclass C learning: logistic-like when warm, the exact multiclass SVM at temperature 0.
 
     With scores ``g_j(x) = a_j + x @ b_j`` that sum to zero over the classes, it minimises
@@ -86,14 +136,6 @@ class LinearMCL(BaseMCL):
     ('converged', 15.6042)
     """
 
-    coef_: Floats | sp.csr_matrix
-
-    _rules: ClassVar[dict[str, check.Rule]] = {
-        **BaseMCL._rules,
-        "l1_ratio": check.Rule("a number from 0 to 1", lambda value: check.NON_NEGATIVE.holds(value) and value <= 1),
-        "sparsity": check.one_of(["weights", "features"]),
-    }
-
     def __init__(
         self,
         C: float = 1.0,
@@ -146,9 +188,7 @@ class LinearMCL(BaseMCL):
             The constructor's. `loss`, `temperature` and `margin` define the probabilities.
         """
         model = cls(**params)
-        if not hasattr(model, "C"):
-            raise TypeError(f"{cls.__name__} finds its own C and calibration. Use LinearMCL.from_coefficients.")
-        model._check_parameters([(model.C, model.temperature)])
+        model._check_points([(model.C, model.temperature)])
         model.coef_, model.intercept_, model.classes_ = check_coefficients(coef, intercept, classes)
         if model.intercept_.any() and not model.fit_intercept:
             raise ValueError("With fit_intercept=False, intercept must be 0.")
@@ -157,98 +197,6 @@ class LinearMCL(BaseMCL):
         model._fitted = {name: float(getattr(model, name)) for name in ("C", "temperature", "margin")}
         model._fitted |= {"tau": 0.0, "loss": model.loss, "centred": len(model.classes_) == 2}
         return model
-
-    @property
-    def penalty(self) -> str:
-        """scikit-learn's name for `l1_ratio`. By it, ``SelectFromModel`` keeps every feature that a lasso uses."""
-        return "l1" if self.l1_ratio == 1 else "l2" if self.l1_ratio == 0 else "elasticnet"
-
-    def margin_vectors(self, X: MatrixLike) -> Floats:
-        """The scores of each class, shape (n_samples, n_classes). Each row sums to zero."""
-        scores = super().margin_vectors(X)
-        return scores if self._is_centred() else self._centred(scores.T).T
-
-    def decision_function(self, X: MatrixLike) -> Floats:
-        """``X @ coef_.T + intercept_``; with two classes, of shape (n_samples,).
-
-        Those are the margin vectors, but that under ``sparsity="weights"`` a row need not sum to zero.
-        """
-        scores = super().margin_vectors(X)
-        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
-
-    def sparsify(self) -> Self:
-        """Make `coef_` a CSR matrix. If most of it is 0, it takes less memory, and prediction skips features."""
-        check_is_fitted(self)
-        self.coef_ = sp.csr_matrix(self.coef_)
-        return self
-
-    def densify(self) -> Self:
-        """Make `coef_` an array, as `fit` leaves it."""
-        check_is_fitted(self)
-        self.coef_ = self._dense_coef()
-        return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        return {**state, "coef_": packed(state["coef_"])} if "coef_" in state else state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({**state, "coef_": unpacked(state["coef_"])} if "coef_" in state else state)
-
-    def _check_parameters(self, points: list[Pair]) -> None:
-        super()._check_parameters(points)
-        if self.solver == "dual" and self.l1_ratio > 0:
-            raise ValueError(
-                "solver='dual' needs l1_ratio=0: it keeps the coefficients as a weighted sum of the rows, which holds "
-                "only under the ridge penalty. Use solver='auto'."
-            )
-
-    def _settings(self, active: np.ndarray[Any, Any], weight_unit: float = 1.0) -> Settings:
-        return replace(super()._settings(active, weight_unit), l1_ratio=float(self.l1_ratio), sparsity=self.sparsity)
-
-    def _pose(self, X: Table, targets: Targets, settings: Settings, team: Team) -> LinearProblem | UsedColumnsProblem:
-        is_wide = not sp.issparse(X) and X.shape[1] >= WIDE * X.shape[0]
-        kind = SparseProblem if settings.l1_ratio > 0 else WideProblem if is_wide else LinearProblem
-        used = used_columns(X, settings.classes)
-        problem = kind.of(X if used is None else with_columns(X, used), targets.labels, targets.weights, settings, team)
-        return problem if used is None else UsedColumnsProblem(problem, used, X.shape[1])
-
-    def _store(self, problem: Problem, coefficients: Floats) -> None:
-        # Fits of sparse rows leave the classes contiguous, which is also how prediction on such rows reads them.
-        self.coef_ = coefficients if coefficients.flags.f_contiguous else np.ascontiguousarray(coefficients)
-        if not _holds_centred(problem):
-            self._fitted["centred"] = False
-
-    def _recall(self, problem: Problem) -> Floats:
-        if self._is_centred() or not _holds_centred(problem):
-            return self._dense_coef()
-        return self._centred(self._dense_coef().copy())
-
-    def _scores(self, X: Table, team: Team) -> Floats:
-        if sp.issparse(self.coef_):
-            return self._margins(sparse_scores(X, self.coef_, team))
-        return self._margins(linear_scores(X, self.coef_, team))
-
-    def _dense_coef(self) -> Floats:
-        if not sp.issparse(self.coef_):
-            return self.coef_
-        check_sparse(self.coef_)
-        return np.asarray(sp.csr_matrix(self.coef_).toarray(order="F"))
-
-    def _is_centred(self) -> bool:
-        """Whether each feature's coefficients sum to zero over the classes."""
-        return bool(self._fitted.get("centred", True))
-
-    def _centred(self, by_class: Floats) -> Floats:
-        """In place. Classes that had no weight stay at 0."""
-        active = slice(None) if self._active.all() else self._active
-        by_class[active] -= by_class[active].mean(axis=0)
-        return by_class
-
-
-def _holds_centred(problem: Problem) -> bool:
-    problem = on_used_columns(problem)
-    return not isinstance(problem, SparseProblem) or problem.penalty.centred
 
 
 LinearMCL.__module__ = "closs"

@@ -45,6 +45,7 @@ POSITIVE = Rule("a finite number > 0", lambda value: _is_real(value) and value >
 NON_NEGATIVE = Rule("a finite number >= 0", lambda value: _is_real(value) and value >= 0)
 FLAG = instance("True or False", bool, np.bool_)
 MINUS_ONE = Rule("-1", lambda value: isinstance(value, numbers.Integral) and value == -1)
+N_JOBS = NONE | Rule("a non-zero integer", lambda value: isinstance(value, numbers.Integral) and value != 0)
 CLASS_WEIGHT = NONE | one_of(["balanced"]) | instance("a dict", Mapping)
 LOSS = one_of(_core.LOSSES)
 COMMON_RULES = {

@@ -1,56 +1,69 @@
 """Fits along a range of temperatures or of C, each started from its neighbour."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from typing import Any, TypeVar
 
+from sklearn.base import clone
+
 from .._inputs.matrices import check_sparse
+from .._paths.path import Pair, cheapest_order
+from .._search.pipelines import fit_front, last_step, routing_enabled
 from .._types import MatrixLike
-from .base import BaseMCL, Keep, Pair
-from .pipelines import fit_front, last_step, routing_enabled
+from .plain import PlainMCL
 
 Estimator = TypeVar("Estimator")
 
 
-def cheapest_order(points: list[Pair]) -> list[Pair]:
-    """The distinct points from the easiest, warm with small C, in rows of rising C that snake through temperature."""
-    ordered: list[Pair] = []
-    for row, C in enumerate(sorted({C for C, _ in points})):
-        ordered += sorted({point for point in points if point[0] == C}, reverse=row % 2 == 0)
-    return ordered
-
-
 def has_paths(estimator: Any) -> bool:
     """Whether it is an MCL estimator whose `fit` is a path of one point: not a subclass with a `fit` of its own."""
-    return isinstance(estimator, BaseMCL) and type(estimator).fit is BaseMCL.fit
+    return isinstance(estimator, PlainMCL) and type(estimator).fit is PlainMCL.fit
 
 
-def fit_points(
-    estimator: BaseMCL, X: MatrixLike, y: Any, points: list[Pair], keep: Keep | None = None, sample_weight: Any = None
+def score_points(
+    estimator: PlainMCL,
+    X: MatrixLike,
+    y: Any,
+    points: list[Pair],
+    score: Callable[[PlainMCL], Any],
+    classes: Any,
+    sample_weight: Any = None,
 ) -> list[Any]:
-    """A fitted copy of the estimator for each (C, temperature), or what `keep` makes of it, in the order given."""
-    estimator._check_parameters(points)
+    """What `score` makes of the estimator fitted at each point, in the order given. One model is held at a time."""
+    estimator._check_points(points)
     order = cheapest_order(points)
-    fitted = dict(zip(order, estimator._fit_path(X, y, sample_weight, order, keep), strict=True))
-    return [fitted[point] if keep else fitted[point]._twin() for point in points]
+    with closing(estimator._fit_path(X, y, sample_weight, order, classes)) as fits:
+        scores = {point: score(estimator._fitted_copy(point, fit)) for point, fit in zip(order, fits, strict=True)}
+    return [scores[point] for point in points]
+
+
+def _fit_points(estimator: PlainMCL, X: MatrixLike, y: Any, points: list[Pair], **weights: Any) -> list[Any]:
+    """A fitted copy of the estimator for each point, in the order given."""
+    if not has_paths(estimator):
+        return [clone(estimator).set_params(C=C, temperature=T).fit(X, y, **weights) for C, T in points]
+    order = cheapest_order(points)
+    fits = dict(zip(order, estimator._fit_path(X, y, weights.get("sample_weight"), order), strict=True))
+    return [estimator._fitted_copy(point, fits[point]) for point in points]
 
 
 def _path(estimator: Any, X: MatrixLike, y: Any, sample_weight: Any, name: str, values: list[float]) -> list[Any]:
     """Fitted copies of the estimator, at each value of the last step's parameter `name`."""
     model, prefix = last_step(estimator)
-    if not isinstance(model, BaseMCL) or not hasattr(model, name):
+    if not isinstance(model, PlainMCL):
         kind = type(model).__name__
         raise ValueError(f"A path needs a LinearMCL, a KernelMCL or a Pipeline that ends in one, not {kind}.")
     if not values:
         raise ValueError("A path needs at least one value.")
     points = [(value, model.temperature) if name == "C" else (model.C, value) for value in values]
-    if model is estimator:
-        return fit_points(model, X, y, points, sample_weight=sample_weight)
-    model._check_parameters(points)
-    check_sparse(X)
+    model._check_points(points)
     keyword = "sample_weight" if routing_enabled() else prefix + "sample_weight"
-    front = fit_front(estimator, X, y, {} if sample_weight is None else {keyword: sample_weight})
+    weights = {} if sample_weight is None else {keyword: sample_weight}
+    if model is estimator:
+        return _fit_points(model, X, y, points, **weights)
+    check_sparse(X)
+    front = fit_front(estimator, X, y, weights)
     rows = front.fit_arguments
-    return [front.ending_in(fitted) for fitted in fit_points(model, rows.X, rows.y, points, **rows.metadata)]
+    return [front.ending_in(fitted) for fitted in _fit_points(model, rows.X, rows.y, points, **rows.metadata)]
 
 
 def _listed(values: Iterable[float], name: str) -> list[float]:

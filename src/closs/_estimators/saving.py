@@ -1,28 +1,34 @@
 """The saved form of an estimator: its attributes as plain values, and the number of the format."""
 
 import dataclasses
+import functools
 import inspect
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 
 from .._solvers.report import HISTORY_DTYPE, FitReport
+from .._types import Floats
 
 # Format 2 added the CV estimators, a `coef_` saved by its non-zero entries, `_fitted["centred"]` for coefficients that
 # do not sum to zero, and `_fitted["precision"]` for trees that split float64 values. A state of format 1 has none of
 # these, and reads as it is. A reader of format 1 would ignore the last two, and predict wrongly.
-FORMAT = 2
+# Format 3 added a booster's `early_stopping` and calibration, which a reader of format 2 would ignore, and the CV
+# estimators' `calibration_offsets_`, `best_index_` and `best_params_`. Their `__setstate__` fills these in.
+FORMAT = 3
 _KEY = "_closs_format"
 _TRANSIENT = ("_multipliers",)  # per-row state, which a warm start can do without
+SAVED_SHARE = 0.5  # coefficients are saved by their nonzero entries if those are fewer: each then takes 12 bytes, not 8
 
 
 class Saveable(BaseEstimator):
     """Versions its own pickles. It holds plain arrays, so scikit-learn's version is no part of the format.
 
-    A state may be older than some of its class. A parameter that it lacks takes the constructor's default, so a new
-    parameter's default must mean the earlier behaviour. A new fitted attribute needs a default on the class, or a
-    property that derives it.
+    A state may be older than some of its class. A parameter that it lacks takes the constructor's default, so if
+    that is not the earlier behaviour, the class's own `__setstate__` must supply the value. It supplies any new fitted
+    attribute too.
     """
 
     def __getstate__(self) -> dict[str, Any]:
@@ -45,9 +51,10 @@ class Saveable(BaseEstimator):
         if "report_" in state:
             history = np.rec.fromarrays(list(np.array(state["report_"]["history"]).T), dtype=HISTORY_DTYPE)
             state["report_"] = FitReport(**{**state["report_"], "history": history})
-        self.__dict__.update(_parameter_defaults(type(self)) | state)
+        self.__dict__.update(_parameter_defaults(cast(type, type(self))) | state)
 
 
+@functools.lru_cache
 def _parameter_defaults(estimator_class: type) -> dict[str, Any]:
     """Those of its bases too, since a user's subclass may leave some parameters to them."""
     return {
@@ -57,3 +64,21 @@ def _parameter_defaults(estimator_class: type) -> dict[str, Any]:
         for name, parameter in inspect.signature(vars(base)["__init__"]).parameters.items()
         if parameter.default is not parameter.empty and not hasattr(estimator_class, name)
     }
+
+
+def packed(coefficients: Floats | sp.csr_matrix) -> Floats | dict[str, Any]:
+    """Coefficients as plain arrays, which are small if most are 0."""
+    is_dense = not sp.issparse(coefficients)
+    if is_dense and np.count_nonzero(coefficients) >= SAVED_SHARE * coefficients.size:
+        return coefficients
+    matrix = sp.csr_matrix(coefficients)
+    order = ("F" if coefficients.flags.f_contiguous else "C") if is_dense else None
+    return {"shape": matrix.shape, "arrays": (matrix.data, matrix.indices, matrix.indptr), "dense_order": order}
+
+
+def unpacked(saved: Floats | dict[str, Any]) -> Floats | sp.csr_matrix:
+    if not isinstance(saved, dict):
+        return saved
+    matrix = sp.csr_matrix(tuple(map(np.array, saved["arrays"])), shape=saved["shape"])
+    matrix.check_format(full_check=True)
+    return matrix.toarray(order=saved["dense_order"]) if saved["dense_order"] else matrix

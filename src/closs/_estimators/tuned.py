@@ -1,49 +1,47 @@
 """What LinearMCLCV and KernelMCLCV share: a search, a refit on all rows, and calibrated probabilities."""
 
-import math
+import copy
 import numbers
 import time
 import warnings
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import KFold, ShuffleSplit, StratifiedKFold, StratifiedShuffleSplit, check_cv
 from sklearn.utils import check_consistent_length
 
-from .._core import Team
+from .._inputs.matrices import take_rows
 from .._inputs.targets import Targets, check_labels
-from .._solvers.result import Point
+from .._models.model import AffineModel, InverseLink, to_public_rows
+from .._paths.path import Fit
+from .._search.calibration import Calibration
+from .._search.distinct import DistinctRows
+from .._search.folds import Candidate, Scorer, Trial
+from .._search.scoring import Scorers, call_scorer, results_table, takes_weights
+from .._search.spaces import Given, search_space
+from .._search.splits import TOO_FEW_TO_HOLD_OUT, Splits, default_splits, given_splits
+from .._search.tuning import Outcome, Tuning
 from .._solvers.stopping import SHARE_OF_GAIN, StoppingRule, shortfall
-from .._system.progress import progress_bar
+from .._system.progress import SearchBar, progress_bar
 from .._system.threads import thread_count, thread_team
-from .._types import Floats, MatrixLike, Table
+from .._types import Floats, Indices, MatrixLike, Table
 from . import parameters as check
 from .base import BaseMCL
-from .calibration import softmax
-from .folds import Fold, FoldFit, Split, default_splits, usable_splits
-from .scoring import Scorers, call_scorer, results_table
-from .search import N_JOBS
-from .spread import row_weight
-from .tuning import Candidate, OutOfTime, Search, Space, Trial
+from .classifier import Attributes
 
-SEARCH_SHARE_OF_TIME = 0.7  # of `max_time`; the refit starts from the folds' models, and has the rest
-# The range of a fold's rows x classes in which folds are quicker side by side. Smaller ones spend their time in Python,
-# and larger ones keep all the cores busy alone.
-SIDE_BY_SIDE_SCORES = range(5000, 100_000)
+MAX_REPEATED_SHARE = 0.02  # of the rows; with no more repeats than this, a number of folds means scikit-learn's folds
+MIN_CALIBRATING_SHARE = 0.6  # of the weight; a fold that trains on less is too poor a likeness of the refit
 
 _RULES = {
-    "n_jobs": N_JOBS,
+    "n_jobs": check.N_JOBS,
     "scoring": check.NONE | check.instance("a scorer's name", str) | check.Rule("a callable", callable),
 }
 
 
 class TunedMCL(BaseMCL):
-    """Stands before LinearMCL or KernelMCL among a class's bases. Subclasses say where the search starts."""
-
     Cs: Iterable[float] | None
     temperatures: Iterable[float] | None
     cv: Any
@@ -53,45 +51,14 @@ class TunedMCL(BaseMCL):
     C_: float
     temperature_: float
     probability_scale_: float
+    calibration_offsets_: Floats
     best_score_: float
+    best_index_: int
+    best_params_: dict[str, Any]
     cv_results_: dict[str, Any]
 
     _default_tol: ClassVar[float]
     _search_tol: ClassVar[float]  # the folds' gap, at which scores err by less than neighbouring candidates differ
-    _temperature_per_margin: ClassVar[float]  # the default
-
-    def _space(self, X: Table, targets: Targets, team: Team) -> Space:
-        raise NotImplementedError
-
-    def _copies_rows(self, X: Table, folds: int) -> bool:
-        """Whether each fold takes a copy of its training rows."""
-        raise NotImplementedError
-
-    def _sharing_memory(self, rows: int, problems: int) -> Self:
-        """An estimator that leaves room for so many problems to be open at once."""
-        return self
-
-    def _candidate(self, candidate: Candidate) -> Self:
-        """A twin that has the plain estimator's parameters too."""
-        twin = self._twin()
-        twin.C, twin.temperature, twin.warm_start = candidate.C, candidate.temperature, False
-        return twin
-
-    def _lists(self) -> dict[str, list[Any] | None]:
-        """The values that the user gave, by the plain estimator's name for the parameter."""
-        return {
-            "C": given_values("Cs", self.Cs, check.POSITIVE),
-            "temperature": given_values("temperatures", self.temperatures, check.NON_NEGATIVE),
-        }
-
-    def _temperatures(self) -> list[float]:
-        """Without a margin the temperature only rescales C."""
-        return self._lists()["temperature"] or [self._temperature_per_margin * self.margin or 1.0]
-
-    def _scaled_C(self, C: float, targets: Targets) -> float:
-        """What corresponds, at this margin and these weights, to C at margin 1 and unit weights."""
-        mean_class_weight = targets.weights.sum() / targets.counts().sum()
-        return float(C * (self.margin or 1) / (row_weight(targets.counts()) * mean_class_weight))
 
     def fit(self, X: MatrixLike, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose the parameters by cross-validation, calibrate, and fit on all rows to a certified optimum.
@@ -102,169 +69,171 @@ class TunedMCL(BaseMCL):
         y : array of shape (n_samples,)
         sample_weight : array of shape (n_samples,), optional
             Non-negative. It weighs the rows in the fits, the scores and the calibration.
-        groups : array of shape (n_samples,), optional
-            Goes to the splitter. The default folds keep each group whole.
+        groups : array of shape (n_samples,) or (n_samples, n_columns), optional
+            Goes to the splitter. The default folds, and a number of folds, keep each group whole. With several
+            columns, each combination of their values is a group.
         """
         started, name = time.perf_counter(), type(self).__name__
-        check.check_parameters(name, vars(self), _RULES | check.COMMON_RULES)
-        pairs = [(1.0, temperature) for temperature in self._temperatures()]
-        self._candidate(Candidate(*pairs[0]))._check_parameters(pairs)
-        shared = self._blank()
-        X, targets = shared._check_data(X, y, sample_weight)
-        shared._refuse_non_finite(X)  # before any statistic of X is taken
+        self._check_parameters()
+        X, targets, columns = self._check_data(X, y, sample_weight)
+        self._refuse_non_finite(X)  # before any statistic of X is taken
+        check_consistent_length(targets.labels, groups)
         labels = check_labels(y, name) if self.cv is not None or self.scoring is not None else None
-        splits = shared._splits(X, labels, targets, groups)
+        settings, scorer = self._settings(), self._scorer(X, labels, targets, columns)
+        self._warn_if_slow(X, targets)
 
         with thread_team(self.n_threads) as team, progress_bar(self.verbose, name, " fits") as bar:
+            is_kernel_matrix = self.__sklearn_tags__().input_tags.pairwise
+            distinct = DistinctRows.of(X, targets, settings.seed, team, is_kernel_matrix=is_kernel_matrix)
+            splits, calibration_splits = self._splits(X, labels, targets, distinct, groups, settings.seed)
+            space = search_space(X, targets, distinct, splits.rows, settings, self._given(), team)
+            shown = SearchBar(bar)
 
             def show(trial: Trial) -> None:
-                values = ", ".join(f"{key}={_shown(value)}" for key, value in _parameters(trial.candidate).items())
-                bar.set_postfix_str(f"{values}, score={trial.score:.4g}", refresh=self.verbose > 1)
-                bar.update(len(splits))
+                shown.show_trial(_parameters(trial.candidate), trial.score, len(trial.measures))
 
-            search, finished = shared._search(X, labels, targets, splits, team, started, show)
-            best, trials = search.best, list(search.trials.values())
-            start = _mean_point(search.fits[best.candidate], targets)
-            del search  # and with it the folds' memory
-            model = shared._candidate(best.candidate)
-            rule = replace(model._stopping_rule(started), started=time.perf_counter())
-            problem = model._problem(X, targets, team)
-            model._solve(problem, start and replace(start, C=model.C * problem.settings.weight_unit), rule)
+            rule = self._stopping_rule(started, shown.show_step if self.verbose else None)
+            tuning = Tuning(X, targets, distinct, settings, self._fold_rule(rule), rule, team, self._jobs(), show)
+            outcome = tuning.run(space, splits, calibration_splits, scorer)
             bar.update()
 
-        shared.__dict__.update({key: value for key, value in vars(model).items() if self._is_learned(key)})
-        shared.C_, shared.temperature_, shared.probability_scale_ = model.C, model.temperature, best.scale
-        shared.cv_results_ = results_table([_parameters(t.candidate) for t in trials], [t.measures for t in trials])
-        shared.best_score_ = float(shared.cv_results_["mean_test_score"][trials.index(best)])
-        if model.report_.status != "converged":
-            warnings.warn(shortfall(model.report_, self.tol), ConvergenceWarning, stacklevel=2)
-        model._warn_if_constant(targets)
-        if finished:
-            self._warn_of_edges(best.candidate)
+        trials, best = outcome.trials, outcome.best
+        table = results_table([_parameters(trial.candidate) for trial in trials], [trial.measures for trial in trials])
+        model = outcome.calibration.applied(outcome.fit.model(), targets.active)
+        attributes = columns | self._calibrated_attributes(outcome.fit, model, outcome.calibration, targets)
+        index = trials.index(best)
+        attributes |= {"cv_results_": table, "best_index_": index, "best_params_": table["params"][index]}
+        attributes["best_score_"] = float(table["mean_test_score"][index])
+        self._warn_of_outcome(outcome, calibration_splits, targets)
+        return self._publish(attributes)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "cv_results_" in state and "best_index_" not in state:  # as in format 2
+            table = self.cv_results_
+            chosen = Candidate(self.C_, self.temperature_, getattr(self, "gamma_", None))._asdict()
+            tied = np.flatnonzero(table["rank_test_score"] == 1)
+            self.best_index_ = int(max(tied, key=lambda index: len(table["params"][index].items() & chosen.items())))
+            self.best_params_ = table["params"][self.best_index_]
+            self.calibration_offsets_ = np.zeros(np.shape(self.intercept_))
+
+    def _link(self) -> InverseLink:
+        return InverseLink.softmax(self.probability_scale_)
+
+    def _has_probabilities(self) -> bool:
+        return True
+
+    def _given(self) -> Given:
+        Cs = given_values("Cs", self.Cs, check.POSITIVE)
+        return Given(Cs, given_values("temperatures", self.temperatures, check.NON_NEGATIVE))
+
+    def _check_parameters(self) -> None:
+        check.check_parameters(type(self).__name__, vars(self), _RULES)
+        super()._check_parameters()
+        for temperature in self._given().temperatures or ():
+            self._check_temperature(temperature)
+
+    def _warn_if_slow(self, X: Table, targets: Targets) -> None:
+        """A subclass whose refit can take very long says so here, before the search."""
+
+    def _splits(
+        self, X: Table, labels: Any, targets: Targets, distinct: DistinctRows, groups: Any, seed: int
+    ) -> tuple[Splits, Splits]:
+        """Those of the search, and those of the calibration. They are one object unless `cv` chose the rows."""
+        if self.cv is None:
+            splits = default_splits(X, targets, distinct, groups, seed)
+            return splits, splits
+        splitter = check_cv(self.cv, labels, classifier=True)
+        has_repeats = distinct.value_count < (1 - MAX_REPEATED_SHARE) * len(distinct.used)
+        if isinstance(self.cv, numbers.Integral) and (groups is not None or has_repeats):
+            splits = default_splits(X, targets, distinct, groups, seed, int(self.cv))
+            if int(self.cv) > 2:
+                return splits, splits
         else:
-            message = f"max_time ended the search after {len(trials)} candidates; the best of those was taken."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return self._adopt(shared)
+            splits = given_splits(splitter.split(X, labels, groups), targets, distinct)
+        shares = np.array([split.train_counts.sum() for split in splits.each]) / targets.counts().sum()
+        # The default folds can stand in for a splitter that knows no more about the rows than they do.
+        is_plain = groups is not None or type(splitter) in (
+            KFold,
+            StratifiedKFold,
+            ShuffleSplit,
+            StratifiedShuffleSplit,
+        )
+        if is_plain and (shares.max() < MIN_CALIBRATING_SHARE or has_repeats):
+            default = default_splits(X, targets, distinct, groups, seed)
+            if default.in_sample_units is None:
+                return splits, default
+        least = min(MIN_CALIBRATING_SHARE, 0.9 * shares.max())
+        largest_first = [splits.each[index] for index in np.argsort(-shares, kind="stable") if shares[index] >= least]
+        return splits, replace(splits, each=largest_first)
 
-    def _splits(self, X: Table, labels: Any, targets: Targets, groups: Any) -> list[Split]:
-        check_consistent_length(targets.labels, groups)
-        if self.cv is not None:
-            splits = usable_splits(check_cv(self.cv, labels, classifier=True).split(X, labels, groups), targets)
-            if not splits:
-                raise ValueError(
-                    "cv gives no fold with two classes among its training rows and one among its test rows."
-                )
-            return splits
-        splits = usable_splits(default_splits(targets, groups, check.draw_seed(self.random_state)), targets)
-        if not splits:
-            warnings.warn(
-                "No row can be held out while its class stays among the training rows, so the parameters and the "
-                "probabilities are fitted to the training rows, and will be too confident.",
-                stacklevel=3,
-            )
-        return splits or [(np.flatnonzero(targets.weights),) * 2]
+    def _jobs(self) -> int | None:
+        if self.n_jobs is None or self.n_jobs > 0:
+            return self.n_jobs
+        return max(thread_count(self.n_threads) + 1 + self.n_jobs, 1)
 
-    def _search(
-        self,
-        X: Table,
-        labels: Any,
-        targets: Targets,
-        splits: list[Split],
-        team: Team,
-        started: float,
-        show: Callable[[Trial], None],
-    ) -> tuple[Search, bool]:
-        """The search, and whether it ran to its end."""
-        threads, unit = team.threads, row_weight(targets.counts())
-        jobs = min(self._jobs(threads, len(splits[0][0]) * int(targets.active.sum()), len(splits)), len(splits))
-        copy_rows = self._copies_rows(X, len(splits))
-        teams = [team if jobs == 1 else Team(max(threads // jobs, 1)) for _ in splits]
-        full_weight = self.cv is None and self.Cs is None  # given either, the scores are those of GridSearchCV
-        folds = [
-            Fold(X, targets, split, own, copy_rows=copy_rows, full_weight=full_weight)
-            for split, own in zip(splits, teams, strict=True)
-        ]
-        space = self._space(X, targets, team)
-        held_out = np.bincount(np.concatenate([fold.test for fold in folds]), minlength=len(targets.labels)) > 0
-        rows = float(targets.sample_weights @ held_out) / unit
-        open_gammas = 1 if space.gammas and len(space.gammas) == 1 else 2  # the best, and the one being tried
-        with ThreadPoolExecutor(jobs) as pool:
-            search = Search(
-                folds,
-                self._sharing_memory(len(targets.labels), len(folds) * open_gammas)._candidate,
-                self._search_rule(started),
-                rows,
-                self.margin or 1.0,
-                self._scorer(labels, targets),
-                map if jobs == 1 else pool.map,
-                show,
-                team,
-            )
-            try:
-                search.run(space)
-            except OutOfTime:
-                return search, False
-            except BaseException:  # Ctrl-C reaches only this thread, and the pool would wait for the other folds
-                for own in teams:
-                    own.stop_after(0)
-                raise
-        return search, True
-
-    def _jobs(self, threads: int, scores: int, folds: int) -> int:
-        if self.n_jobs is None:
-            return folds if threads > 1 and scores in SIDE_BY_SIDE_SCORES else 1
-        return self.n_jobs if self.n_jobs > 0 else max(thread_count(self.n_threads) + 1 + self.n_jobs, 1)
-
-    def _search_rule(self, started: float) -> StoppingRule:
+    def _fold_rule(self, rule: StoppingRule) -> StoppingRule:
         """Loose, unless `tol` is below its default: the folds' tolerance then falls as its square, down to `tol`."""
         tol = max(self._search_tol * min(self.tol / self._default_tol, 1) ** 2, self.tol)
-        deadline = math.inf if self.max_time is None else started + SEARCH_SHARE_OF_TIME * self.max_time
-        share = max(SHARE_OF_GAIN, 3 * tol)
-        return replace(self._stopping_rule(started), tol=tol, deadline=deadline, share_of_gain=share)
+        return replace(rule, tol=tol, share_of_gain=max(SHARE_OF_GAIN, 3 * tol))
 
-    def _scorer(self, labels: Any, targets: Targets) -> Callable[[Fold, FoldFit, float], float] | None:
+    def _calibrated_attributes(
+        self, fit: Fit, model: AffineModel, calibration: Calibration, targets: Targets
+    ) -> Attributes:
+        offsets = calibration.offsets[model.active[targets.active]]
+        return self._attributes(fit, model) | {
+            "C_": fit.point.C,
+            "temperature_": fit.point.temperature,
+            "probability_scale_": float(calibration.scale),
+            "calibration_offsets_": to_public_rows(offsets - offsets.mean(), model.active),
+        }
+
+    def _scorer(self, X: Table, labels: Any, targets: Targets, columns: Attributes) -> Scorer | None:
         if self.scoring is None:
             return None
-        scorer, weighted = Scorers(self, self.scoring).quickest("score"), (targets.sample_weights != 1).any()
+        scorers = Scorers(self, self.scoring)
+        scorer, may_weigh = scorers.quickest("score"), takes_weights(scorers.public)
+        if not hasattr(X, "columns"):  # only a callable kernel's rows are still a frame
+            columns = {name: value for name, value in columns.items() if name != "feature_names_in_"}
 
-        def score(fold: Fold, fit: FoldFit, scale: float) -> float:
-            model = fit.model._twin()
-            model.__dict__.update(probability_scale_=scale)
-            model.__dict__.pop("feature_names_in_", None)  # the rows are an array by now
-            metadata = {"sample_weight": targets.sample_weights[fold.test]} if weighted else {}
-            result = call_scorer(scorer, model, fold.X_test, labels[fold.test], metadata)
+        def score(fit: Fit, model: AffineModel, calibration: Calibration, rows: Indices, weights: Floats) -> float:
+            fitted = copy.copy(self)._publish(columns | self._calibrated_attributes(fit, model, calibration, targets))
+            metadata = {"sample_weight": weights} if may_weigh and (weights != 1).any() else {}
+            result = call_scorer(scorer, fitted, take_rows(X, rows), labels[rows], metadata)
             if isinstance(result, dict):
                 raise ValueError(f"scoring must return one number. For several, use PathSearchCV. Got {result!r}.")
             return float(result)
 
         return score
 
+    def _warn_of_outcome(self, outcome: Outcome, splits: Splits, targets: Targets) -> None:
+        if outcome.rows_fitted is not None:
+            message = (
+                f"max_time left no time to fit all the rows. The model was fitted on {outcome.rows_fitted:,} of them, "
+                "and calibrated on others."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        elif outcome.fit.report.status != "converged":
+            warnings.warn(shortfall(outcome.fit.report, self.tol), ConvergenceWarning, stacklevel=3)
+        self._warn_if_constant(outcome.fit, targets.class_totals(), stacklevel=3)
+        if splits.in_sample_units is not None:
+            warnings.warn(TOO_FEW_TO_HOLD_OUT, stacklevel=3)
+        elif not outcome.search_finished:
+            message = f"max_time ended the search after {len(outcome.trials)} candidates; the best of those was taken."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        else:
+            self._warn_of_edges(outcome.best.candidate)
+
     def _warn_of_edges(self, best: Candidate) -> None:
-        for name, given in self._lists().items():
-            values, value = {each for each in given or () if isinstance(each, numbers.Real)}, getattr(best, name)
+        for name, value in best._asdict().items():
+            values = {each for each in getattr(self._given(), f"{name}s") or () if isinstance(each, float)}
             if len(values) > 1 and value in (min(values), max(values)) and value != 0:  # nothing lies beyond 0
                 side = "largest" if value == max(values) else "smallest"
                 warnings.warn(
                     f"The best {name}, {value:g}, is at the edge of {name}s: it is the {side} given, so a better one "
                     f"may lie beyond. Extend {name}s, or leave it None.",
-                    stacklevel=3,
+                    stacklevel=4,
                 )
-
-    def predict_proba(self, X: MatrixLike) -> Floats:
-        """``softmax(probability_scale_ * margin_vectors(X))``, at any temperature."""
-        return self._calibrated(self._of_active(self.margin_vectors(X)), log=False)
-
-    def predict_log_proba(self, X: MatrixLike) -> Floats:
-        """The logarithms of the probabilities, finite even where those underflow."""
-        return self._calibrated(self._of_active(self.margin_vectors(X)), log=True)
-
-    def _calibrated(self, scores: Floats, *, log: bool) -> Floats:
-        with thread_team(self.n_threads) as team:
-            values = softmax(self.probability_scale_ * scores, team, log=log)
-        predicted = scores.argmax(axis=1)
-        tied = np.flatnonzero(values.argmax(axis=1) != predicted)  # by rounding, where the scores all but tie
-        values[tied, predicted[tied]] = np.nextafter(values[tied].max(axis=1), np.inf)
-        return self._among_all_classes(values, log=log)
 
 
 def given_values(name: str, values: Any, rule: check.Rule) -> list[Any] | None:
@@ -279,16 +248,3 @@ def given_values(name: str, values: Any, rule: check.Rule) -> list[Any] | None:
 
 def _parameters(candidate: Candidate) -> dict[str, Any]:
     return {name: value for name, value in candidate._asdict().items() if value is not None}
-
-
-def _shown(value: float | str) -> str:
-    return value if isinstance(value, str) else f"{value:.3g}"
-
-
-def _mean_point(fits: list[FoldFit], targets: Targets) -> Point | None:
-    """A start for the refit: the mean of the folds' models that have all the classes."""
-    points = [fit.point for fit in fits if len(fit.point.coefficients) == targets.active.sum()]
-    if not points:
-        return None
-    coefficients = sum((point.coefficients for point in points[1:]), points[0].coefficients) / len(points)
-    return replace(points[0], coefficients=coefficients, multipliers=None)

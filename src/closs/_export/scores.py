@@ -5,7 +5,8 @@ import scipy.sparse as sp
 from onnx import TensorProto, helper, numpy_helper
 
 from .._estimators.base import BaseMCL
-from .._estimators.kernel import KernelMCL
+from .._estimators.kernel import BaseKernel
+from .._estimators.linear import BaseLinear
 from .._types import Floats, Table
 from .graph import MOST_BYTES, Graph
 
@@ -17,7 +18,8 @@ MOST_EXPANDED_EXPONENT = 1e6
 def decision_columns(graph: Graph, model: BaseMCL, X: str) -> str:
     """A column for each row of `coef_` or `dual_coef_`."""
     intercept = np.asarray(model.intercept_, float)
-    if not isinstance(model, KernelMCL):
+    if not isinstance(model, BaseKernel):
+        assert isinstance(model, BaseLinear)
         return _linear(graph, X, model.coef_, intercept)
     kernel, gamma = model._fitted["kernel"], float(model._fitted["gamma"])
     if callable(kernel):

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,16 @@ class Targets:
     def counts(self) -> Floats:
         """How many times each row occurs, in effect."""
         return self.sample_weights * (self.weights > 0)
+
+    def class_totals(self) -> Floats:
+        """The total weight of each active class."""
+        return np.asarray(np.bincount(self.labels, self.weights, int(self.active.sum())), np.float64)
+
+    def among(self, classes: np.ndarray[Any, Any]) -> "Targets":
+        """The same rows among more classes, of which the new ones have no weight. It is unchanged by any other set."""
+        if not set(self.classes) < set(classes):
+            return self
+        return replace(self, classes=classes, active=np.isin(classes, self.classes[self.active]))
 
 
 def check_labels(y: Any, owner: str) -> np.ndarray[Any, Any]:

@@ -1,6 +1,7 @@
 """Everything that `verbose` prints."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Protocol, Self
 
@@ -34,6 +35,26 @@ def progress_bar(verbose: int, description: str, unit: str, total: int | None = 
     from tqdm.auto import tqdm  # slow to import
 
     return tqdm(desc=description, unit=unit, total=total)
+
+
+class SearchBar:
+    """Shows a search's latest candidate and, so that the bar moves during a long fit, that fit's gap."""
+
+    REFRESH_SECONDS = 0.2
+
+    def __init__(self, bar: Bar) -> None:
+        self.bar, self.text, self.refreshed = bar, "", time.perf_counter()
+
+    def show_trial(self, parameters: Mapping[str, float | str], score: float, fits: int) -> None:
+        values = (f"{name}={value if isinstance(value, str) else f'{value:.3g}'}" for name, value in parameters.items())
+        self.text = f"{', '.join(values)}, score={score:.4g}, "
+        self.bar.set_postfix_str(self.text.removesuffix(", "), refresh=False)
+        self.bar.update(fits)
+
+    def show_step(self, iteration: int, seconds: float, temperature: float, objective: float, gap: float) -> None:
+        if time.perf_counter() - self.refreshed > self.REFRESH_SECONDS:
+            self.refreshed = time.perf_counter()
+            self.bar.set_postfix_str(f"{self.text}step {iteration}, gap={gap:.1e}")
 
 
 def _print_line(iteration: int, seconds: float, temperature: float, objective: float, gap: float) -> None:

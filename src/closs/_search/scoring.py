@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn import config_context
 from sklearn.metrics import check_scoring
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_routing_for_object
 
 from .._types import MatrixLike
 from .pipelines import Arguments, routing_enabled
@@ -98,6 +98,12 @@ class Scorers:
             raise ValueError(_NO_PROBABILITIES) from error
         else:
             raise error
+
+
+def takes_weights(scorer: Any) -> bool:
+    """False only if metadata routing is on, and the scorer has declined them."""
+    request = getattr(get_routing_for_object(scorer), "score", None) if routing_enabled() else None
+    return request is None or request.requests.get("sample_weight") is not False
 
 
 def call_scorer(scorer: Any, model: Any, X: MatrixLike, y: Any, metadata: dict[str, Any]) -> Any:

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 from joblib import effective_n_jobs
+from joblib.parallel import get_active_backend
 from sklearn.base import is_classifier
 from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
@@ -15,28 +16,32 @@ from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.parallel import Parallel, delayed
 
+from .._estimators import parameters as check
+from .._estimators.base import BaseMCL
+from .._estimators.saving import Saveable
 from .._inputs.matrices import check_sparse
 from .._inputs.targets import check_labels, check_weights
+from .._search.pipelines import Arguments, last_step, routing_enabled
+from .._search.scoring import Scorers, results_table
+from .._system import memory
 from .._system.progress import progress_bar
 from .._system.threads import thread_count
 from .._types import Indices, MatrixLike
-from . import parameters as check
-from .base import BaseMCL
 from .callbacks import Task, with_callbacks
-from .pipelines import Arguments, last_step, routing_enabled
-from .saving import Saveable
-from .scoring import Scorers, results_table
 from .walks import Evaluation, Outcome, Walk, configured, fit_metadata, group_into_walks
 
-N_JOBS = check.NONE | check.Rule("a non-zero integer", lambda v: isinstance(v, numbers.Integral) and v != 0)
 _RULES = {
-    "n_jobs": N_JOBS,
+    "n_jobs": check.N_JOBS,
     "refit": check.FLAG | check.instance("a scorer's name", str) | check.Rule("a callable", callable),
     "verbose": check.COMMON_RULES["verbose"],
     "pre_dispatch": check.whole(1) | check.instance("an expression such as '2*n_jobs'", str),
     "error_score": check.one_of(["raise"]) | check.instance("a number", numbers.Real),
     "return_train_score": check.FLAG,
 }
+# Whether a fit sets these depends on its parameters and its rows, so an earlier fit's must not stay.
+_OPTIONAL_ATTRIBUTES = (
+    "best_estimator_", "best_index_", "best_params_", "best_score_", "feature_names_in_", "refit_time_"
+)  # fmt: skip
 
 
 class PathSearchCV(Saveable, GridSearchCV):
@@ -135,12 +140,15 @@ class PathSearchCV(Saveable, GridSearchCV):
         with root.running(data):
             jobs = min(effective_n_jobs(self.n_jobs), len(walks) * len(folds))
             threads = max(thread_count(None) // jobs, 1)
-            evaluation = Evaluation(data, np.unique(labels), scorers, self.return_train_score, threads)
+            cache_size = memory.kernel_cap(None) / 2**20 / jobs if jobs > 1 else None
+            evaluation = Evaluation(data, np.unique(labels), scorers, self.return_train_score, threads, cache_size)
             outcomes = self._outcomes(evaluation, walks, folds, jobs, root)
             learned = self._results(candidates, outcomes, scorers)
             if self.refit:
                 learned |= self._refitted(learned["best_params_"], data, refit_params, root)
-            self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")} | learned
+            for name in _OPTIONAL_ATTRIBUTES:
+                self.__dict__.pop(name, None)
+            self.__dict__.update(learned)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -162,7 +170,7 @@ class PathSearchCV(Saveable, GridSearchCV):
             raise ValueError(f"PathSearchCV needs a LinearMCL, a KernelMCL or a Pipeline that ends in one, not {kind}.")
         for model, walk in zip(models, walks, strict=True):
             if walk.points and self.error_score == "raise":
-                model._check_parameters(walk.points)
+                model._check_points(walk.points)
                 if any(temperature == 0 for _, temperature in walk.points):
                     scorers.refuse_probabilities()
 
@@ -182,7 +190,8 @@ class PathSearchCV(Saveable, GridSearchCV):
         tasks = [search.subtask("candidate-split-evaluation", task_id=index) for index in range(count)]
         runs = [(walk, split) for walk in walks for split in range(len(folds))]
         with search.running(), progress_bar(self.verbose, "PathSearchCV", " fits", count) as bar:
-            results = Parallel(jobs, return_as="generator", pre_dispatch=self.pre_dispatch)(
+            streams = get_active_backend()[0].supports_return_generator  # the multiprocessing backend does not
+            results = Parallel(jobs, return_as="generator" if streams else "list", pre_dispatch=self.pre_dispatch)(
                 delayed(evaluation.run)(walk, folds[split], [tasks[i * len(folds) + split] for i in walk.candidates])
                 for walk, split in runs
             )

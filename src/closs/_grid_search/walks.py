@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from .._estimators.base import BaseMCL
+from .._estimators.kernel import BaseKernel
+from .._estimators.paths import has_paths, score_points
+from .._paths.path import Pair
+from .._search.pipelines import Arguments, Front, fit_front_on_fold, last_step, routing_enabled
+from .._search.scoring import Measures, Scorers
 from .._types import Indices
-from .base import BaseMCL, Pair
 from .callbacks import Task
-from .paths import fit_points, has_paths
-from .pipelines import Arguments, Front, fit_front_on_fold, last_step, routing_enabled
-from .scoring import Measures, Scorers
 
 
 @dataclass
@@ -76,6 +78,7 @@ class Evaluation:
     scorers: Scorers
     train_scores: bool
     threads: int  # for each walk
+    cache_size: float | None  # MB for each walk of a kernel model; None if walks run one at a time
 
     def run(self, walk: Walk, fold: tuple[Indices, Indices], tasks: list[Task]) -> list[Outcome]:
         """An outcome for each of the walk's candidates, which share the time of the work that they share."""
@@ -88,7 +91,7 @@ class Evaluation:
         else:
             parts = {"test": test, "train": train} if self.train_scores else {"test": test}
             with _running(tasks, train):
-                outcomes = self._fit(walk, front.fit_arguments, _Judge(front, parts, self.scorers, self.classes))
+                outcomes = self._fit(walk, front.fit_arguments, _Judge(front, parts, self.scorers))
         own = sum(outcome.measures["fit_time"] + outcome.measures["score_time"] for outcome in outcomes)
         share = max(time.perf_counter() - started - own, 0) / len(outcomes)
         return [
@@ -107,13 +110,15 @@ class Evaluation:
     def _fit(self, walk: Walk, rows: Arguments, judge: Callable[[Any], Outcome]) -> list[Outcome]:
         model = clone(last_step(walk.estimator)[0])
         if isinstance(model, BaseMCL):
-            model.set_params(n_threads=model.n_threads or self.threads, verbose=0)
+            model.n_threads, model.verbose = model.n_threads or self.threads, 0
+        if isinstance(model, BaseKernel):
+            model.cache_size = model.cache_size or self.cache_size
 
         def attempt(points: list[Pair]) -> list[Outcome]:
             try:
                 if not points:
                     return [judge(model.fit(rows.X, rows.y, **rows.metadata))]
-                return fit_points(model, rows.X, rows.y, points, judge, **rows.metadata)
+                return score_points(model, rows.X, rows.y, points, judge, self.classes, **rows.metadata)
             except Exception as error:
                 failure = self._failure(error)
             # One bad point must not cost the others their scores.
@@ -139,18 +144,14 @@ def _running(tasks: list[Task], rows: Arguments | None) -> Iterator[None]:
 class _Judge:
     """Scores the models of one fold, on its "test" rows and perhaps its "train" rows."""
 
-    def __init__(
-        self, front: Front, parts: dict[str, Arguments], scorers: Scorers, classes: np.ndarray[Any, Any]
-    ) -> None:
-        self.front, self.parts, self.scorers, self.classes = front, parts, scorers, classes
+    def __init__(self, front: Front, parts: dict[str, Arguments], scorers: Scorers) -> None:
+        self.front, self.parts, self.scorers = front, parts, scorers
         self.transformed: dict[str, Arguments] = {}
 
     def __call__(self, model: Any) -> Outcome:
         started, measures = time.perf_counter(), {"fit_time": 0.0}
         if has_paths(model):
             measures["fit_time"] = model.report_.seconds
-            if set(model.classes_) < set(self.classes):
-                model = model._with_classes(self.classes)
         for part in self.parts:
             for name in self.scorers.scorers:
                 try:

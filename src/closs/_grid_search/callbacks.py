@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from .pipelines import Arguments
+from .._search.pipelines import Arguments
 
 try:
     from sklearn.callback import with_callbacks

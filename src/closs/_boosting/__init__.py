@@ -1,0 +1,1 @@
+"""The rounds of GentleBoost.C, and its trees."""

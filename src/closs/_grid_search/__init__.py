@@ -1,0 +1,1 @@
+"""PathSearchCV: a grid search over estimators and pipelines."""

@@ -1,0 +1,1 @@
+"""Fitted models. They are frozen, and they only predict."""

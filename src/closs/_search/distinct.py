@@ -1,0 +1,93 @@
+"""Which rows are equal, and a random order of the rows that depends on their values and not on their places.
+
+Both come from random projections. Unlike a hash, a projection keeps its rank among the others when X is rescaled,
+shifted or rounded, so such changes leave the folds as they were.
+"""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Self
+
+import joblib
+import numpy as np
+
+from .._core import Design, Matrix, Team
+from .._inputs.matrices import as_matrix
+from .._inputs.targets import Targets
+from .._problems.columns import centre, column_squares
+from .._types import Floats, Indices, MatrixLike, Table
+
+EQUAL_GAP = 1e-4  # rows are equal if their projections differ by under this share of the mean gap between neighbours
+ROUNDING = 1e-12  # a relative difference that sums in float64 can make
+
+
+@dataclass(frozen=True, eq=False)
+class DistinctRows:
+    """An example is a distinct pair of a row's values and its label. Repeats and weights give the same examples."""
+
+    used: Indices  # the rows that have weight
+    values: Indices  # for each used row, the place of its values in the random order; equal rows have equal places
+    examples: Indices  # for each used row, its example, in the same order
+    rows: Indices  # for each example, one of its rows
+    counts: Floats  # for each example, its total sample weight
+
+    @classmethod
+    def of(cls, X: MatrixLike, targets: Targets, seed: int, team: Team, *, is_kernel_matrix: bool = False) -> Self:
+        rng, used = np.random.default_rng(seed), np.flatnonzero(targets.weights)
+        ranks: Indices
+        if (numbers := _as_numbers(X)) is None:
+            rows = X if isinstance(X, list | tuple) else np.asarray(X)
+            ranks = np.unique([joblib.hash(rows[row]) for row in used], return_inverse=True)[1]
+        else:
+            ranks = _ranks(_projections(numbers, targets, rng, team, is_kernel_matrix)[used])
+        values = rng.permutation(ranks.max() + 1)[ranks]
+        keys = values * len(targets.classes) + targets.labels[used]
+        _, first, examples = np.unique(keys, return_index=True, return_inverse=True)
+        counts = np.asarray(np.bincount(examples, targets.sample_weights[used]), np.float64)
+        return cls(used, values, examples, used[first], counts)
+
+    @property
+    def value_count(self) -> int:
+        return int(self.values.max()) + 1
+
+
+def _as_numbers(X: MatrixLike) -> Table | None:
+    """None for rows that only a callable kernel can read. The other estimators' rows are validated already."""
+    with contextlib.suppress(ValueError, TypeError):
+        X = X if getattr(X, "dtype", None) in (np.float32, np.float64) and X.ndim == 2 else as_matrix(X)
+        with np.errstate(all="ignore"):
+            return X if X.shape[1] and not np.isnan(X[:: max(X.shape[0] // 1000, 1)].sum()) else None
+    return None
+
+
+def _projections(X: Table, targets: Targets, rng: np.random.Generator, team: Team, is_kernel_matrix: bool) -> Floats:
+    """Two for each row. Columns are standardised, to within a factor of 2, so that none hides the others."""
+    matrix, shares = Matrix(X), targets.counts() / targets.counts().sum()
+    design = Design(matrix, team, 1, centre(matrix, shares, team))
+    offsets = design.transposed_product(shares[:, None])[0]
+    directions = rng.uniform(-1, 1, (2, X.shape[1]))
+    with np.errstate(all="ignore"):
+        squares = column_squares(design, shares)
+        variances = squares - offsets**2
+        varied = variances > ROUNDING * squares
+        deviations = np.sqrt(variances[varied])
+        largest = deviations.max(initial=0)
+        directions[:, varied] /= largest * np.exp2(np.round(np.log2(deviations / largest)))
+    directions[:, ~varied] = 0
+    if not np.isfinite(squares).all():
+        raise ValueError("X holds values too large to square; scale the features.")
+    if is_kernel_matrix:  # its columns move with its rows, so the order must not depend on their places either
+        directions[0] = shares * rng.uniform(-1, 1, len(targets.classes))[targets.labels]
+    return Design(matrix, team, 2, design.shift).product(directions)
+
+
+def _ranks(projections: Floats) -> Indices:
+    """Equal rows are found by both projections, and ranked by the first."""
+    order = np.argsort(projections[:, 1])
+    ordered, count = projections[order], len(order)
+    spread = ordered[(19 * count) // 20, 1] - ordered[count // 20, 1]  # which outliers do not move
+    tolerances = np.maximum(EQUAL_GAP * spread / count, ROUNDING * np.abs(ordered[1:]).max(axis=1, initial=0))
+    is_new = np.r_[True, np.abs(np.diff(ordered, axis=0)).max(axis=1, initial=0) > tolerances]
+    ranks = np.empty(count, np.intp)
+    ranks[order] = np.argsort(np.argsort(ordered[is_new, 0]))[np.cumsum(is_new) - 1]
+    return ranks

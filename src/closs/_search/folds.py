@@ -1,0 +1,182 @@
+"""Fits of candidates on folds, and their scores."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import repeat
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core import Team
+from .._inputs.matrices import RowView, take_rows
+from .._inputs.targets import Targets
+from .._models.model import AffineModel
+from .._paths.kernel import KernelSettings
+from .._paths.path import Fit, Path, PathSettings
+from .._solvers.result import Point
+from .._solvers.stopping import StoppingRule
+from .._system.threads import thread_team
+from .._types import Floats, Indices, Table
+from .calibration import Calibration, HeldOut, calibrate
+from .scoring import Measures
+from .splits import Split
+
+Gamma = float | str | None  # None for a model that has none
+# A user's scorer. It takes a fold's fit, its calibrated model, and the held-out rows' indices and weights.
+Scorer = Callable[[Fit, AffineModel, Calibration, Indices, Floats], float]
+
+MAX_OPEN_FOLDS = (
+    10  # with more, each poses its problem anew for each fit, so that memory does not grow with their number
+)
+
+
+class Candidate(NamedTuple):
+    C: float
+    temperature: float
+    gamma: Gamma = None
+
+    def settings(self, shared: PathSettings) -> PathSettings:
+        return replace(shared, gamma=self.gamma) if self.gamma and isinstance(shared, KernelSettings) else shared
+
+
+@dataclass(frozen=True, eq=False)
+class FoldFit:
+    fit: Fit
+    held_out: HeldOut
+    score_time: float
+    path: Path | None  # with its factors and kernel values, if it is kept for the next fit
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """One split of the rows, which it reads in place.
+
+    If `class_totals` are given, the training rows of each class are weighted to that total. The intercepts follow the
+    classes' totals, and at small C the scores grow with them. So only such a fold's calibration suits the refit.
+    """
+
+    X: Table
+    targets: Targets
+    split: Split
+    class_totals: Floats | None
+    team: Team
+
+    @property
+    def test_weights(self) -> Floats:
+        return self._weights(self.split.test, self.split.test_counts)
+
+    def _weights(self, rows: Indices, counts: Floats) -> Floats:
+        return self.targets.weights[rows] / self.targets.sample_weights[rows] * counts
+
+    def training_weights(self) -> Floats:
+        labels, weights = (
+            self.targets.labels[self.split.train],
+            self._weights(self.split.train, self.split.train_counts),
+        )
+        if self.class_totals is None:
+            return weights
+        return weights / np.bincount(labels, weights)[labels] * self.class_totals[labels]
+
+    def open(self, settings: PathSettings) -> Path:
+        targets, train, counts = self.targets, self.split.train, self.split.train_counts
+        labels, weights = targets.labels[train], self.training_weights()
+        learned = np.bincount(labels, minlength=int(targets.active.sum())) > 0
+        active = targets.active.copy()
+        active[active] = learned
+        labels = (np.cumsum(learned, dtype=np.int32) - 1)[labels]
+        if not isinstance(settings, KernelSettings):
+            own = Targets(targets.classes, active, labels, weights, counts)
+            return settings.open(RowView(self.X, train), own, self.team)
+        # A kernel model has a coefficient for each row. The rows keep their numbers, so that it can start other fits.
+        rows = len(targets.labels)
+        own = Targets(targets.classes, active, np.zeros(rows, np.int32), np.zeros(rows), np.zeros(rows))
+        own.labels[train], own.weights[train], own.sample_weights[train] = labels, weights, counts
+        return settings.open(self.X, own, self.team)
+
+    def fit(
+        self, candidate: Candidate, shared: PathSettings, rule: StoppingRule, last: FoldFit | None, keep_open: bool
+    ) -> FoldFit:
+        """It starts from `last`, and on its path if that is open."""
+        with thread_team(1):  # some BLAS libraries keep a limit for each thread that calls them
+            rule = replace(rule, started=time.perf_counter())
+            path = (last and last.path) or self.open(candidate.settings(shared))
+            fit = path.solve(candidate.C, candidate.temperature, rule, _detached(last.fit.point) if last else None)
+            fit, started = replace(fit, point=_detached(fit.point)), time.perf_counter()
+            held_out = self.held_out(fit.model(), is_kernel=isinstance(shared, KernelSettings))
+            return FoldFit(fit, held_out, time.perf_counter() - started, path if keep_open else None)
+
+    def held_out(self, model: AffineModel, *, is_kernel: bool) -> HeldOut:
+        test, active = self.split.test, self.targets.active
+        in_place = not is_kernel and (np.diff(test) > 0).all()
+        scores = model.margin_vectors(RowView(self.X, test) if in_place else take_rows(self.X, test), self.team)
+        by_class = scores.T[active]
+        by_class[~model.active[active]] = -np.inf
+        return HeldOut(by_class, self.targets.labels[test], self.test_weights)
+
+
+def _detached(point: Point) -> Point:
+    """With multipliers that no solver holds, so that the point can start several fits."""
+    return point if point.multipliers is None else replace(point, multipliers=point.multipliers.copy(order="K"))
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A candidate's results on all folds."""
+
+    candidate: Candidate
+    calibration: Calibration
+    status: str  # "converged", or else why one of the fits stopped short
+    score: float  # the mean over the folds, by the user's scorer if there is one
+    default_score: float
+    losses: Floats  # of each held-out row; minus their weighted mean is the default score
+    measures: list[Measures]
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        """Larger is better. The default score breaks ties, which are common for accuracy."""
+        return -math.inf if math.isnan(self.score) else self.score, self.default_score
+
+
+@dataclass
+class CrossValidation:
+    """Fits a candidate on all folds, calibrates it on their held-out rows, and scores it."""
+
+    folds: list[Fold]
+    settings: PathSettings
+    rule: StoppingRule
+    rows: float  # how many independent rows are held out
+    class_totals: Floats | None  # that calibration gives the classes; None to fit no offsets
+    scorer: Scorer | None
+    map: Callable[..., Iterator[FoldFit]]  # the built-in, or a thread pool's
+    shares: Floats = field(init=False)  # each held-out row's weight in a mean over the folds
+
+    def __post_init__(self) -> None:
+        weights = [fold.test_weights for fold in self.folds]
+        self.shares = np.concatenate([own / own.sum() for own in weights]) / len(weights)
+
+    def fit(self, candidate: Candidate, starts: list[FoldFit] | None) -> list[FoldFit]:
+        """Each fold starts from a fit of its own. Another's would leak held-out rows into a loose fit."""
+        same = repeat(candidate), repeat(self.settings), repeat(self.rule)
+        keep_open = repeat(len(self.folds) <= MAX_OPEN_FOLDS)
+        return list(self.map(Fold.fit, self.folds, *same, starts or repeat(None), keep_open))
+
+    def score(self, candidate: Candidate, fits: list[FoldFit]) -> Trial:
+        held_out = HeldOut.joined([each.held_out for each in fits])
+        calibration = calibrate(held_out, self.rows, self.settings.margin or 1.0, self.class_totals)
+        losses, measures, end = calibration.row_losses(held_out), [], 0
+        for fold, each in zip(self.folds, fits, strict=True):
+            started, weights = time.perf_counter(), each.held_out.weights
+            end += len(weights)
+            if self.scorer is None:
+                score = -float(losses[end - len(weights) : end] @ weights / weights.sum())
+            else:
+                model = calibration.applied(each.fit.model(), fold.targets.active)
+                score = self.scorer(each.fit, model, calibration, fold.split.test, weights)
+            seconds = each.score_time + time.perf_counter() - started
+            measures.append({"fit_time": each.fit.report.seconds, "score_time": seconds, "test_score": score})
+        statuses = {each.fit.report.status for each in fits} - {"converged"}
+        status = "max_time" if "max_time" in statuses else min(statuses, default="converged")
+        mean = float(np.mean([fold["test_score"] for fold in measures]))
+        return Trial(candidate, calibration, status, mean, -float(self.shares @ losses), losses, measures)

@@ -1,0 +1,243 @@
+"""Which rows each fold trains on, and which it holds out.
+
+A unit is a set of rows that must stay on one side of every split: equal rows, and the rows of one group.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+from sklearn.utils import check_array
+
+from .._inputs.targets import Targets
+from .._types import Floats, Indices, MatrixLike
+from .distinct import DistinctRows
+
+# Units are dealt into three parts, the fewest that leave a fold most of the rows. Small sets are dealt into five, since
+# the loss of a third would change the best C. So are large ones, where a fifth is plenty to hold out.
+FEW_PARTS, MANY_PARTS, ROWS_FOR_FEW_PARTS = 3, 5, range(151, 30_000)
+# Parts are held out until they hold this many examples, and this many units of each class. More examples did not
+# improve the choice on the benchmark sets.
+ENOUGH_EXAMPLES, ENOUGH_UNITS_OF_A_CLASS = 2000, 20
+MIN_HELD_OUT = 10  # examples; with fewer, the best score is mostly luck
+MIN_SAMPLED_OF_A_CLASS = 50  # examples that a sample keeps of each class, if it has so many
+# A table of counts has, on average, this weight on each distinct row, and at most so many levels in a column. Its
+# columns can form at most so many times its number of distinct rows.
+MIN_MEAN_COUNT, MAX_LEVELS, MAX_POSSIBLE_ROWS = 4, 16, 30
+# Unless it is this small, it shows that its repeats are independent: rows with several labels hold this share of it.
+MIN_MIXED_SHARE, SMALL_TABLE = 0.25, 100
+
+TOO_FEW_TO_HOLD_OUT = (
+    "Too few rows can be held out while their classes stay among the training rows, with equal rows and groups kept "
+    "together. So the model has default parameters, and its probabilities are a cautious guess."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Row indices, and the sample weight that each row has on that side. The training rows rise strictly."""
+
+    train: Indices
+    train_counts: Floats
+    test: Indices
+    test_counts: Floats
+
+    @classmethod
+    def of(cls, targets: Targets, train_counts: Floats, test: Indices, test_counts: Floats) -> Self | None:
+        """Drops the test rows that tell nothing: those of weight 0, or of a class that the fold cannot learn.
+
+        It is None if no test row is left, or there are fewer than two classes to learn.
+        """
+        train = np.flatnonzero((train_counts > 0) & (targets.weights > 0))
+        learned = np.bincount(targets.labels[train], minlength=int(targets.active.sum())) > 0
+        kept = learned[targets.labels[test]] & (targets.weights[test] > 0) & (test_counts > 0)
+        if learned.sum() < 2 or not kept.any():
+            return None
+        return cls(train, train_counts[train], test[kept], test_counts[kept])
+
+    def sample(self, distinct: DistinctRows, labels: Indices, train_size: int, test_size: int) -> Self:
+        """About so many examples on each side, stratified. Rare classes get more than their share of training rows."""
+        train = _stratified_sample(distinct, labels, self.train, train_size, MIN_SAMPLED_OF_A_CLASS)
+        test = _stratified_sample(distinct, labels, self.test, test_size, 1)
+        counts = {"train_counts": self.train_counts[train], "test_counts": self.test_counts[test]}
+        return replace(self, train=self.train[train], test=self.test[test], **counts)
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """The splits of a cross-validation, and what calibration needs to know of them."""
+
+    each: list[Split]
+    rows: float  # how many independent rows the whole data amount to
+    class_totals: Floats  # the weight of each class among the rows that the held-out ones stand for
+    # If nothing can be held out, one split trains and tests on all rows. This then counts the rarest class's units.
+    in_sample_units: int | None = None
+
+    def held_out_rows(self, distinct: DistinctRows) -> float:
+        """How many independent rows the calibration rests on. Training rows flatter a model, so they count as few."""
+        if self.in_sample_units is not None:
+            return self.in_sample_units + 1
+        counts = np.zeros(len(distinct.rows))
+        for split in self.each:
+            examples = distinct.examples[np.searchsorted(distinct.used, split.test)]
+            counts += np.bincount(examples, split.test_counts, len(counts))
+        return self.rows * float(np.minimum(counts / distinct.counts, 1).mean())
+
+
+def given_splits(pairs: Iterable[tuple[Any, Any]], targets: Targets, distinct: DistinctRows) -> Splits:
+    """From a splitter's training and test rows, which may be masks or lists, and may hold a row twice."""
+    every, counts, splits = np.arange(len(targets.labels)), targets.sample_weights, []
+    for train, test in pairs:
+        repeats = np.bincount(every[train], minlength=len(every))
+        splits.append(Split.of(targets, counts * repeats, every[test], counts[test]))
+    if not any(splits):
+        raise ValueError("cv gives no fold with two classes among its training rows and one among its test rows.")
+    return Splits([split for split in splits if split], len(distinct.rows), targets.class_totals())
+
+
+def default_splits(
+    X: MatrixLike, targets: Targets, distinct: DistinctRows, groups: Any, seed: int, parts: int | None = None
+) -> Splits:
+    """Shuffled, stratified folds that keep units whole: `parts` of them, or by default only as many as are needed."""
+    used, examples = distinct.used, len(distinct.rows)
+    count = parts or (FEW_PARTS if examples in ROWS_FOR_FEW_PARTS else MANY_PARTS)
+    if groups is None and _is_table_of_counts(X, distinct):
+        return _split_counts(targets, distinct, count, seed)
+    units, labels = _units(distinct, groups, targets.weights[used]), targets.labels[used]
+    table = sp.coo_array((targets.weights[used] / targets.weights.max(), (units, labels)))  # of units x classes
+    table.sum_duplicates()
+    part_of_unit = _deal(table, count)
+    part, counts = np.full(len(targets.labels), -1), targets.counts()
+    part[used] = part_of_unit[units]
+    units_needed = np.minimum(np.bincount(table.col), ENOUGH_UNITS_OF_A_CLASS)
+    splits, examples_held_out = [], 0
+    for index in range(count):
+        test = np.flatnonzero(part == index)
+        trains_on_most = 2 * targets.weights[test].sum() <= targets.weights.sum()
+        split = Split.of(targets, counts * (part != index), test, counts[test]) if trains_on_most else None
+        if split is None:
+            part[test] = -1
+            continue
+        splits.append(split)
+        examples_held_out += int(np.count_nonzero(part[distinct.rows] == index))
+        units_needed -= np.bincount(table.col[part_of_unit[table.row] == index], minlength=len(units_needed))
+        units_left = np.bincount(table.col[part_of_unit[table.row] > index], minlength=len(units_needed))
+        if parts is None and examples_held_out >= ENOUGH_EXAMPLES and not (units_left[units_needed > 0]).any():
+            break
+    totals, tested = targets.class_totals(), np.zeros(len(units_needed), bool)
+    for split in splits:
+        tested[targets.labels[split.test]] = True
+    if examples_held_out >= MIN_HELD_OUT and tested.sum() > 1 and 2 * totals[tested].sum() >= totals.sum():
+        return Splits(splits, examples, replace(targets, weights=targets.weights * (part >= 0)).class_totals())
+    return Splits([Split(used, counts[used], used, counts[used])], examples, totals, int(np.bincount(table.col).min()))
+
+
+def _units(distinct: DistinctRows, groups: Any, weights: Floats) -> Indices:
+    """Each used row's unit. Units are numbered in the rows' random order."""
+    if groups is None:
+        return distinct.values
+    groups = _group_codes(groups, distinct.used)
+    count, size = distinct.value_count, distinct.value_count + groups.max() + 1
+    links = sp.csr_array((np.ones(len(groups)), (distinct.values, count + groups)), (size, size))
+    units = connected_components(links, directed=False)[1][distinct.values]
+    # Rows that recur across groups, as those of a few categories do, can chain the groups into one. They are then
+    # independent draws and no copies, so the groups alone count.
+    largest_allowed = max(2 * np.bincount(groups, weights).max(), weights.sum() / MANY_PARTS)
+    if units.max() == 0 or np.bincount(units, weights).max() > largest_allowed:
+        units = groups
+    first = np.full(units.max() + 1, count)
+    np.minimum.at(first, units, distinct.values)
+    return np.asarray(np.argsort(np.argsort(first, kind="stable"))[units])
+
+
+def _group_codes(groups: Any, rows: Indices) -> Indices:
+    """With several columns, each combination of their values is a group."""
+    table = check_array(groups, input_name="groups", ensure_2d=False, dtype=None)
+    try:
+        columns = [np.unique(column, return_inverse=True)[1] for column in table.reshape(len(table), -1)[rows].T]
+    except TypeError as error:
+        raise ValueError(f"groups must be all numbers or all strings, with none missing: {error}.") from None
+    codes = columns[0] if len(columns) == 1 else np.unique(np.transpose(columns), axis=0, return_inverse=True)[1]
+    if codes.max() == 0:
+        raise ValueError("groups must hold at least two groups, so that one can be held out.")
+    return np.ravel(codes)
+
+
+def _deal(table: sp.coo_array, parts: int) -> Indices:
+    """Each unit's part, from its weight in each class; -1 for a unit that every fold must train on.
+
+    A unit's stratum is the rarest of its classes. The units of a stratum go to the parts in turn, the heaviest first.
+    """
+    units_of_class, weights = np.bincount(table.col), np.bincount(table.row, table.data)
+    rarity = np.argsort(np.argsort(units_of_class, kind="stable"))
+    strata = np.full(len(weights), len(rarity))
+    np.minimum.at(strata, table.row, rarity[table.col])
+    heaviness = np.floor(np.log2(np.maximum(weights / weights.mean(), 1)) / 2)  # 0 for most, which keep their order
+    unique_weights = np.bincount(table.row, table.data * (units_of_class[table.col] == 1))
+    order = np.lexsort((-heaviness, strata))
+    order = order[(2 * weights[order] <= weights.sum()) & (2 * unique_weights[order] <= weights[order])]
+    part = np.full(len(weights), -1)
+    part[order] = np.arange(len(order)) % parts
+    return part
+
+
+def _is_table_of_counts(X: MatrixLike, distinct: DistinctRows) -> bool:
+    """Whether the rows are many draws from a few combinations of levels, so that new rows will repeat these.
+
+    Holding out a whole combination would then test a prediction that the model will never be asked for.
+    """
+    count, total = distinct.value_count, distinct.counts.sum()
+    if total < MIN_MEAN_COUNT * count or getattr(X, "dtype", None) not in (np.float32, np.float64) or X.ndim != 2:
+        return False
+    values = distinct.values[np.searchsorted(distinct.used, distinct.rows)]
+    if count > SMALL_TABLE and distinct.counts @ (np.bincount(values)[values] > 1) < MIN_MIXED_SHARE * total:
+        return False
+    rows = distinct.rows[np.unique(values, return_index=True)[1][: 5 * SMALL_TABLE]]
+    entries = sp.coo_array(X[rows])
+    entries.eliminate_zeros()
+    levels, frequencies = np.unique(np.c_[entries.col, entries.data], axis=0, return_counts=True)
+    if len(levels) == 0 or np.unique(levels[:, 0], return_counts=True)[1].max() >= MAX_LEVELS:
+        return len(levels) == 0
+    shares = np.r_[frequencies, len(rows) - np.unique(entries.col, return_counts=True)[1]] / len(rows)
+    entropy = -shares[shares > 0] @ np.log(shares[shares > 0])  # of a row, if its columns were independent
+    return bool(entropy <= np.log(MAX_POSSIBLE_ROWS * count))
+
+
+def _split_counts(targets: Targets, distinct: DistinctRows, parts: int, seed: int) -> Splits:
+    """Deals each example's draws at random. Its rows lie end to end by weight, and each part takes one stretch."""
+    draws = np.clip(np.round(distinct.counts), 1, 2**31 - 1).astype(np.int64)
+    dealt = np.random.default_rng(seed).multinomial(draws, np.full(parts, 1 / parts))
+    cuts = np.c_[np.zeros(len(draws)), dealt.cumsum(axis=1)] * (distinct.counts / draws)[:, None]
+    order = np.argsort(distinct.examples, kind="stable")
+    rows, examples = distinct.used[order], distinct.examples[order]
+    counts = targets.sample_weights[rows]
+    starts = np.cumsum(counts) - counts
+    starts -= starts[np.searchsorted(examples, examples)]
+    splits = []
+    for index in range(parts):
+        below_start, below_end = (np.clip(cuts[examples, side] - starts, 0, counts) for side in (index, index + 1))
+        train_counts = np.zeros(len(targets.labels))
+        train_counts[rows] = counts - (below_end - below_start)
+        splits.append(Split.of(targets, train_counts, rows, below_end - below_start))
+    if not any(splits):
+        every = Split(distinct.used, targets.sample_weights[distinct.used], rows, counts)
+        return Splits([every], len(draws), targets.class_totals(), 1)
+    return Splits([split for split in splits if split], float(draws.sum()), targets.class_totals())
+
+
+def _stratified_sample(distinct: DistinctRows, labels: Indices, rows: Indices, size: int, minimum: int) -> Indices:
+    """Places in `rows`: those of the first examples of each class, in the random order."""
+    if len(rows) <= size:
+        return np.arange(len(rows))
+    examples = distinct.examples[np.searchsorted(distinct.used, rows)]
+    present = np.flatnonzero(np.bincount(examples))
+    classes = labels[distinct.rows[present]]
+    totals, order = np.bincount(classes), np.argsort(classes, kind="stable")
+    ranks = np.arange(len(order)) - (np.cumsum(totals) - totals)[classes[order]]
+    wanted = np.maximum(totals * (size / len(present)), min(minimum, max(size // len(totals), 1)))
+    is_kept = np.zeros(len(distinct.rows), bool)
+    is_kept[present[order]] = ranks < wanted[classes[order]]
+    return np.flatnonzero(is_kept[examples])

@@ -1,0 +1,249 @@
+"""A search, a calibration and a refit on all rows, within one budget of threads, memory and time."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .. import _core
+from .._core import Team
+from .._inputs.targets import Targets
+from .._paths.kernel import KernelSettings
+from .._paths.path import Fit, PathSettings
+from .._solvers.report import HISTORY_DTYPE, FitReport
+from .._solvers.result import Point
+from .._solvers.stopping import StoppingRule
+from .._system import memory
+from .._types import Table
+from .calibration import Calibration
+from .distinct import DistinctRows
+from .folds import MAX_OPEN_FOLDS, Candidate, CrossValidation, Fold, FoldFit, Scorer, Trial
+from .outward import OutOfTime, Search, Space
+from .splits import Splits
+
+# A search trains on at most so many examples, or on this many for each coefficient or landmark if that is more.
+MAX_LINEAR_SAMPLE, MAX_KERNEL_SAMPLE, SAMPLE_PER_COEFFICIENT = 50_000, 20_000, 10
+MIN_SAMPLE = 500  # however short the time
+# Under a time limit, the sample is as large as lets so many candidates finish in this share of the time. The search
+# ends in any case when a larger share has passed.
+EXPECTED_CANDIDATES, PLANNED_SHARE, MAX_SEARCH_SHARE = 15, 0.4, 0.6
+LATER_FIT_SHARE, MIN_GROWTH = 0.4, 1.3  # of the time left, for each larger fit; and the least worthwhile growth
+# The range of a fold's rows x classes in which folds are quicker side by side. Smaller ones spend their time in Python,
+# and larger ones keep all the cores busy alone.
+SIDE_BY_SIDE_SCORES = range(5000, 100_000)
+TIGHTENING = 10  # of the tolerance, from the search to the fits that calibrate
+MAX_RETREATS = 3  # to a smaller C, when the refit cannot be certified
+AMPLE_ITERATIONS, MIN_ORDINARY_TOL = 1000, 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    trials: list[Trial]
+    best: Trial
+    fit: Fit
+    calibration: Calibration
+    search_finished: bool
+    rows_fitted: int | None  # None for a refit on all rows; else time ran out, and the model is a fold's
+
+
+@dataclass(frozen=True, eq=False)
+class _Validated:
+    """A candidate's fits on some folds, and their calibration."""
+
+    folds: list[Fold]
+    fits: list[Fit]
+    calibration: Calibration
+    size: float  # the examples that each fold trains on; infinite for all of its split's
+
+
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    """What is the same for all the stages."""
+
+    X: Table
+    targets: Targets
+    distinct: DistinctRows
+    settings: PathSettings
+    fold_rule: StoppingRule
+    refit_rule: StoppingRule
+    team: Team
+    jobs: int | None  # folds side by side; None to choose
+    on_trial: Callable[[Trial], None]
+
+    def run(self, space: Space, splits: Splits, calibration_splits: Splits, scorer: Scorer | None) -> Outcome:
+        """If `splits` are not also the calibration's, they are the user's, and are scored as in a grid search."""
+        as_given, started, deadline = splits is not calibration_splits, self.fold_rule.started, self.fold_rule.deadline
+        size, finished = self._search_size(space.first, splits), True
+        search_deadline = started + MAX_SEARCH_SHARE * (deadline - started)
+        with self._validation(splits, size, search_deadline, scorer, as_given=as_given) as validation:
+            search = Search(validation, space, self.on_trial)
+            try:
+                if splits.in_sample_units is None:
+                    search.run()
+                else:
+                    search.trial(space.first._replace(C=float(np.median(space.Cs or space.first.C))))
+            except OutOfTime:
+                finished = False
+            trials, best = list(search.trials.values()), search.best
+            fits, search.fits = search.fits[best.candidate], {}
+            validated = _Validated(validation.folds, _fits(fits), best.calibration, size)
+            if not as_given and size == math.inf:
+                validated = self._calibrate(best.candidate, validation, fits, size) or validated
+        del fits  # and with them the folds' caches
+
+        for retreats in range(MAX_RETREATS + 1):
+            if as_given or retreats:
+                validated = self._validate(best.candidate, calibration_splits, size) or validated
+            validated = self._grow(best.candidate, calibration_splits, validated)
+            fit = self._refit(best.candidate, validated)
+            safer = [trial for trial in trials if trial.candidate.C < best.candidate.C]
+            if not (fit and _is_ill_conditioned(fit.report) and space.Cs is None and safer and retreats < MAX_RETREATS):
+                break
+            trials, best = safer, max(safer, key=lambda trial: trial.rank)
+        if fit is not None:
+            return Outcome(trials, best, fit, validated.calibration, finished, None)
+        index = int(np.argmax([len(each.point.coefficients) for each in validated.fits]))  # one with the most classes
+        fold, fit = validated.folds[index], self._on_all_rows(validated.folds[index], validated.fits[index])
+        return Outcome(trials, best, fit, validated.calibration, finished, len(fold.split.train))
+
+    @property
+    def _time_exponent(self) -> int:
+        """The power of the number of rows that a fit's time grows as."""
+        return 2 if isinstance(self.settings, KernelSettings) and self.settings.n_components is None else 1
+
+    def _time_left(self) -> float:
+        return max(self.refit_rule.deadline - time.perf_counter(), 0)
+
+    def _examples(self, splits: Splits) -> float:
+        """About how many the largest fold trains on."""
+        return max(len(split.train) for split in splits.each) * len(self.distinct.rows) / len(self.distinct.used)
+
+    def _search_size(self, first: Candidate, splits: Splits) -> float:
+        """How many examples the search trains on; infinite for all. Under a time limit, doubling samples are timed."""
+        if isinstance(self.settings, KernelSettings):
+            limit = max(MAX_KERNEL_SAMPLE, SAMPLE_PER_COEFFICIENT * (self.settings.n_components or 0))
+        else:
+            limit = max(MAX_LINEAR_SAMPLE, SAMPLE_PER_COEFFICIENT * self.X.shape[1] * int(self.targets.active.sum()))
+        size, everything = (MIN_SAMPLE if self._time_left() < math.inf else limit), self._examples(splits)
+        allowed = PLANNED_SHARE * self._time_left() / (EXPECTED_CANDIDATES * len(splits.each))
+        while size < min(limit, everything):
+            started = time.perf_counter()
+            self._validate(first, replace(splits, each=splits.each[:1]), size)
+            growth = min((allowed / max(time.perf_counter() - started, 1e-6)) ** (1 / self._time_exponent), 4)
+            if growth < MIN_GROWTH:
+                break
+            size = min(int(size * growth), limit)
+        return size if size < everything else math.inf
+
+    @contextlib.contextmanager
+    def _validation(
+        self, splits: Splits, size: float, deadline: float, scorer: Scorer | None = None, *, as_given: bool = False
+    ) -> Iterator[CrossValidation]:
+        """Folds that train on about `size` examples, and share the threads and the memory for kernel values."""
+        targets, each, totals = self.targets, splits.each, self.targets.class_totals()
+        if size < math.inf:
+            totals = totals * min(size / self._examples(splits), 1)  # C keeps its meaning for each row
+            each = [split.sample(self.distinct, targets.labels, int(size), int(size / 2)) for split in each]
+        scores = len(each[0].train) * int(targets.active.sum())
+        side_by_side = self.team.threads > 1 and scores in SIDE_BY_SIDE_SCORES
+        jobs = min(self.jobs or (MAX_OPEN_FOLDS if side_by_side else 1), len(each))
+        teams = [self.team if jobs == 1 else Team(max(self.team.threads // jobs, 1)) for _ in each]
+        totals_kept = None if as_given else totals
+        folds = [Fold(self.X, targets, split, totals_kept, team) for split, team in zip(each, teams, strict=True)]
+
+        settings, problems = self.settings, 2 * len(each) if len(each) <= MAX_OPEN_FOLDS else jobs  # two gammas each
+        if isinstance(settings, KernelSettings) and not settings.is_small(len(targets.labels)):
+            settings = replace(settings, cache_size=memory.kernel_cap(settings.cache_size) / 2**20 / problems)
+        rows = replace(splits, each=each).held_out_rows(self.distinct)
+        class_totals = splits.class_totals if settings.intercept and not as_given else None
+        rule = replace(self.fold_rule, deadline=deadline)
+        with ThreadPoolExecutor(jobs) as pool:
+            try:
+                yield CrossValidation(folds, settings, rule, rows, class_totals, scorer, map if jobs == 1 else pool.map)
+            except BaseException:  # Ctrl-C reaches only this thread, and the pool would wait for the other folds
+                for team in teams:
+                    team.stop_after(0)
+                raise
+
+    def _validate(self, candidate: Candidate, splits: Splits, size: float) -> _Validated | None:
+        """None if time runs out."""
+        with self._validation(splits, size, self.refit_rule.deadline) as validation:
+            return self._calibrate(candidate, validation, None, size)
+
+    def _calibrate(
+        self, candidate: Candidate, validation: CrossValidation, starts: list[FoldFit] | None, size: float
+    ) -> _Validated | None:
+        """None if time runs out. The search's loose fits lag behind the refit in size, so these fits are tighter."""
+        rule, tight = validation.rule, self.refit_rule
+        if time.perf_counter() >= rule.deadline:
+            return None
+        rule = replace(rule, tol=max(rule.tol / TIGHTENING, tight.tol), share_of_gain=rule.share_of_gain / TIGHTENING)
+        validation = replace(validation, rule=rule, scorer=None)
+        fits = validation.fit(candidate, starts)
+        if any(each.fit.report.status == "max_time" for each in fits):
+            return None
+        return _Validated(validation.folds, _fits(fits), validation.score(candidate, fits).calibration, size)
+
+    def _grow(self, candidate: Candidate, splits: Splits, validated: _Validated) -> _Validated:
+        """A sample's calibration does not suit a fit on all rows, so one fold is fitted on as many as time allows."""
+        first = replace(splits, each=splits.each[:1])
+        while validated.size < math.inf:
+            seconds = max(fit.report.seconds for fit in validated.fits)
+            growth = (LATER_FIT_SHARE * self._time_left() / seconds) ** (1 / self._time_exponent)
+            if self._time_left() < math.inf:  # a forecast is trusted only so far
+                growth = min(growth, 4)
+            size = validated.size * growth if validated.size * growth < self._examples(first) else math.inf
+            larger = self._validate(candidate, first, size) if growth >= MIN_GROWTH else None
+            if larger is None:
+                break
+            validated = larger
+        return validated
+
+    def _refit(self, candidate: Candidate, validated: _Validated) -> Fit | None:
+        """None if time does not allow a fit as accurate as the folds' own."""
+        if validated.size < math.inf or not self._time_left():
+            return None
+        rule = replace(self.refit_rule, started=time.perf_counter())
+        path = candidate.settings(self.settings).open(self.X, self.targets, self.team)
+        fit = path.solve(candidate.C, candidate.temperature, rule, _mean_point(validated.fits, self.targets))
+        loosest = max(self.fold_rule.tol, *(each.report.gap for each in validated.fits))
+        return None if fit.report.status == "max_time" and fit.report.gap > loosest else fit
+
+    def _on_all_rows(self, fold: Fold, fit: Fit) -> Fit:
+        """A fold's fit, reported as a model of all the rows. Its own lower bound says nothing of their problem.
+
+        Its objective on them is NaN if that would take too long to compute.
+        """
+        targets, model, point, objective = self.targets, fit.model(), fit.point, math.nan
+        seconds = fit.report.seconds * len(targets.labels) / len(fold.split.train) / EXPECTED_CANDIDATES
+        if (model.active == targets.active).all() and seconds < self._time_left() + 0.2:
+            scores = model.of_active(model.margin_vectors(self.X, self.team))
+            losses = _core.loss_formula(self.team, "value", model.link.loss, scores, targets.labels, *model.link[1:])
+            own = fold.training_weights() @ losses[fold.split.train]
+            objective = fit.report.objective + point.C * float(targets.weights @ losses - own)
+        history = np.rec.array([(fit.report.seconds, point.temperature, objective, 1.0)], HISTORY_DTYPE)
+        report = replace(fit.report, status="max_time", objective=objective, gap=1.0, n_iter=1, history=history)
+        return replace(fit, report=report)
+
+
+def _is_ill_conditioned(report: FitReport) -> bool:
+    """Whether a fit fell short through its problem, and not through a `tol` or `max_iter` that none could meet."""
+    ran_long = report.status == "max_iter" and report.n_iter >= AMPLE_ITERATIONS
+    return report.gap > MIN_ORDINARY_TOL and (report.status == "stalled" or ran_long)
+
+
+def _fits(fold_fits: list[FoldFit]) -> list[Fit]:
+    return [each.fit for each in fold_fits]
+
+
+def _mean_point(fits: list[Fit], targets: Targets) -> Point | None:
+    """A start for the refit: the mean of the folds' models that have all the classes."""
+    points = [fit.point for fit in fits if len(fit.point.coefficients) == targets.active.sum()]
+    if not points:
+        return None
+    coefficients = sum((point.coefficients for point in points[1:]), points[0].coefficients) / len(points)
+    return replace(points[0], coefficients=coefficients, multipliers=None)
