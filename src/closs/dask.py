@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 try:
     import dask
     import dask.array as da
+    import pandas as pd
     from distributed import Client, get_client
 except ImportError as error:
     raise ImportError('closs.dask needs Dask. Install the "dask" extra: pip install ".[dask]"') from error
@@ -21,8 +22,8 @@ from ._estimators.plain import PlainMCL
 from ._paths.kernel import KernelPath, KernelSettings
 from ._paths.linear import LinearPath
 from ._paths.path import Path, PathSettings
-from ._problems.cluster.graph import blocks_of, partition_tasks, whole_rows
-from ._problems.cluster.link import Link
+from ._problems.cluster.link import Link, check_installed
+from ._problems.cluster.partitions import pair_partitions, whole_rows
 from ._problems.cluster.problem import ClusterData, surviving
 from ._problems.problem import NonFiniteError
 from ._system.threads import thread_team
@@ -61,6 +62,7 @@ def fit(
         It is fitted in place. Its `n_threads` and `cache_size` apply to each worker.
     X : Dask array, with dense or sparse blocks, or Dask DataFrame
     y, sample_weight : Dask arrays or Series, partitioned as the rows of X are
+        Inputs whose rows cannot be shown to be in the same order, such as those of two runs of a shuffle, are refused.
     client : distributed.Client, optional
         By default, the current one.
     """
@@ -68,8 +70,10 @@ def fit(
     _check_estimator(estimator)
     if y is None:
         raise ValueError("closs.dask.fit requires y to be passed, but the target y is None.")
-    partitions, deadline = partition_tasks(X, y, sample_weight), estimator._stopping_rule(started).deadline
-    link, columns = Link(client or get_client(), partitions, estimator.n_threads, deadline), Columns()
+    client = client or get_client()
+    check_installed(client)
+    partitions, deadline = pair_partitions(client, X, y, sample_weight), estimator._stopping_rule(started).deadline
+    link, columns = Link(client, partitions, estimator.n_threads, deadline), Columns()
     if hasattr(X, "columns"):
         validate_data(columns, X._meta, skip_check_array=True)
     try:
@@ -114,11 +118,20 @@ def _use_one_thread(model: Any) -> None:
         model.n_threads = 1
 
 
-def _predict_block(block: Any, model: Any, method: str, empty: Any) -> Any:
-    return np.asarray(getattr(model, method)(block)) if block.shape[0] else empty
+def _predict_block(block: Any, model: Any, method: str) -> np.ndarray:
+    if block.shape[0] == 0:  # scikit-learn's estimators refuse an empty table
+        return np.asarray(model.classes_)[:0] if method == "predict" else np.empty((0, len(model.classes_)))
+    return np.asarray(getattr(model, method)(block))
 
 
-def _lazily(model: Any, X: Any, method: str) -> da.Array:
+def _predict_partition(partition: Any, model: Any, method: str) -> pd.Series | pd.DataFrame:
+    values = _predict_block(partition, model, method)
+    if method == "predict":
+        return pd.Series(values, partition.index, name="prediction")
+    return pd.DataFrame(values, partition.index, model.classes_, dtype=np.float64)
+
+
+def _lazily(model: Any, X: Any, method: str) -> Any:
     check_is_fitted(model)
     getattr(model, method)  # a model that lacks it says so now, and not on a worker
     if not hasattr(model, "classes_"):
@@ -129,23 +142,32 @@ def _lazily(model: Any, X: Any, method: str) -> da.Array:
             raise ValueError(f"X must have two dimensions, not {X.ndim}.")
         header = X._meta if hasattr(X, "columns") else np.empty((0, X.shape[1]))
         validate_data(model, header, skip_check_array=True, reset=False)
-    empty = np.asarray(model.classes_)[:0] if method == "predict" else np.empty((0, len(model.classes_)))
     snapshot = copy.deepcopy(model)  # the result is lazy, and the caller may refit meanwhile
     _use_one_thread(snapshot)
     once = dask.delayed(snapshot, traverse=False)  # one copy in the graph
-    results = [dask.delayed(_predict_block)(block, once, method, empty) for block in blocks_of(X, optimise=True)]
-    lengths = X.chunks[0] if isinstance(X, da.Array) else [np.nan] * len(results)
-    shapes = [(length, *empty.shape[1:]) for length in lengths]
-    return da.concatenate(
-        [da.from_delayed(result, shape, meta=empty) for result, shape in zip(results, shapes, strict=True)]
-    )
+    if not isinstance(X, da.Array):
+        meta = _predict_partition(X._meta, snapshot, method)
+        return X.map_partitions(_predict_partition, once, method, meta=meta, enforce_metadata=False)
+    empty = _predict_block(np.empty(0), snapshot, method)
+    blocks = [
+        da.from_delayed(dask.delayed(_predict_block)(block, once, method), (length, *empty.shape[1:]), meta=empty)
+        for block, length in zip(X.to_delayed().flat, X.chunks[0], strict=True)
+    ]
+    return da.concatenate(blocks)
 
 
-def predict(model: Any, X: Any) -> da.Array:
-    """Any fitted classifier's predictions, as a lazy Dask array with a block for each partition of X."""
+def predict(model: Any, X: Any) -> Any:
+    """Any fitted classifier's predictions, computed lazily.
+
+    A Dask DataFrame or Series gives a Series with its index and partitions. An array gives an array with its chunks.
+    """
     return _lazily(model, X, "predict")
 
 
-def predict_proba(model: Any, X: Any) -> da.Array:
-    """Any fitted classifier's probabilities, as a lazy Dask array with a block for each partition of X."""
+def predict_proba(model: Any, X: Any) -> Any:
+    """Any fitted classifier's probabilities, computed lazily.
+
+    A Dask DataFrame or Series gives a DataFrame with its index and partitions, and a column named after each class. A
+    Dask array gives an array with its chunks of rows.
+    """
     return _lazily(model, X, "predict_proba")

@@ -3,16 +3,20 @@ import gc
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import scipy.sparse as sp
-from distributed import Client, LocalCluster
+from dask.sizeof import sizeof
+from distributed import Client, LocalCluster, wait
 from scipy.special import entr, softmax
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -23,7 +27,7 @@ from sklearn.preprocessing import StandardScaler
 import closs.dask
 from closs import GentleBoostC, KernelMCL, LinearMCL, LinearMCLCV, PathSearchCV
 from closs._core import Team
-from closs._problems.cluster import graph, link, worker
+from closs._problems.cluster import link, partitions, worker
 from closs._problems.cluster.problem import ClusterData
 from closs._rows import Evaluation
 from support import LOSSES, assert_optimal, blobs, loss_values, optimum, run_python
@@ -34,12 +38,25 @@ SIZES = (90, 0, 7, 203, 100)
 
 
 def cluster(workers=2):
-    return LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    """A scheduler in this process, which is quick to start, and a process for each worker, which is not."""
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+    )
 
 
 @pytest.fixture(scope="module")
 def shared_client():
     with cluster() as running, Client(running) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def workerless():
+    with cluster(0) as running, Client(running, set_as_default=False) as client:
         yield client
 
 
@@ -98,7 +115,7 @@ def test_nystrom_picks_the_one_machine_landmarks(client, cache_size, monkeypatch
 def test_the_sums_over_rows_against_numpy(client):
     rng, T, own = np.random.default_rng(0), 0.7, np.eye(3)[y]
     w, W, V = rng.uniform(0.5, 2, 400), *(B - B.mean(axis=0) for B in rng.normal(0, 0.3, (2, 3, 6)))
-    opened = link.Link(client, graph.partition_tasks(spread(X), spread(y), spread(w)), 1)
+    opened = link.Link(client, partitions.pair_partitions(client, spread(X), spread(y), spread(w)), 1)
     try:
         data = ClusterData(opened, None, Team(1))
         problem = data.linear(LinearMCL()._settings().for_problem(3))
@@ -137,35 +154,117 @@ def test_only_the_products_of_c_and_the_weights_matter(client):
 
 
 COLUMNS = [f"x{k}" for k in range(5)]
+TABLE = pd.DataFrame(X, columns=COLUMNS).assign(
+    label=y, weight=1 + np.arange(400) % 3, key=np.arange(400) % 17, row=np.arange(400) * 7 % 400
+)
+STEPS = {
+    "shuffle": lambda table: table.shuffle("key", ignore_index=True),
+    "groupby": lambda table: table.groupby("row").first(split_out=4),
+    "sort": lambda table: table.sort_values("key").repartition(npartitions=1),
+    "join": lambda table: table.merge(dd.from_pandas(pd.DataFrame({"key": range(17)}), 4), broadcast=False),
+    "random": lambda table: table.map_partitions(lambda part: part.sample(frac=1, ignore_index=True)),
+    "pandas method": lambda table: table.map_partitions(pd.DataFrame.sample, frac=1, ignore_index=True),
+}
+REORDERINGS = [*((step, "p2p") for step in STEPS), ("shuffle", "disk"), ("groupby", "tasks")]
 
 
-@pytest.fixture
-def eight_files(tmp_path):
-    frame = pd.DataFrame(X, columns=COLUMNS).assign(label=y, weight=1 + np.arange(400) % 3, key=np.arange(400) % 17)
-    dd.from_pandas(frame, npartitions=8).to_parquet(tmp_path, write_index=False)
-    return tmp_path
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("table")
+    dd.from_pandas(TABLE, npartitions=4).to_parquet(folder, write_index=False)
+    return folder
 
 
-@pytest.mark.parametrize("route", ["one table", "two tables", "shuffled", "shuffled and persisted"])
-def test_frames_keep_their_rows_in_step(client, eight_files, route):
-    table = dd.read_parquet(eight_files)
-    if "shuffled" in route:
-        table = table.shuffle("key", shuffle_method="disk").map_partitions(lambda part: part.reset_index(drop=True))
-    if "persisted" in route:
-        table = table.persist()
-    other = dd.read_parquet(eight_files, columns=["label", "weight"]) if route == "two tables" else table
-    parts = [table[COLUMNS], other["label"], other["weight"]]
-    rows, labels, weights = [part.values for part in parts] if "persisted" in route else parts
+def columns(table):
+    return table[COLUMNS], table["label"], table["weight"]
+
+
+def values(table):
+    return [part.values for part in columns(table)]
+
+
+def assert_paired(client, *inputs):
+    """Every row of TABLE reaches a worker once, with its own label and weight."""
+    tasks = partitions.pair_partitions(client, *inputs).tasks
+    rows = np.vstack([np.c_[raw.X, raw.y, raw.weights] for raw in dask.compute(*tasks, optimize_graph=False)])
+    np.testing.assert_allclose(rows[rows[:, 0].argsort()], TABLE.sort_values("x0")[[*COLUMNS, "label", "weight"]])
+
+
+@pytest.mark.parametrize(("step", "method"), REORDERINGS)
+def test_columns_of_one_table_stay_in_step(client, files, step, method):
+    with dask.config.set({"dataframe.shuffle.method": method}):
+        table = STEPS[step](dd.read_parquet(files))
+        assert_paired(client, *columns(table))
+        rows, labels, weights = values(table.persist())
+        assert_paired(client, rows.persist(), labels, weights)
+
+
+@pytest.mark.parametrize(("step", "method"), REORDERINGS)
+def test_separate_runs_of_a_reordering_are_refused(workerless, files, step, method):
+    """The refusal comes before anything is computed, so it needs no worker."""
+    with dask.config.set({"dataframe.shuffle.method": method, "scheduler": "sync"}):  # for the quantiles of a sort
+        table, persist = STEPS[step](dd.read_parquet(files)), workerless.persist
+        (rows, labels, _), arrays = columns(table), values(table)[:2]
+        for pair in (
+            lambda: arrays,
+            lambda: (arrays[0], labels.optimize()),
+            lambda: [persist(array) for array in arrays],
+            lambda: persist(arrays),
+            lambda: (persist(rows.optimize()), labels.optimize()),
+            lambda: (persist(rows.optimize()), persist(labels.optimize())),
+        ):
+            with pytest.raises(ValueError, match="a run of its own"):
+                closs.dask.fit(LinearMCL(), *pair(), client=workerless)
+
+
+def test_a_finished_shuffle_of_x_alone_is_refused(client, files):
+    rows, labels, _ = columns(STEPS["groupby"](dd.read_parquet(files)))
+    wait(rows := rows.persist())
+    with pytest.raises(ValueError, match="a run of its own"):
+        closs.dask.fit(LinearMCL(), rows, labels)
+
+
+def test_arrays_persisted_off_the_cluster_are_refused(client):
+    table = dd.from_pandas(TABLE, 4).shuffle("key", shuffle_method="disk")
+    with pytest.raises(ValueError, match="persisted off the cluster"):
+        closs.dask.fit(LinearMCL(), *(array.persist(scheduler="sync") for array in values(table)[:2]))
+
+
+def test_steps_that_keep_the_order_are_accepted(client, files):
+    table, other = dd.read_parquet(files), dd.read_parquet(files, columns=["label", "weight"])
+    assert_paired(client, table[COLUMNS], other["label"], other["weight"])
+    assert_paired(client, *(part.repartition(npartitions=2) for part in columns(table)))
+    assert_paired(client, *values(dd.from_pandas(TABLE, 4)))
+    shuffled = STEPS["shuffle"](table)
+    rows, labels, weights = columns(shuffled)
+    assert_paired(client, rows - 0 * rows.mean(), labels, weights + 0 * weights.sum())
+    rows, labels, weights = (part.to_dask_array(lengths=True) for part in columns(shuffled.persist()))
+    assert_paired(client, (rows - 0 * rows.mean(axis=0)).rechunk((150, 2)), labels.rechunk(150), weights.rechunk(150))
+
+
+def test_a_shuffle_is_run_again_if_a_worker_leaves_meanwhile(client, files, monkeypatch):
+    """The first list of the workers has one more, which is then missed."""
+    extra, runs, nthreads, compute = [{"gone": 1}], [], client.nthreads, client.compute
+    monkeypatch.setattr(client, "nthreads", lambda: nthreads() | (extra.pop() if extra else {}))
+    monkeypatch.setattr(client, "compute", lambda *args, **options: runs.append(1) or compute(*args, **options))
+    rows, labels, weights = columns(STEPS["groupby"](dd.read_parquet(files)))
     model = closs.dask.fit(LinearMCL(tol=1e-7), rows, labels, sample_weight=weights)
-    assert model.report_.objective == pytest.approx(one_machine(model, X, y, 1 + np.arange(400) % 3), rel=1e-6)
+    assert len(runs) == 2
+    assert model.report_.objective == pytest.approx(one_machine(model, X, y, TABLE["weight"]), rel=1e-6)
 
 
-@pytest.mark.parametrize("labels_too", [False, True])
-def test_separate_shuffles_are_refused(client, labels_too):
-    frame = pd.DataFrame(X, columns=COLUMNS).assign(label=y, key=np.arange(400) % 17)
-    table = dd.from_pandas(frame, npartitions=4).shuffle("key", shuffle_method="disk")
-    with pytest.raises(ValueError, match="separate shuffles"):
-        closs.dask.fit(LinearMCL(), table[COLUMNS].values, table["label"].values if labels_too else table["label"])
+@pytest.mark.parametrize("step", [None, "groupby", "shuffle"])
+def test_predictions_keep_a_frames_index_and_partitions(client, files, step):
+    model = LinearMCL().fit(TABLE[COLUMNS], np.array(["a", "b", "c"])[y])
+    table = STEPS[step](dd.read_parquet(files)) if step else dd.read_parquet(files)
+    labels, P = (method(model, table[COLUMNS]) for method in (closs.dask.predict, closs.dask.predict_proba))
+    assert labels.npartitions == P.npartitions == table.npartitions
+    scored = table.assign(predicted=labels, b=P["b"]).compute()
+    assert len(scored) == 400
+    np.testing.assert_array_equal(scored["predicted"], model.predict(scored[COLUMNS]))
+    np.testing.assert_allclose(scored["b"], model.predict_proba(scored[COLUMNS])[:, 1])
+    if step == "groupby":  # its index tells the rows apart, so a result computed on its own can be matched too
+        np.testing.assert_array_equal(labels.compute().loc[TABLE["row"]], model.predict(TABLE[COLUMNS]))
 
 
 @pytest.mark.parametrize(
@@ -203,7 +302,7 @@ def test_sums_go_up_a_tree(client, monkeypatch):
     levels, submit = [], client.submit
     monkeypatch.setattr(link, "FAN_IN", 2)
     monkeypatch.setattr(client, "submit", lambda f, *args, **options: levels.append(f) or submit(f, *args, **options))
-    tree = link.Link(client, [], None)
+    tree = link.Link(client, partitions.Partitions([]), None)
     monkeypatch.setattr(tree, "_ask", lambda *_: [submit(tuple, [k, np.full(2, k)], pure=False) for k in range(7)])
     number, array = tree.total("anything")
     assert (number, array.tolist(), len(levels)) == (21, [21, 21], 4 + 2)
@@ -263,20 +362,55 @@ def test_ctrl_c_leaves_nothing_behind(client, monkeypatch):
         closs.dask.fit(LinearMCL(), spread(X), spread(y))
 
 
-def test_a_killed_worker_changes_nothing(monkeypatch):
-    with cluster() as running, Client(running, set_as_default=False) as own:
-        calls = at_call(40, lambda fit: os.kill(own.run(os.getpid)[fit.holders[0]], signal.SIGKILL), monkeypatch)
-        model = closs.dask.fit(LinearMCL(temperature=0, tol=1e-6), spread(X), spread(y), client=own)
-    assert calls.count("prepare") == 2
-    assert_optimal(model, X, y, one_machine(model, X, y))
+def empty_a_worker(fit):
+    """As if it had restarted at its old address."""
+    fit.client.run(worker.close_share, fit.fit, workers=fit.holders[:1])
 
 
 def test_a_worker_that_returns_empty_changes_nothing(client, monkeypatch):
-    """A worker that restarts at its old address is there, but its memory is not."""
-    calls = at_call(9, lambda fit: client.run(lambda: worker.SHARES.clear(), workers=fit.holders[:1]), monkeypatch)
+    calls = at_call(9, empty_a_worker, monkeypatch)
     model = closs.dask.fit(LinearMCL(tol=1e-6), spread(X), spread(y))
     assert calls.count("prepare") == 2
     assert_optimal(model, X, y, one_machine(model, X, y))
+
+
+def test_a_lasso_resumes_whenever_a_worker_is_lost(client, monkeypatch):
+    """The losses come before the solver has a point, as it changes its columns, and as the model is certified."""
+    wide, total = np.c_[X, np.random.default_rng(0).normal(size=(400, 600))], link.Link.total
+    losses, gradients = ["use_columns", "measure", "evaluate", "use_columns", "dual_terms"], []
+
+    def failing(self, method, *arguments):
+        gradients.extend([method] * (method == "evaluate"))
+        if losses[:1] == [method] and (len(losses) > 2 or len(gradients) > 2):
+            del losses[0]
+            empty_a_worker(self)
+        return total(self, method, *arguments)
+
+    monkeypatch.setattr(link.Link, "total", failing)
+    model = closs.dask.fit(LinearMCL(0.03, l1_ratio=1, tol=1e-5), spread(wide), spread(y))
+    assert not losses
+    assert model.report_.objective == pytest.approx(one_machine(model, wide, y), rel=1e-5)
+
+
+def test_an_adaptive_cluster_would_retire_no_holder(client, monkeypatch):
+    """The rows would fit on one worker, so only the fit keeps the other from being retired."""
+
+    def retirable():
+        return set(client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.workers_to_close(n=2)))
+
+    seen = []
+    at_call(5, lambda fit: seen.append((set(fit.holders), retirable())), monkeypatch)
+    closs.dask.fit(LinearMCL(), spread(X), spread(y))
+    ((holders, others),) = seen
+    assert holders == set(client.nthreads()) - others
+    assert sizeof(worker.RawPartition(X, y)) >= X.nbytes + y.nbytes
+
+
+def test_a_scheduler_without_closs(client, monkeypatch):
+    monkeypatch.setitem(sys.modules, "closs", None)  # the scheduler runs in this process
+    monkeypatch.delitem(sys.modules, "closs.dask")
+    with pytest.raises(ImportError, match="The Dask scheduler cannot import closs"):
+        closs.dask.fit(LinearMCL(), spread(X), spread(y))
 
 
 def pause_at(share, dask_worker):
@@ -310,8 +444,15 @@ def test_a_paused_worker(client, monkeypatch, max_time, patience, resumes):
 
 
 @pytest.mark.parametrize(("max_time", "patience"), [(None, 0.1), (0.1, 1e6)])
-def test_a_cluster_without_workers(monkeypatch, max_time, patience):
+def test_a_cluster_without_workers(workerless, monkeypatch, max_time, patience):
     monkeypatch.setattr(link, "EMPTY_SECONDS", patience)
-    with cluster(0) as running, Client(running, set_as_default=False) as own:  # noqa: SIM117
-        with pytest.raises(TimeoutError, match="no workers"):
-            closs.dask.fit(LinearMCL(max_time=max_time), spread(X), spread(y), client=own)
+    with pytest.raises(TimeoutError, match="no workers"):
+        closs.dask.fit(LinearMCL(max_time=max_time), spread(X), spread(y), client=workerless)
+
+
+def test_a_killed_worker_changes_nothing(client, monkeypatch):
+    """It comes last, so that no test waits for the worker to restart."""
+    calls = at_call(40, lambda fit: psutil.Process(client.run(os.getpid)[fit.holders[0]]).kill(), monkeypatch)
+    model = closs.dask.fit(LinearMCL(temperature=0, tol=1e-3), spread(X), spread(y))
+    assert calls.count("prepare") == 2
+    assert_optimal(model, X, y, one_machine(model, X, y))

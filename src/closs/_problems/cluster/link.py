@@ -2,17 +2,18 @@
 
 import contextlib
 import math
+import pkgutil
 import time
 import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
-from dask.delayed import Delayed
 from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 
 from . import worker
+from .partitions import Partitions
 from .worker import WorkerLostError
 
 FAN_IN = 8  # results added by one task of the tree
@@ -21,14 +22,31 @@ PAUSED_SECONDS = 10  # for a paused worker to spill other data and resume; it ca
 EMPTY_SECONDS = 30  # for a cluster without workers to start one, unless the fit has a deadline; a restart takes a few
 
 
+def check_installed(client: Client) -> None:
+    """The scheduler unpickles every task, so it needs closs as much as the workers do."""
+    for where, run in (("The Dask scheduler", client.run_on_scheduler), ("A Dask worker", client.run)):
+        try:
+            run(pkgutil.resolve_name, "closs.dask:__name__")
+        except ImportError as error:
+            raise ImportError(
+                f"{where} cannot import closs.dask: {error}. Install closs, with its dask extra, on the scheduler and "
+                "on every worker."
+            ) from None
+        except (OSError, CommClosedError):
+            continue  # a worker has just left, and the fit can do without it
+
+
 class Link:
+    """Loads a fit's partitions on the workers, and calls functions where they lie."""
+
     def __init__(
-        self, client: Client, partitions: list[Delayed], n_threads: int | None, deadline: float = math.inf
+        self, client: Client, partitions: Partitions, n_threads: int | None, deadline: float = math.inf
     ) -> None:
-        """Each of `partitions` makes a RawPartition. `deadline` is on the clock of time.perf_counter."""
+        """`deadline` is on the clock of time.perf_counter."""
         self.client, self.partitions, self.n_threads, self.deadline = client, partitions, n_threads, deadline
         self.fit = ""  # names the workers' state, afresh at each opening
         self.inputs: list[Future] = []
+        self.stays: list[Future] = []  # a task on each holder that runs until the fit ends
         self.holders: list[str] = []  # addresses of the workers that hold rows
 
     def open(self) -> list[tuple[int, int]]:
@@ -37,8 +55,7 @@ class Link:
         client = self.client
         self._forget()
         self.fit, self.holders = uuid.uuid4().hex, []
-        self.inputs = self.inputs or client.compute(self.partitions)
-        self._results([client.submit(bool, raw, pure=False) for raw in self.inputs])  # waits, and moves no rows
+        self._compute_inputs()
         places = client.who_has(self.inputs)
         owners = [min(places.get(raw.key) or [""]) for raw in self.inputs]
         self.holders = sorted(set(owners))
@@ -47,6 +64,7 @@ class Link:
             client.run(worker.open_share, self.fit, self.n_threads, workers=self.holders)
         except (OSError, CommClosedError) as error:
             raise WorkerLostError(str(error)) from error
+        self.stays = [client.submit(worker.stay, self.fit, workers=[holder], pure=False) for holder in self.holders]
         shapes = self._results([
             client.submit(worker.load, self.fit, index, raw, workers=[owner], pure=False)
             for index, (raw, owner) in enumerate(zip(self.inputs, owners, strict=True))
@@ -59,7 +77,20 @@ class Link:
         _release(self.inputs)
         self.inputs = []
 
+    def _compute_inputs(self) -> None:
+        """If a worker is lost meanwhile, Dask may pair a piece of X from one run of a shuffle with a piece of y from
+        the next. So where the order may vary, the partitions are only accepted from one undisturbed run."""
+        client, order_may_vary = self.client, self.partitions.order_may_vary
+        if order_may_vary:
+            _release(self.inputs)
+            self.inputs, self.holders = [], list(client.nthreads())
+        self.inputs = self.inputs or client.compute(self.partitions.tasks, optimize_graph=False)
+        self._results([client.submit(bool, raw, pure=False) for raw in self.inputs])  # waits, and moves no rows
+        self._check_holders(client.nthreads())
+
     def _forget(self) -> None:
+        _release(self.stays)
+        self.stays = []
         if self.fit and self.client.status == "running":
             with contextlib.suppress(OSError):  # a cluster that is gone holds nothing
                 self.client.run(worker.close_share, self.fit, on_error="ignore")

@@ -24,13 +24,13 @@ from .link import Link
 from .rows import ClusterRows
 from .worker import WorkerLostError
 
-MOST_LOSSES = 5  # of workers in one stage of a fit; more suggests that the fit itself is killing them
+MAX_LOST_WORKERS = 5  # in one stage of a fit; more would suggest that the fit itself is killing them
 Value = TypeVar("Value")
 
 
 def surviving(attempt: Callable[[bool], Value]) -> Value:
     """Calls `attempt(False)`, and `attempt(True)` after each loss of a worker."""
-    for losses in range(MOST_LOSSES):
+    for losses in range(MAX_LOST_WORKERS):
         try:
             return attempt(losses > 0)
         except WorkerLostError:
@@ -39,20 +39,25 @@ def surviving(attempt: Callable[[bool], Value]) -> Value:
 
 
 class ClusterProblem(LinearProblem):
-    """After a worker's loss, all per-row state is rebuilt from the latest coefficients."""
+    """After a worker's loss, all per-row state is rebuilt from the coefficients at the start of the latest step. The
+    solver's own state is not read then, since the loss may have left it half updated."""
 
     reopen: Callable[[], object]
 
     def _continue(self, certify: Certify, C: float, T: float, start: Point | None, rule: StoppingRule) -> Result:
-        def attempt(again: bool) -> Result:
+        def save_point() -> None:
             nonlocal start
+            assert self.newton is not None
+            start = Point(self.newton.coefficients, C, T, self.newton.tau)
+
+        def attempt(again: bool) -> Result:
             if again:
                 self.reopen()
-                if self.newton is not None:
-                    start = Point(self.newton.coefficients, C, T, self.newton.tau)
                 self.newton = None
             return super(ClusterProblem, self)._continue(certify, C, T, start, rule)
 
+        assert isinstance(self.rows, ClusterRows)
+        self.rows.before_step = save_point
         return surviving(attempt)
 
 

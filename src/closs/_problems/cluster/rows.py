@@ -1,5 +1,7 @@
 """Sums over a cluster's rows."""
 
+from collections.abc import Callable
+
 from ..._core import Team
 from ..._rows import Evaluation
 from ..._types import Floats, Indices
@@ -15,6 +17,7 @@ class ClusterRows:
 
     def __init__(self, link: Link, settings: Settings, team: Team) -> None:
         self.link, self.team = link, team
+        self.before_step: Callable[[], None] = lambda: None  # called as each Newton step asks for its gradient
         self.loss, self.margin, self.intercept = settings.loss, settings.margin, settings.intercept
         parts: list[worker.Description] = link.by_partition(worker.describe_rows)
         self.shape, self.order = parts[0].shape, parts[0].order
@@ -34,6 +37,7 @@ class ClusterRows:
         return self.link.total("rounding", coefficients, temperature)
 
     def evaluate(self, settings: Evaluation) -> tuple[Floats, Floats]:
+        self.before_step()
         return self.link.total("evaluate", settings)
 
     def line(self, direction: Floats | None, step_size: float, temperature: float, tau: float) -> Floats:

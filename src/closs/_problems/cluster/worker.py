@@ -1,12 +1,14 @@
 """What a worker holds during a fit: some partitions of the rows, and the core's state for them."""
 
 import functools
+import threading
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
-from distributed import get_worker
+from dask.sizeof import sizeof
+from distributed import get_worker, secede
 
 from ..._core import Matrix, Rows, Team
 from ..._inputs.matrices import as_matrix, explain_non_finite
@@ -33,6 +35,10 @@ class RawPartition:
 
     def __init__(self, X: Any, y: Any, weights: Any = None) -> None:
         self.X, self.y, self.weights = X, y, weights
+
+    def __sizeof__(self) -> int:
+        """Dask places tasks, and sizes an adaptive cluster, by the bytes that results hold."""
+        return sizeof(self.X) + sizeof(self.y) + sizeof(self.weights)
 
 
 class Partition:
@@ -92,6 +98,7 @@ class Share:
     def __init__(self, threads: int) -> None:
         self.team = Team(threads)
         self.partitions: dict[int, Partition] = {}
+        self.closed = threading.Event()
 
 
 def _share(fit: str) -> Share:
@@ -108,7 +115,16 @@ def open_share(fit: str, n_threads: int | None, dask_worker: Any) -> None:
 
 
 def close_share(fit: str, dask_worker: Any) -> None:
-    SHARES.pop((fit, dask_worker.address), None)
+    if share := SHARES.pop((fit, dask_worker.address), None):
+        share.closed.set()
+
+
+def stay(fit: str) -> None:
+    """Runs until the fit ends, without taking one of the worker's threads. An adaptive cluster never retires a worker
+    with such a task. It would otherwise find the worker idle between two calls."""
+    if share := SHARES.get((fit, get_worker().address)):
+        secede()
+        share.closed.wait()
 
 
 def load(fit: str, index: int, raw: RawPartition) -> tuple[int, int]:
