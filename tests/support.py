@@ -11,11 +11,21 @@ import scipy.sparse as sp
 from scipy.optimize import minimize
 from scipy.special import expit, logsumexp, softmax
 from sklearn.metrics.pairwise import pairwise_kernels
+from threadpoolctl import ThreadpoolController
 
 from closs import GentleBoostC, KernelMCL, LinearMCL
 
 LOSSES = ["crammer_singer", "weston_watkins", "lee_lin_wahba"]
 SOLVERS = ["newton-cholesky", "newton-cg", "dual"]
+
+# On small problems, the spinning threads of NumPy's and SciPy's BLAS make a solver many times slower on a busy machine.
+serial_oracle = ThreadpoolController().wrap(limits=1)
+
+
+@serial_oracle
+def fitted_peer(model, X, y):
+    return model.fit(X, y)
+
 
 # Each makes an estimator that is tight enough for two routes to one optimum to give the same scores.
 MCL = {
@@ -75,6 +85,7 @@ def features_of(K):
     return vectors[:, keep] * np.sqrt(values[keep])
 
 
+@serial_oracle
 def optimum(X, y, C=1.0, temperature=1.0, margin=1.0, loss="crammer_singer", fit_intercept=True, weights=1.0):
     """The objective at an independent solver's solution: Clarabel's at T = 0, and SciPy's trust region's above."""
     (n, p), m, T = X.shape, y.max() + 1, temperature
@@ -108,7 +119,8 @@ def optimum(X, y, C=1.0, temperature=1.0, margin=1.0, loss="crammer_singer", fit
         omega = softmax(np.where(own, 0, z), axis=1) * (1 - own) if loss == "crammer_singer" else expit(z)
         outer = omega[:, :, None] * omega[:, None, :] * (1 if loss == "crammer_singer" else np.eye(m))
         inner = maps.transpose(0, 2, 1) @ (omega[:, :, None] * np.eye(m) - outer) @ maps * (weights / T)[:, None, None]
-        hessian = np.einsum("ia,ib,ijk->ajbk", A, A, inner, optimize=True).reshape(len(flat), -1)
+        blocks = A.T @ (A[:, :, None] * inner.reshape(n, 1, -1)).reshape(n, -1)  # the sum of a_i a_i' times inner_i
+        hessian = blocks.reshape(p + 1, p + 1, m - 1, m - 1).transpose(0, 2, 1, 3).reshape(len(flat), -1)
         gradient = ridge[:, None] * V + A.T @ np.einsum("i,ij,ijk->ik", weights, omega, maps)
         return gradient.ravel(), hessian + np.diag(np.repeat(ridge, m - 1))
 

@@ -7,7 +7,7 @@ from sklearn.preprocessing import normalize, scale
 from sklearn.svm import SVC
 
 from closs import LinearMCL, losses
-from support import LOSSES, SOLVERS, assert_optimal, blobs, optimum
+from support import LOSSES, SOLVERS, assert_optimal, blobs, fitted_peer, optimum
 
 IRIS = {  # from Clarabel, at T = 1, 0.1, 0.01 and 0
     "crammer_singer": [47.002838, 16.448805, 15.639783, 15.604187],
@@ -79,7 +79,7 @@ def test_sampled_curvature_reaches_the_optimum():
 def test_margin_zero_is_logistic_regression(m):
     X, y = load_digits(n_class=m, return_X_y=True)
     ours = LinearMCL(0.01, margin=0, tol=1e-12).fit(X, y)
-    theirs = LogisticRegression(C=0.02 if m == 2 else 0.01, solver="newton-cg", tol=1e-12).fit(X, y)
+    theirs = fitted_peer(LogisticRegression(C=0.02 if m == 2 else 0.01, solver="newton-cg", tol=1e-12), X, y)
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-6)
     np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-5)
 

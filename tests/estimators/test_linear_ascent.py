@@ -12,7 +12,7 @@ from sklearn.svm import SVC, LinearSVC
 
 from closs import KernelMCL, LinearMCL, _core, regularization_path
 from closs._solvers.ascent import Forecast
-from support import LOSSES, assert_optimal, blobs, features_of, objective, optimum
+from support import LOSSES, assert_optimal, blobs, features_of, fitted_peer, objective, optimum
 
 
 def counts(n=1500, m=12, words=3000, seed=0):
@@ -50,7 +50,7 @@ def test_momentum_reaches_logistic_regression_at_large_c_in_few_passes():
     X, y = counts()
     X = normalize(X)
     ours = LinearMCL(300, margin=0).fit(X, y)
-    theirs = LogisticRegression(C=300, solver="newton-cg", tol=1e-6).fit(X, y)
+    theirs = fitted_peer(LogisticRegression(C=300, solver="newton-cg", tol=1e-6), X, y)
     assert (ours.report_.solver, ours.n_iter_ < 45) == ("dual", True)  # plain ascent takes over 150
     best = LinearMCL.from_coefficients(theirs.coef_, theirs.intercept_, theirs.classes_, C=300, margin=0)
     assert_optimal(ours, X, y, objective(best, X, y))
