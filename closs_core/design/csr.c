@@ -21,7 +21,9 @@ static size_t model_bytes(const Design *d) { return d->classes * design_columns(
 static size_t chunk_bytes(const Design *d) { return sizeof(Chunk) + d->chunk_rows * sizeof(index_t); }
 
 /* The scratch holds one Row, and then a number for each class. */
-static size_t row_bytes(const Design *d) { return sizeof(Row) + (d->matrix.longest_row + 1) * sizeof(RowEntry); }
+static size_t row_bytes(const Design *d) {
+    return round_up(sizeof(Row) + (d->matrix.longest_row + 1) * sizeof(RowEntry), PAD * sizeof(double));
+}
 static size_t scratch_bytes(const Design *d) { return row_bytes(d) + d->classes * sizeof(double); }
 static double *class_scratch(const Design *d, void *scratch) { return (double *)((char *)scratch + row_bytes(d)); }
 
