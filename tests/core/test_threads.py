@@ -18,7 +18,7 @@ from closs import KernelMCL, LinearMCL
 from closs._core import Design, Matrix, Team
 from closs._system import threads
 from closs._system.blas import serial_blas
-from closs._system.threads import thread_count, thread_team, time_limit
+from closs._system.threads import thread_count, thread_team
 from support import blobs, run_python
 
 WAIT = 60  # seconds after which a thread that should have come is taken to be lost
@@ -153,6 +153,18 @@ def test_under_an_address_limit_a_fit_ends_or_raises():
     assert output[6:] == ["converged"] * 3
 
 
+def pinned_counts():
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    assert thread_count(None) == threads.quick_team(None).threads == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux" or joblib.cpu_count() < 2, reason="needs CPU affinity, and two cores")
+def test_a_child_pinned_to_one_core_forgets_its_parents_count():
+    assert thread_count(-1) == threads.quick_team(-1).threads > 1
+    with multiprocessing.get_context("fork").Pool(1) as child:
+        child.apply_async(pinned_counts).get(WAIT)
+
+
 def test_a_task_may_start_a_job():
     Watched(lambda: Design(Matrix(np.ones((4000, 20))), Team(2), 4).product(np.ones((4, 20)))).multiply(Team(2))
 
@@ -179,8 +191,10 @@ def test_a_forked_child_has_threads_of_its_own():
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_time_limit_cuts_a_job_short_and_is_lifted(count):
     team, visits = Team(count), []
-    with pytest.raises(TimeoutError), time_limit(team, 0.01):
+    team.stop_after(0.01)
+    with pytest.raises(TimeoutError):
         Watched(lambda: visits.append(time.sleep(0.1))).multiply(team)
+    team.stop_after(np.inf)
     whole = []
     Watched(lambda: whole.append(None)).multiply(team)
     assert len(visits) < len(whole) / 2

@@ -14,7 +14,7 @@ from .._core import Matrix, Team
 from .._inputs.matrices import check_matrix, explain_non_finite, row_count
 from .._models.model import InverseLink, Model
 from .._problems.prediction import FEW_ROWS
-from .._system.threads import thread_count, thread_team
+from .._system.threads import quick_team, thread_team
 from .._types import Floats, MatrixLike, Table
 from .habits import ExplainsForeignParameters
 from .parameters import COMMON_RULES, check_parameters
@@ -127,9 +127,8 @@ class MarginClassifier(ClassifierMixin, ExplainsForeignParameters, Saveable):
         return self._model()
 
     def _team(self, rows: int) -> contextlib.AbstractContextManager[Team]:
-        """A few rows call no BLAS, and limiting its threads would be much of their time."""
         if rows <= FEW_ROWS:
-            return contextlib.nullcontext(Team(thread_count(self.n_threads)))
+            return contextlib.nullcontext(quick_team(self.n_threads))
         return thread_team(self.n_threads)
 
     def _scores(self, score: Callable[[Table, Team], Floats], X: MatrixLike) -> Floats:
