@@ -21,5 +21,5 @@ def table() -> None:
     for name, published in PUBLISHED.items():
         X, y, X_test, y_test = raw(name)
         rows = slice(WAVEFORM_ROWS if name == "waveform" else None)
-        error = 100 * (1 - GentleBoostC().fit(X[rows], y[rows]).score(X_test, y_test))
+        error = 100 * (1 - GentleBoostC(early_stopping=False).fit(X[rows], y[rows]).score(X_test, y_test))
         print_row(name, f"{error:.2f}", f"{published:.2f}")
