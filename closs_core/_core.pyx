@@ -6,7 +6,7 @@ cimport native as c
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
-from libc.math cimport INFINITY, fabs, fma, sqrt
+from libc.math cimport INFINITY, fabs, fma, rint, sqrt
 from libc.stdint cimport int32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memset
@@ -20,6 +20,7 @@ from collections import namedtuple
 import numpy as np
 from scipy.linalg import cython_blas
 
+include "runtime/work.pxi"
 include "runtime/runtime.pxi"
 include "runtime/coefficients.pxi"
 include "penalties/penalty.pxi"

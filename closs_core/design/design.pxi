@@ -172,6 +172,13 @@ cdef class Design:
             data.ops = &c.dense_ops_f32
         return data
 
+    cdef Size size(self):
+        cdef double rows = self.matrix.raw.rows, entries = self.matrix.stored / max(rows, 1) + 1
+        return Size(rows, self.shape[0], self.shape[1], entries, self.matrix.sparse)
+
+    cdef count_pass(self):
+        self.team.work.products(self.size(), self.matrix.raw.rows, 1, False)
+
     cdef empty(self):
         return np.empty(self.shape, order=self.order)
 
@@ -184,6 +191,7 @@ cdef class Design:
         cdef c.Entries kind = ENTRIES[entries]
         with nogil:
             c.design_product(&self.data, kind, start, scores)
+        self.count_pass()
         self.team.check()
         return out
 
@@ -195,6 +203,7 @@ cdef class Design:
         cdef c.Entries kind = ENTRIES[entries]
         with nogil:
             c.design_transposed_product(&self.data, kind, given, sums)
+        self.count_pass()
         self.team.check()
         return out
 

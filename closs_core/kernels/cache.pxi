@@ -21,6 +21,11 @@ cdef c.Gram gram_matrix(values) except *:
     return c.Gram(<char *>address(values), values.itemsize, values.shape[0], values.shape[1])
 
 
+cdef count_cached(Team team, c.KernelRows rows, double classes):
+    cdef double values = <double>rows.count * rows.stride
+    team.work.matrix_terms(values * classes, rows.storage < sizeof(double)).add_bytes(values * rows.storage)
+
+
 def add_cached_scores(Team team not None, cache, slots, const double[:, ::1] coefficients not None,
                       double[:, ::1] scores not None):
     """scores += coefficients' cache[slots], in float64 if the cache is, and otherwise in float32."""
@@ -33,6 +38,7 @@ def add_cached_scores(Team team not None, cache, slots, const double[:, ::1] coe
             c.cache_product_f64(&team.raw, change, change.rows.stride, out, NULL, NULL)
         else:
             c.cache_product_f32(&team.raw, change, change.rows.stride, out, NULL, NULL)
+    count_cached(team, change.rows, change.classes)
     team.check()
 
 
@@ -45,4 +51,5 @@ def gather_gram(Team team not None, cache, slots, const index_t[::1] rows not No
         raise ValueError("the Gram matrix must have a row for each of the rows")
     with nogil:
         c.cache_gather(&team.raw, stored, &rows[0], gram)
+    team.work.add(KERNEL_VALUE, <double>stored.count * gram.size)  # a scattered read costs as much
     team.check()

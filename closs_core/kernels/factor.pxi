@@ -21,6 +21,7 @@ def subtract_product(Team team not None, a, b, out):
     cdef c.Block result = block_of(out, rows, columns, True)
     with nogil:
         c.subtract_product(&team.raw, left, right, result)
+    team.work.matrix_terms(rows * depth * columns, False).reads(depth * columns, False)
     team.check()
 
 
@@ -30,6 +31,7 @@ def solve_columns(Team team not None, lower, b, double[::1] residual not None):
         raise ValueError("expected a padded number of columns")
     with nogil:
         c.solve_columns(&team.raw, triangle, sides, &residual[0])
+    team.work.matrix_terms(b.size * len(b), False)
     team.check()
 
 
@@ -37,6 +39,7 @@ def solve_rows(Team team not None, lower, b):
     cdef c.Block triangle = block_of(lower, len(lower), len(lower)), sides = block_of(b, len(b), len(lower), True)
     with nogil:
         c.solve_rows(&team.raw, triangle, sides)
+    team.work.matrix_terms(b.size * len(lower) / 2, False)
     team.check()
 
 
@@ -45,6 +48,7 @@ def transposed_copy(Team team not None, a):
     cdef c.Block source = block_of(a, len(a), len(out)), copy = block_of(out, len(out), len(a))
     with nogil:
         c.transpose_block(&team.raw, source, copy)
+    team.work.reads(4 * a.size, False)
     team.check()
     return out
 

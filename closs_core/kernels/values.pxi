@@ -61,6 +61,9 @@ cdef class Kernel:
                 c.kernel_values_f32(&team.raw, &self.raw, a, b, &sink)
             else:
                 c.kernel_values_f64(&team.raw, &self.raw, a, b, &sink)
+        cdef double count = <double>a.count * b.count, computed = count / 2 if sink.symmetric else count
+        team.work.kernel_values(computed, left.stored / max(left.raw.rows, 1), left.sparse, single)
+        team.work.matrix_terms(count * sink.classes, single).add_bytes(count * sink.storage)
         return team.check()
 
     def values(self, Team team not None, Matrix left not None, left_rows, Matrix right not None, right_rows, out,

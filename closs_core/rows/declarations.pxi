@@ -32,7 +32,7 @@ cdef extern from "rows/rows.h" nogil:
     )
     void rows_evaluate "DISPATCH(rows_evaluate)"(const Data *, const Rows *, Evaluation, Table, double *, double *)
     void rows_line "DISPATCH(rows_line)"(const Data *, const Rows *, const double *, double, double, double, double *)
-    void rows_hessian_blocks "DISPATCH(rows_hessian_blocks)"(const Data *, const Rows *, Sampling, int, int, void *)
+    index_t rows_hessian_blocks "DISPATCH(rows_hessian_blocks)"(const Data *, const Rows *, Sampling, int, int, void *)
     void rows_hessian_diagonal "DISPATCH(rows_hessian_diagonal)"(const Data *, Rows *, double *)
     double rows_select "DISPATCH(rows_select)"(const Data *, const Rows *, Sampling)
     void rows_hessian_product "DISPATCH(rows_hessian_product)"(

@@ -148,18 +148,21 @@ static void sum_terms(const Data *data, const Terms *lists, index_t blocks, int 
     if (!data->team->stopped) add_spares(&g, single);
 }
 
-void LEVEL(rows_hessian_blocks)(const Data *data, const Rows *rows, Sampling sampling, int pairs, int single,
-                                void *out) {
+/* Returns the number of terms sampled. */
+index_t LEVEL(rows_hessian_blocks)(const Data *data, const Rows *rows, Sampling sampling, int pairs, int single,
+                                   void *out) {
     const index_t m = data->design.classes;
     Terms *lists = calloc(data->parts, sizeof(Terms));
     if (!lists) {
         team_stop(data->team, OUT_OF_MEMORY);
-        return;
+        return 0;
     }
     sweep_by_parts(data, (Pass){.visit = visit_terms, .context = &(Collection){rows, sampling, pairs, lists}});
     if (!data->team->stopped) sum_terms(data, lists, pairs ? m * (m - 1) / 2 : m, single, out);
-    for (index_t part = 0; part < data->parts; part++) free(lists[part].terms);
+    index_t count = 0;
+    for (index_t part = 0; part < data->parts; part++) count += lists[part].count, free(lists[part].terms);
     free(lists);
+    return count;
 }
 
 static void visit_diagonal(Work *w, void *context) {

@@ -83,7 +83,7 @@ PER_LEVEL(void(const Data *, const Rows *, Evaluation, Table given, double *grad
 PER_LEVEL(void(const Data *, const Rows *, const double *direction, double step_size, double T, double tau,
                double *totals),
           rows_line);
-PER_LEVEL(void(const Data *, const Rows *, Sampling, int pairs, int single, void *out), rows_hessian_blocks);
+PER_LEVEL(index_t(const Data *, const Rows *, Sampling, int pairs, int single, void *out), rows_hessian_blocks);
 PER_LEVEL(void(const Data *, Rows *, double *out), rows_hessian_diagonal);
 PER_LEVEL(double(const Data *, const Rows *, Sampling), rows_select);
 PER_LEVEL(void(const Data *, const Rows *, int packed, const double *vector, double *out), rows_hessian_product);

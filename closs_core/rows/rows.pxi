@@ -91,6 +91,9 @@ cdef class ScoredRows:
         self.arrays.append(array)
         return address(array)
 
+    cdef count_losses(self):
+        self.team.work.losses(self.count, self.classes)
+
     def gaps(self, scores, const double[::1] intercept not None, multipliers, double temperature,
              double[::1] out not None):
         """Fills `out` with each row's weighted share of the duality gap, at `scores` plus `intercept`.
@@ -104,6 +107,7 @@ cdef class ScoredRows:
         cdef double *sums = <double *>address(totals)
         with nogil:
             c.rows_gaps(&self.data, &self.raw, given, &intercept[0], omega, temperature, &out[0], sums)
+        self.count_losses()
         self.team.check()
         return totals
 
@@ -118,6 +122,7 @@ cdef class ScoredRows:
         cdef double *sums = <double *>address(out) if self.intercept else NULL
         with nogil:
             c.rows_flows(&self.data, &self.raw, omega, &self.evaluation if predicted else NULL, sums)
+        self.count_losses()
         self.team.check()
         return out
 
@@ -133,6 +138,7 @@ cdef class ScoredRows:
         cdef double dual_loss
         with nogil:
             dual_loss = c.rows_dual_terms(&self.data, &self.raw, omega, shares, temperature, sums)
+        self.count_losses()
         self.team.check()
         return dual_loss, gradient
 
@@ -155,6 +161,8 @@ cdef class Rows(ScoredRows):
     cdef c.Data product_data
     cdef object packed
     cdef bint is_packed
+    cdef double sampled  # rows, for Hessian products
+    cdef bint single
 
     def __init__(self, Design design not None, labels, weights, loss, double margin):
         super().__init__(design.team, labels, weights, design.shape[0], loss, margin, design.data.design.constant != 0)
@@ -191,6 +199,7 @@ cdef class Rows(ScoredRows):
         return table(self.multipliers if multipliers is None else multipliers, self.classes, self.count)
 
     cdef empty_gradient(self):
+        self.design.count_pass()
         return self.design.empty()
 
     def measure(self, coefficients, double temperature):
@@ -199,6 +208,8 @@ cdef class Rows(ScoredRows):
         cdef double loss
         with nogil:
             loss = c.rows_measure(&self.data, &self.raw, start, temperature)
+        self.count_losses()
+        self.design.count_pass()
         self.team.check()
         return loss
 
@@ -211,6 +222,9 @@ cdef class Rows(ScoredRows):
         cdef double rise
         with nogil:
             rise = c.rows_rounding(&self.data, &self.raw, start, squares, space, temperature)
+        self.count_losses()
+        self.design.count_pass()
+        self.design.count_pass()
         self.team.check()
         return rise
 
@@ -222,6 +236,9 @@ cdef class Rows(ScoredRows):
         cdef double *scalars = <double *>address(totals)
         with nogil:
             c.rows_evaluate(&self.data, &self.raw, self.evaluation, given, sums, scalars)
+        self.count_losses()
+        self.count_losses()
+        self.design.count_pass()
         self.team.check()
         return gradient, totals
 
@@ -232,6 +249,9 @@ cdef class Rows(ScoredRows):
         cdef double *scalars = <double *>address(totals)
         with nogil:
             c.rows_line(&self.data, &self.raw, start, step_size, temperature, tau, scalars)
+        self.count_losses()
+        if direction is not None:
+            self.design.count_pass()
         self.team.check()
         return totals
 
@@ -241,6 +261,8 @@ cdef class Rows(ScoredRows):
         self.product_data = self.design.data_in(single)
         with nogil:
             count = c.rows_select(&self.data, &self.raw, sampling)
+        self.sampled, self.single = count, single
+        self.count_losses()
         self.team.check()
         self.is_packed = False
         if not self.design.matrix.sparse:
@@ -258,6 +280,7 @@ cdef class Rows(ScoredRows):
         cdef double *sums = <double *>address(out)
         with nogil:
             c.rows_hessian_product(&self.product_data, &self.raw, self.is_packed, start, sums)
+        self.team.work.products(self.design.size(), self.sampled, 2, self.single)
         self.team.check()
         self.is_packed = True
         return out
@@ -267,6 +290,7 @@ cdef class Rows(ScoredRows):
         cdef double *sums = <double *>address(out)
         with nogil:
             c.rows_hessian_diagonal(&self.curvature_design.data, &self.raw, sums)
+        self.design.count_pass()
         self.team.check()
         return out
 
@@ -278,7 +302,10 @@ cdef class Rows(ScoredRows):
         out = reuse(spare, shape, np.float32 if single else np.float64)
         cdef void *blocks = address(out)
         cdef c.Data data = self.curvature_design.data_in(single)
+        cdef index_t terms
         with nogil:
-            c.rows_hessian_blocks(&data, &self.raw, sampling, pairs, single, blocks)
+            terms = c.rows_hessian_blocks(&data, &self.raw, sampling, pairs, single, blocks)
+        self.count_losses()
+        self.team.work.grams(self.design.size(), terms, single).reads(out.size, single)
         self.team.check()
         return out

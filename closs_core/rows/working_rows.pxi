@@ -53,7 +53,6 @@ cdef class WorkingRows(Rows):
     cdef Design whole
     cdef list copies  # (columns, design) for the last two choices of columns
     cdef Coordinates working_set
-    cdef bint single
     cdef object table  # holds the working set's part of a vector, and zeros
     cdef c.PackedHessian hessian  # for CSR
     cdef const c.PackedOps *ops
@@ -111,6 +110,9 @@ cdef class WorkingRows(Rows):
         self.lay_out()
         with nogil:
             count = self.ops.pack(&self.data, &self.raw, &self.hessian, sampling)
+        self.sampled = count
+        self.count_losses()
+        self.design.count_pass()
         self.team.check()
         return count
 
@@ -146,6 +148,9 @@ cdef class WorkingRows(Rows):
         cdef double *out = <double *>address(product)
         with nogil:
             self.ops.multiply(&self.data, &self.raw, &self.hessian, vector, out)
+        cdef Size size = self.design.size()  # of which the working set's columns are packed
+        self.team.work.products(Size(0, size.classes, self.hessian.size / size.classes, size.entries, True),
+                                self.sampled, 2, self.single)
         self.team.check()
         return product
 
@@ -176,6 +181,7 @@ cdef class WorkingRows(Rows):
             return packed
         with nogil:
             self.ops.class_blocks(&self.data, &self.hessian, triangles, terms, seed, out)
+        self.team.work.grams(self.design.size(), terms * working_set.size, True).reads(len(packed), False)
         self.team.check()
         # A sample can miss all the rows of a rare feature.
         diagonal = np.add(working_set.rows, working_set.ranks)

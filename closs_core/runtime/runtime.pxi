@@ -41,9 +41,13 @@ def profile_jobs(call):
     return c.team_profile.seconds, c.team_profile.projected
 
 
+class DeadlineError(Exception):
+    """A team's `deadline` has passed. The solver that set it catches this, and returns its best model."""
+
+
 cdef int poll_signals(void *context) noexcept with gil:
     try:
-        PyErr_CheckSignals()
+        (<Team>context).poll()
     except BaseException as error:
         (<Team>context).error = error
         return 1
@@ -55,13 +59,16 @@ cdef class Team:
 
     cdef c.Team raw
     cdef object error
+    cdef readonly Work work
+    cdef public double deadline  # by time.perf_counter
 
     def __cinit__(self, threads):
         self.raw.threads = min(max(threads, 1), MAX_THREADS)
         self.raw.poll = poll_signals
         self.raw.context = <void *>self
         self.raw.last_poll = c.seconds_now()
-        self.raw.deadline = math.inf
+        self.raw.deadline = self.deadline = math.inf
+        self.work = Work()
 
     def __dealloc__(self):
         free(self.raw.memory)
@@ -74,9 +81,18 @@ cdef class Team:
         """Makes work on this team raise TimeoutError once `seconds` have passed. Infinity lifts the limit."""
         self.raw.deadline = c.seconds_now() + seconds
 
+    def poll(self):
+        """Raises what a signal handler raises, or DeadlineError. The core calls it now and then as it works."""
+        PyErr_CheckSignals()
+        if self.deadline < INFINITY and time.perf_counter() > self.deadline:
+            raise DeadlineError
+
     cdef int check(self) except -1:
+        self.work.add(CALL, 1)
         cdef int reason = self.raw.stopped
         if reason == c.RUNNING:
+            if self.deadline < INFINITY:
+                self.poll()
             return 0
         self.raw.stopped = c.RUNNING
         if reason == c.OUT_OF_TIME and self.error is None:

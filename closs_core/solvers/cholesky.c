@@ -66,21 +66,29 @@ static void update_strip(void *context, index_t task, int thread) {
 /* Small orders keep their panels in L1 and L2; large ones need deep panels for BLAS to reach its rate. */
 enum { SMALL_PANEL = 48, LARGE_PANEL = 288, LARGE_ORDER = 1600 };
 
-static double factor(Team *team, real *u, index_t order, index_t stride) {
+/* Within a task the strips run in turn, and still stop when the team does. */
+static void run_strips(Team *team, int thread, index_t strips, Task task, Panel *p) {
+    if (thread == ALL_THREADS && strips > 2)
+        team_run(team, strips, task, p);
+    else
+        for (index_t t = 0; t < strips && !team_stopped(team, MAX(thread, 0)); t++) task(p, t, 0);
+}
+
+static double factor(Team *team, int thread, real *u, index_t order, index_t stride) {
     real inverses[LARGE_PANEL], *diagonal = malloc((order + 1) * sizeof(real));
     if (!diagonal) return 0;
     for (index_t i = 0; i < order; i++) diagonal[i] = u[i * stride + i];
     Panel p = {.u = u, .order = order, .columns = round_up(order, PAD), .stride = stride, .inverses = inverses};
     double least = 1;
-    for (; p.first < order && least > 0 && !team_stopped(team, 0); p.first = p.last) {
+    for (; p.first < order && least > 0 && !team_stopped(team, MAX(thread, 0)); p.first = p.last) {
         p.strip = order - p.first >= LARGE_ORDER ? LARGE_PANEL : SMALL_PANEL;
         p.last = MIN(order, p.first + p.strip);
         if (!eliminate(&p, p.first, round_up(p.last, PAD))) least = 0;
         for (index_t i = p.first; i < p.last && least > 0; i++)
             least = MIN(least, pow(u[i * stride + i], 2) / diagonal[i]);
         const index_t strips = least > 0 ? ceil_div(order - p.last, p.strip) : 0;
-        team_run(strips > 2 ? team : NULL, strips, solve_strip, &p);
-        team_run(strips > 2 ? team : NULL, strips, update_strip, &p);
+        run_strips(team, thread, strips, solve_strip, &p);
+        run_strips(team, thread, strips, update_strip, &p);
     }
     free(diagonal);
     return least;
@@ -90,7 +98,6 @@ typedef struct {
     const Blocks *b;
     real *u;
     index_t stride;
-    double *least;
 } Assembly;
 
 static real *block_at(const Blocks *b, index_t index) { return (real *)b->blocks + index * b->columns * b->width; }
@@ -138,25 +145,34 @@ static void assemble_class(void *context, index_t j, int thread) {
 
 static double factor_whole(Team *team, const Blocks *b, void *u, index_t stride) {
     const index_t order = (b->classes - 1) * b->columns;
-    team_run(order > 128 ? team : NULL, b->classes - 1, assemble_class, &(Assembly){b, u, stride, NULL});
-    return factor(team, u, order, stride);
+    team_run(order > 128 ? team : NULL, b->classes - 1, assemble_class, &(Assembly){b, u, stride});
+    return factor(team, ALL_THREADS, u, order, stride);
 }
 
-static void factor_block(void *context, index_t j, int thread) {
-    const Assembly *a = context;
-    real *block = block_at(a->b, j);
-    (void)thread;
-    for (index_t i = 0; i < a->b->columns; i++) {
-        real *entry = block + i * a->b->width + i;
-        *entry = (real)((*entry + a->b->ridge[i]) * (1 + a->b->jitter));
+static double factor_block(Team *team, int thread, const Blocks *b, index_t j) {
+    real *block = block_at(b, j);
+    for (index_t i = 0; i < b->columns; i++) {
+        real *entry = block + i * b->width + i;
+        *entry = (real)((*entry + b->ridge[i]) * (1 + b->jitter));
     }
-    a->least[j] = factor(NULL, block, a->b->columns, a->b->width);
+    return factor(team, thread, block, b->columns, b->width);
+}
+
+typedef struct {
+    Team *team;
+    const Blocks *b;
+    double *least; /* by class */
+} BlockFactors;
+
+static void factor_class(void *context, index_t j, int thread) {
+    const BlockFactors *f = context;
+    f->least[j] = factor_block(f->team, thread, f->b, j);
 }
 
 static double factor_blocks(Team *team, const Blocks *b) {
     double *least = calloc(b->classes, sizeof(double)), result = 1;
-    if (!least) return 0;
-    team_run(b->columns > 32 ? team : NULL, b->classes, factor_block, &(Assembly){b, NULL, 0, least});
+    if (!least) return team_stop(team, OUT_OF_MEMORY), 0;
+    team_run(b->columns > 32 ? team : NULL, b->classes, factor_class, &(BlockFactors){team, b, least});
     for (index_t j = 0; j < b->classes; j++) result = MIN(result, least[j]);
     free(least);
     return result;
@@ -181,4 +197,4 @@ static void solve(Team *team, const void *factors, index_t count, index_t order,
     team_run(order > 64 ? team : NULL, count, solve_one, &(Solves){factors, order, stride, vectors});
 }
 
-const CholeskyOps TYPED(cholesky_ops) = {factor_whole, factor_blocks, solve};
+const CholeskyOps TYPED(cholesky_ops) = {factor_whole, factor_blocks, factor_block, solve};

@@ -12,12 +12,16 @@ typedef struct {
     double jitter;       /* share by which the diagonal is raised */
 } Blocks;
 
+enum { ALL_THREADS = -1 };
+
 typedef struct {
     /* Factors the whole matrix, on the (classes - 1) * columns unknowns that a sum of zero leaves free, into `factor`.
      * Both factorisations return the least ratio of a pivot to its diagonal entry, which is not positive on failure. */
     double (*factor_whole)(Team *, const Blocks *, void *factor, index_t stride);
     /* Factors each class's block on its own, in place. */
     double (*factor_blocks)(Team *, const Blocks *);
+    /* Factors one block: within a task that runs on `thread`, or on ALL_THREADS from outside any task. */
+    double (*factor_block)(Team *, int thread, const Blocks *, index_t block);
     /* Solves in place with each of `count` factors that follow one another, and as many vectors. */
     void (*solve)(Team *, const void *factors, index_t count, index_t order, index_t stride, void *vectors);
 } CholeskyOps;

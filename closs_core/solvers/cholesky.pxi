@@ -29,6 +29,7 @@ cdef class Cholesky:
         cdef double least
         with nogil:
             least = ops.factor_whole(&team.raw, &given, out, stride) if whole else ops.factor_blocks(&team.raw, &given)
+        team.work.factors(len(self.factors), self.factors.shape[1], blocks.itemsize == 4)
         team.check()
         return least
 
@@ -45,5 +46,6 @@ cdef class Cholesky:
         cdef Team team = self.team
         with nogil:
             ops.solve(&team.raw, factors, count, order, stride, start)
+        team.work.reads(count * order * order, out.itemsize == 4)
         team.check()
         return out.astype(np.float64, copy=False)

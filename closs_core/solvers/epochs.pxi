@@ -109,6 +109,9 @@ cdef class Epochs:
         cdef double work
         with nogil:
             work = self.ops.run(&self.raw, settings)
+        cdef Size size = self.rows.design.size()
+        cdef double steps = work * size.rows
+        self.rows.team.work.products(size, steps, 2, True).dual_steps(steps, steps * size.classes, settings.T)
         self.rows.team.check()
         return work
 
@@ -123,6 +126,7 @@ cdef class Epochs:
                 totals = c.extrapolate_f32(self.raw.team, x, momentum, along, away)
             else:
                 totals = c.extrapolate_f64(self.raw.team, x, momentum, along, away)
+        self.rows.team.work.add(COEFFICIENT, x.size)
         self.rows.team.check()
         return totals.current, totals.from_centre
 

@@ -5,12 +5,12 @@
 
 /* Factors in place what `fill` writes, with `shifts` added to its diagonal, and with more jitter until that succeeds.
  * Returns the least pivot of any attempt, as a share of its diagonal entry. */
-static double factor(SubproblemState *s, Team *team, void (*fill)(SubproblemState *, index_t, double *), index_t j,
+static double factor(SubproblemState *s, int thread, void (*fill)(SubproblemState *, index_t, double *), index_t j,
                      index_t order, const double *shifts, double *out) {
     Blocks face = {.blocks = out, .classes = 1, .columns = order, .width = matrix_stride(order), .ridge = shifts};
     for (face.jitter = JITTER; face.jitter < 1 / JITTER && !s->problem->team->stopped; face.jitter *= 100) {
         fill(s, j, out);
-        const double least = LEVEL(cholesky_ops_f64).factor_blocks(team, &face);
+        const double least = LEVEL(cholesky_ops_f64).factor_block(s->problem->team, thread, &face, 0);
         if (least > 0) return face.jitter == JITTER ? least : 0;
     }
     return 0;
@@ -55,17 +55,23 @@ static void fill_whole(SubproblemState *s, index_t unused, double *out) {
     }
 }
 
+static void count_factor(Subproblem *p, double order) {
+    p->factor_terms += order * order * order / 6, p->values_read += 4 * order * order;
+}
+
 static void factor_whole(SubproblemState *s) {
     Subproblem *p = s->problem;
     list_unknowns(s);
     clear(s, s->trial);
-    const double least = factor(s, p->team, fill_whole, 0, s->order, s->trial, p->factors);
+    const double least = factor(s, ALL_THREADS, fill_whole, 0, s->order, s->trial, p->factors);
+    count_factor(p, s->order);
     p->least_pivot = MIN(p->least_pivot, least);
 }
 
 static void solve_whole(SubproblemState *s, const double *residual, double *out) {
     double *reduced = s->trial;
     for (index_t i = 0; i < s->order; i++) reduced[i] = residual[s->unknowns[i]] - residual[s->partners[i]];
+    s->problem->values_read += (double)s->order * s->order;
     if (s->order > 0)
         LEVEL(cholesky_ops_f64).solve(NULL, s->problem->factors, 1, s->order, matrix_stride(s->order), reduced);
     clear(s, out);
@@ -90,7 +96,6 @@ static void factor_class(void *context, index_t j, int thread) {
     const Triangles *triangles = &s->problem->triangles;
     const index_t first = triangles->starts[j];
     index_t order = 0, changes = 0;
-    (void)thread;
     for (index_t t = triangles->starts[j + 1] - 1; t >= first; t--) {
         const index_t a = triangles->members[t];
         changes += s->free[a] != s->factored_face[a];
@@ -98,7 +103,7 @@ static void factor_class(void *context, index_t j, int thread) {
     }
     s->orders[j] = order;
     if (changes && order)
-        factor(s, NULL, fill_class, j, order, s->trial + first, s->problem->factors + s->factor_starts[j]);
+        factor(s, thread, fill_class, j, order, s->trial + first, s->problem->factors + s->factor_starts[j]);
 }
 
 static void factor_classes(SubproblemState *s) {
@@ -109,6 +114,7 @@ static void factor_classes(SubproblemState *s) {
     }
     EACH_FEATURE(s->set, f) EACH_COEFFICIENT(f, a) s->move[a] = s->damping[a] + f.l2 + s->curvatures[k];
     team_run(s->problem->team, s->set->class_count, factor_class, s);
+    for (index_t j = 0; j < s->set->class_count; j++) count_factor(s->problem, s->orders[j]);
 }
 
 /* In place, on the class's part of `trial`. */
@@ -127,6 +133,7 @@ static void solve_classes(SubproblemState *s, const double *residual, double *ou
     for (index_t j = 0; j < m; j++)
         for (index_t t = starts[j]; t < starts[j] + s->orders[j]; t++) s->trial[t] = residual[s->unknowns[t]];
     team_run(s->problem->team, m, solve_class, s);
+    for (index_t j = 0; j < m; j++) s->problem->values_read += (double)s->orders[j] * s->orders[j];
     clear(s, out);
     for (index_t j = 0; j < m; j++)
         for (index_t t = starts[j]; t < starts[j] + s->orders[j]; t++) out[s->unknowns[t]] = s->trial[t];
@@ -173,7 +180,6 @@ void factor_face(SubproblemState *s) {
     else
         factor_classes(s);
     copy(s, s->free, s->factored_face);
-    p->factorisations++;
 }
 
 void precondition(SubproblemState *s, const double *residual, double *out) {

@@ -85,6 +85,10 @@ cdef class KernelIterate:
             raise ValueError("the cache must hold these rows of the kernel matrix")
         with nogil:
             c.batches_ascend(&team.raw, &self.raw, batches)
+        cdef double steps = effort * chosen.shape[0]
+        count_cached(team, batches.rows, self.raw.classes)
+        team.work.dual_steps(steps, steps * self.raw.classes, self.raw.T)
+        team.work.matrix_terms(steps * size * self.raw.classes, True)
         team.check()
 
 
@@ -137,15 +141,20 @@ cdef class PairAscent:
         """
         cdef c.PairTarget target = c.PairTarget(gap, 0, most_steps, momentum, True, slack)
         cdef Team team = self.iterate.rows.team
+        cdef c.PairSet before = self.raw
         with nogil:
             c.pairs_ascend(&team.raw, &self.raw, target, 0)
+        cdef double steps = self.raw.steps - before.steps, pairs = self.raw.pair_count
+        team.work.dual_steps(steps, steps * pairs / max(self.raw.count, 1), self.iterate.raw.T)
+        team.work.losses(self.raw.epochs - before.epochs, pairs)
+        team.work.add(STORED_BYTE, (self.raw.values_read - before.values_read) * self.raw.blocks[0].gram.storage)
         team.check()
         return self.raw.solved
 
     @property
-    def work(self):
-        """So far: the steps of rows, the pairs whose gaps were computed, and the kernel values read."""
-        return self.raw.steps, <double>self.raw.epochs * self.raw.pair_count, self.raw.values_read
+    def steps(self):
+        """The steps of rows taken so far."""
+        return self.raw.steps
 
 
 cdef void imply_row(ScoredRows rows, double C, index_t row, const double *multipliers, double *out) noexcept:

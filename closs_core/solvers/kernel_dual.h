@@ -86,6 +86,8 @@ typedef struct {
     double gap;                 /* the rows' share of the duality gap, as each stood when the last epoch reached it */
     index_t strays;             /* rows that the last epoch found with a multiplier beyond the target's slack */
     int epochs, extrapolations; /* the latter since momentum was last restarted */
+    double least_gap;           /* since then */
+    int idle;                   /* extrapolations since that gap */
     int solved;
 } PairSet;
 

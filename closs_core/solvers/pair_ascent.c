@@ -11,6 +11,9 @@ enum { GROUP = PAD };
 #define SKIPPED_GAP 0.4
 enum { EPOCHS_PER_EXTRAPOLATION = 2 }; /* after each one, momentum amplifies the noise of the random order */
 
+#define RESTART_RISE 2          /* the momentum restarts if the gap rises to this many times its least, */
+enum { RESTART_PATIENCE = 20 }; /* or has not fallen in this many extrapolations */
+
 #define STRAY_PATIENCE 0.01     /* of the target: at this gap, pairs beyond the slack are no longer waited for */
 #define LARGEST_NEGLIGIBLE 0.01 /* zeroing a multiplier costs about C w T omega only while omega is small */
 #define ABSENT -1e100           /* a violation that no loss sees */
@@ -244,6 +247,15 @@ static int has_overshot(const PairSet *set) {
     return agreement < 0;
 }
 
+/* Momentum also amplifies the noise of the random order. The steps then still agree with it, but the gap rises or
+ * stands still. */
+static int is_noisy(PairSet *set) {
+    if (set->extrapolations == 0 || set->gap < set->least_gap) set->least_gap = set->gap, set->idle = 0;
+    const int noisy = set->gap > RESTART_RISE * set->least_gap || ++set->idle > RESTART_PATIENCE;
+    if (noisy) set->least_gap = INFINITY;
+    return noisy;
+}
+
 /* Moves `value` on by a share of its change since `last`, which becomes the value as it was. */
 INLINE double extend(double *value, double *last, double momentum) {
     const double change = momentum * (*value - *last);
@@ -256,7 +268,7 @@ INLINE double extend(double *value, double *last, double momentum) {
  * that it pushes out of the dual's domain: a step brings each of those back. */
 static void extrapolate(PairSet *set, double most_momentum, const Buffers *b) {
     KernelDual *d = set->dual;
-    if (has_overshot(set)) set->extrapolations = 0;
+    if (has_overshot(set) | is_noisy(set)) set->extrapolations = 0;
     const double momentum = MIN(most_momentum, set->extrapolations / (set->extrapolations + 3.0));
     set->extrapolations++;
     for (int j = 0; j < d->classes; j++) {

@@ -27,7 +27,8 @@ static void multiply(SubproblemState *s, const double *vector, double *out) {
     if (s->estimating) {
         clear(s, out);
         for (index_t a = 0; a < s->size; a++)
-            if (vector[a] != 0) axpy(vector[a], matrix_row(s, a), out, s->size);
+            if (vector[a] != 0) axpy(vector[a], matrix_row(s, a), out, s->size), p->values_read += (double)s->size;
+        s->stopped |= team_stopped(p->team, 0);
     } else {
         s->stopped |= p->multiply(p->context, vector, out);
         s->stopped |= ++p->products >= p->tolerance.products;
@@ -152,7 +153,7 @@ static void proximal_gradient_step(SubproblemState *s) {
 
 /* Cyclic sweeps, until one leaves the zeros as they were. */
 static void coordinate_descent(SubproblemState *s) {
-    for (int sweep = 0, changes = 1; changes > 0 && sweep < MOST_SWEEPS; sweep++) {
+    for (int sweep = 0, changes = 1; changes > 0 && sweep < MOST_SWEEPS && !team_stopped(s->problem->team, 0); sweep++) {
         changes = 0;
         EACH_FEATURE(s->set, f) {
             for (index_t first = f.first; first < f.first + f.count; first += block_size(f)) {
@@ -163,6 +164,7 @@ static void coordinate_descent(SubproblemState *s) {
                     changes += s->trial[a] * s->x[a] <= 0 && !f.norm->grouped;
                     changes += f.norm->grouped && (s->trial[a] == 0 || s->x[a] == 0);
                     axpy(move, matrix_row(s, a), s->r, s->size);
+                    s->problem->values_read += (double)s->size;
                     s->r[a] += move * s->damping[a], s->x[a] = s->trial[a];
                 }
             }
@@ -351,7 +353,7 @@ void LEVEL(solve_subproblem)(Subproblem *p) {
     const index_t length = round_up(MAX(s.size, p->set.class_count) + 1, PAD);
     double *numbers = calloc(vector_count * length, sizeof(double));
     index_t *indices = calloc(list_count * length, sizeof(index_t));
-    p->products = p->factorisations = 0, p->least_pivot = 1;
+    p->products = 0, p->factor_terms = p->values_read = 0, p->least_pivot = 1;
     if (numbers && indices) {
         for (index_t v = 0; v < vector_count; v++) *vectors[v] = numbers + v * length;
         for (index_t v = 0; v < list_count; v++) *lists[v] = indices + v * length;

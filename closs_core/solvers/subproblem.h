@@ -70,7 +70,8 @@ typedef struct {
     double penalty_change;
     int certifies;      /* it meets the limits, even with the damping counted as an error */
     double least_pivot; /* as a share of its diagonal entry, over all factorisations */
-    index_t products, factorisations;
+    index_t products;
+    double factor_terms, values_read; /* the multiply-adds of factorisations, and the entries read from matrices */
     int solved;
 } Subproblem;
 

@@ -2,7 +2,7 @@
 
 SubproblemTolerance = namedtuple("SubproblemTolerance", "forcing certifying largest squares intercept_unit products")
 Damping = namedtuple("Damping", "ridge sensitivity diagonal_share")  # the first two by column
-Outcome = namedtuple("Outcome", "solution penalty_change solved certifies products factorisations least_pivot")
+Outcome = namedtuple("Outcome", "solution penalty_change solved certifies products least_pivot")
 
 
 cdef int multiply_hessian(void *context, const double *vector, double *out) noexcept with gil:
@@ -88,6 +88,7 @@ cdef class Subproblem:
         cdef bint single = blocks.itemsize == 4
         with nogil:
             c.assemble_hessian(self.raw.team, &self.raw.set, &given, single, matrix)
+        self.team.work.add(COEFFICIENT, count)
         self.team.check()
         self.raw.matrix, self.raw.factors = matrix, matrix + count
 
@@ -106,10 +107,11 @@ cdef class Subproblem:
         self.raw.tolerance, self.deadline = tolerance._asdict(), deadline
         with nogil:
             c.solve_subproblem(&self.raw)
+        self.team.work.matrix_terms(self.raw.factor_terms, False).reads(self.raw.values_read, False)
         self.team.check()
         table = np.zeros_like(coefficients)
         self.working_set.scatter(self.raw.solution, table)
         return Outcome(
             table, self.raw.penalty_change, self.raw.solved, self.raw.certifies, self.raw.products,
-            self.raw.factorisations, self.raw.least_pivot,
+            self.raw.least_pivot,
         )

@@ -26,8 +26,8 @@ cdef extern from "solvers/subproblem.h" nogil:
         const double *matrix
         double *factors
         double *solution
-        double penalty_change, least_pivot
-        index_t products, factorisations
+        double penalty_change, least_pivot, factor_terms, values_read
+        index_t products
         bint certifies, solved
     index_t matrix_stride(index_t)
     void solve_subproblem "DISPATCH(solve_subproblem)"(Subproblem *)

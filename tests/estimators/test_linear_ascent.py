@@ -11,7 +11,6 @@ from sklearn.preprocessing import normalize
 from sklearn.svm import SVC, LinearSVC
 
 from closs import KernelMCL, LinearMCL, _core, regularization_path
-from closs._solvers.ascent import Forecast
 from support import LOSSES, assert_optimal, blobs, features_of, fitted_peer, objective, optimum
 
 
@@ -90,13 +89,6 @@ def test_text_at_zero_temperature_is_liblinears_crammer_singer():
     theirs.fit(X, y)
     ours = LinearMCL(temperature=0, fit_intercept=False, tol=1e-7).fit(X, y)
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=2e-3)
-
-
-def test_the_forecast_follows_a_geometric_fall():
-    forecast = Forecast()
-    remaining = [forecast.remaining(2, 0.1**k, 1e-10) for k in range(8)]
-    assert remaining == pytest.approx([0, 0, 0, 14, 12, 10, 8, 6])
-    assert [forecast.remaining(2, 1, 1e-10) for _ in range(10)][-1] == np.inf
 
 
 @pytest.mark.parametrize("options", [{}, {"solver": "newton-cg"}, {"fit_intercept": False}, {"l1_ratio": 0.5}])

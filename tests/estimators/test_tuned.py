@@ -137,10 +137,10 @@ def test_the_scale_of_the_weights_does_not_matter(kind, factor):
 
 
 def test_the_search_goes_outwards_until_the_best_is_inside():
-    X, y = make_moons(400, noise=0.25, random_state=0)
+    X, y = make_moons(1500, noise=0.25, random_state=0)  # on 400 rows the two best gammas tie
     model = KernelMCLCV().fit(np.vstack([X, X + 12]), np.r_[y, y])  # two far clusters make the first gamma too small
     gammas = model.cv_results_["param_gamma"]
-    assert 10 * gammas[0] < model.gamma_ < gammas.max()  # the scores at 16 and 39 times the first all but tie
+    assert 10 * gammas[0] < model.gamma_ < gammas.max()
     assert model.score(X, y) > 0.92
 
 

@@ -41,7 +41,6 @@ class Outcome(NamedTuple):
     solved: bool
     certifies: bool
     products: int
-    factorisations: int
     least_pivot: float
 
 class Subproblem:

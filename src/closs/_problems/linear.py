@@ -11,11 +11,12 @@ import numpy as np
 from .. import _core
 from .._core import Bound, Design, Matrix, Newton, Penalty, Ridge, Rows, Team, WorkingRows
 from .._rows import RowSums
-from .._solvers import costs
-from .._solvers.ascent import ascend, ascend_then_newton
+from .._solvers import forecasts
+from .._solvers.ascent import ascend
+from .._solvers.choice import Choice, Solver
 from .._solvers.continuation import Certify, Continuation, continuation
-from .._solvers.equations import Equations
-from .._solvers.linear_ascent import PATIENCE, LinearAscent
+from .._solvers.equations import CholeskyCosts, Equations, size_of
+from .._solvers.linear_ascent import LinearAscent
 from .._solvers.result import Certificate, Point, Result
 from .._solvers.stopping import StoppingRule
 from .._system import memory
@@ -23,7 +24,6 @@ from .._types import Floats, Indices, Table
 from .columns import centre, column_squares, constant_column, row_squares
 from .problem import NonFiniteError, Settings
 
-FORECAST_ERROR = 3  # whatever it forecasts, dual ascent gives up after this many times Newton's cost
 LARGEST_SQUARES = 1e200  # of C times the data's sum of squares; leaves the Hessian room to grow as tau falls
 SCORE_ROUNDING = 8 * 2.0**-52  # of a violation, over the root of the sum of its squared terms
 NEGLIGIBLE_ROUNDING = 1e-3  # of the gap allowed: a crude bound on the rounding then saves a pass over the rows
@@ -43,7 +43,7 @@ class LinearProblem:
         self.penalty: Penalty = Ridge(len(shift))
         self.newton: Newton | None = None  # kept, with its factors, for the next point of a path
         self.budget = memory.Budget()
-        self.outrun_at: tuple[float, float] | None = None  # where dual ascent last gave up, as it would when harder
+        self.choice = Choice(rows.team)
 
     @classmethod
     def of(cls, X: Table, labels: Indices, weights: Floats, settings: Settings, team: Team) -> Self:
@@ -73,10 +73,22 @@ class LinearProblem:
             model = self._published(coefficients)
             return certify(model, bound) if certify else self.certificate(model, C, T, bound, rule)
 
-        passes = self._newton_passes(C, T, rule.tol)
-        dual = functools.partial(self._ascend, certify_shifted, C, T, start, passes)
+        dual = functools.partial(self._ascend, certify_shifted, C, T)
         newton = functools.partial(self._continue, certify_shifted, C, T)
-        result = ascend_then_newton(dual, newton, FORECAST_ERROR * passes, start, rows.margin, rule)
+        solver = self.settings.solver
+        if solver != "auto" or not (isinstance(rows, Rows) and isinstance(self.penalty, Ridge)):
+            result = (dual if solver == "dual" else newton)(start, rule)
+        elif not self.budget.fits(self._newton_bytes() + self._dual_bytes()):
+            result = dual(start, rule)
+        else:
+            curvature, cold = (
+                C * self.squares.sum() / rows.count / max(rows.margin, T),
+                forecasts.halvings(T, rows.margin),
+            )
+            by_dual = forecasts.linear_ascent(size_of(rows), curvature, cold, T, rule.tol)
+            by_newton = self._newton_cost(curvature, cold)
+            solvers = Solver(dual, lambda _: by_dual, False), Solver(newton, lambda _: by_newton, True)
+            result = self.choice.solve(solvers, start, rule)
         return replace(result, point=replace(result.point, coefficients=self._published(result.point.coefficients)))
 
     def certificate(self, model: Floats, C: float, T: float, bound: Bound, rule: StoppingRule) -> Certificate:
@@ -126,22 +138,8 @@ class LinearProblem:
         (m, columns), n = self.rows.shape, self.rows.count * isinstance(self.rows, Rows)
         return 8 * (m * (5 * n + 14 * columns) + 4 * n + 6 * m * m)
 
-    def _newton_passes(self, C: float, temperature: float, tol: float) -> float:
-        """What Newton's method costs, in passes of dual ascent: 0 to use it alone, and infinite not to use it."""
-        rows, solver = self.rows, self.settings.solver
-        if solver != "auto" or not isinstance(rows, Rows):
-            return math.inf if solver == "dual" else 0
-        if not self.budget.fits(self._newton_bytes() + self._dual_bytes()):
-            return math.inf
-        if self.outrun_at is not None and self.outrun_at[0] <= C and temperature <= self.outrun_at[1]:
-            return 0
-        size = costs.Size.of(rows)
-        difficulty = costs.Difficulty.of(self.squares.sum() / rows.count, C, temperature, rows.margin)
-        passes = self._newton_cost(size, difficulty) / costs.dual_pass(size)
-        return passes if passes > costs.dual_passes(size, difficulty, tol) else 0
-
-    def _newton_cost(self, size: costs.Size, difficulty: costs.Difficulty) -> float:
-        return costs.newton_fit(size, difficulty)
+    def _newton_cost(self, curvature: float, cold: float) -> float:
+        return forecasts.newton(size_of(self.rows), curvature, cold, relative=_core.is_relative(self.rows.loss))
 
     def _dual_bytes(self) -> float:
         (m, columns), n = self.rows.shape, self.rows.count
@@ -152,10 +150,7 @@ class LinearProblem:
         assert isinstance(self.rows, Rows)
         return row_squares(self.rows.design)
 
-    def _ascend(
-        self, certify: Certify, C: float, T: float, start: Point | None, newton_passes: float, rule: StoppingRule,
-        most_passes: float,
-    ) -> Result:  # fmt: skip
+    def _ascend(self, certify: Certify, C: float, T: float, start: Point | None, rule: StoppingRule) -> Result:
         rows = self.rows
         assert isinstance(rows, Rows) and isinstance(self.penalty, Ridge)  # the ascent's bound is the ridge's
         self.budget.require(self._dual_bytes(), "The dual solver", memory.FEWER_CLASSES)
@@ -165,11 +160,8 @@ class LinearProblem:
             start = replace(start, multipliers=gradient.T)
         constant = None if rows.intercept else constant_column(rows.design.matrix.source)
         seed = self.settings.seed
-        ascent = LinearAscent(rows, self._row_squares, constant, certify, C, T, start, seed, rule, newton_passes)
-        result = ascend(ascent, T, rule, most_passes, PATIENCE)
-        if result.status == "stalled":
-            self.outrun_at = C, T
-        return result
+        ascent = LinearAscent(rows, self._row_squares, constant, certify, C, T, start, seed, rule)
+        return ascend(ascent, T, rule)
 
     def _continue(self, certify: Certify, C: float, T: float, start: Point | None, rule: StoppingRule) -> Result:
         rows = self.rows
@@ -184,7 +176,10 @@ class LinearProblem:
 
     def _prepare_newton(self, C: float) -> tuple[Newton, Continuation]:
         rows, solver = self.rows, self.settings.solver
-        needed, full = self._newton_bytes(), costs.CholeskyCosts(costs.Size.of(rows), full=True).memory
+        needed, full = (
+            self._newton_bytes(),
+            CholeskyCosts(size_of(rows), relative=_core.is_relative(rows.loss), full=True).memory,
+        )
         self.budget.require(needed, "Newton's method", memory.FEWER_CLASSES)
         if solver == "newton-cholesky":
             self.budget.require(needed + full, "solver='newton-cholesky'", "Use solver='auto' or 'newton-cg'.")

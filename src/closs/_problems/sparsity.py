@@ -22,6 +22,7 @@ from .problem import Settings
 
 INTERCEPT_STEPS = 200  # for the model without features; it takes about 5 when warm, and 30 at T = 0
 EMPTY_MARGIN = 1e-3  # below the C at which the first feature enters, so that no tolerance lets it in
+COLD_EXACT = 1e-7  # the relative gap at which a lasso at T = 0 counts as exact, however little its features gain
 PRUNED_SHARES = (0.1, 0.01, 0.001)  # of tau, tried in turn; such remnants were seen to lie under the first
 
 
@@ -91,15 +92,16 @@ class SparseProblem(LinearProblem):
         n = rows.count * isinstance(rows, Rows)
         return 8 * (m * (6 * n + 6 * columns) + 4 * n + 6 * m * m + (rows.order == "F") * 3 * n * rows.row_entries)
 
-    def _newton_passes(self, C: float, temperature: float, tol: float) -> float:
-        return 0
-
     def _continue(self, certify: Certify, C: float, T: float, start: Point | None, rule: StoppingRule) -> Result:
         # The lasso's conjugate is 0, so only this tells the rule what the features gain. Its own estimate is exact for
         # logistic regression.
         settings = self.settings
         if (settings.loss, settings.margin, settings.intercept) != ("crammer_singer", 0, True):
             rule = replace(rule, intercept_only=C * self._empty_model(T).certificate.bound.value)
+        # The multipliers are exp(violation / tau), so they are rounded by epsilon / tau, and the lasso's bound is
+        # linear in that. As tau must itself fall to about the gap, none much under sqrt(epsilon) can be proved.
+        if COLD_EXACT * settings.margin > T:
+            rule = replace(rule, exact=max(rule.exact, settings.l1_ratio * COLD_EXACT))
         result = super()._continue(certify, C, T, start, rule)
         return self._pruned(result, certify, rule) if result.status == "converged" and result.point.tau > 0 else result
 

@@ -14,6 +14,7 @@ The constants were tuned one at a time on dense sets, and checked on a grid of h
 """
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
@@ -21,7 +22,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from .. import _core
-from .._core import Bound, Newton, Step, Tolerance
+from .._core import Bound, DeadlineError, Newton, Step, Tolerance
 from .._types import Floats
 from .result import NO_BOUND, SUM_ROUNDING, Certificate, Point, Result
 from .stopping import Progress, StoppingRule, extra_margin
@@ -32,6 +33,7 @@ FIRST_STAGE_TOLERANCE = 0.1  # the first multipliers only have to be roughly rig
 TAU_REDUCTION = 0.5  # a smaller factor saves steps on easy problems, and loses more on hard ones
 LAST_TAU = 0.2  # of T: below this, plain Newton steps at T finish sooner than more multiplier updates
 NEGLIGIBLE = 1e-2  # share of the allowed gap that rows left out of the gradient may cost
+FINISHING_PASSES = 5  # over the rows, at most, from the deadline to the certificate
 LONGEST_UNBOUNDED = 20  # steps without a lower bound, so that a stall is noticed
 COMPLEMENTARITY_SHARE = 0.8  # of the allowed gap: once under it, tau is small enough
 RESIDUAL_SHARE = 0.6  # of the allowed gap, for the squared residual of a step that may end the fit
@@ -105,9 +107,10 @@ def continuation(
     newton: Method, steps: Steps[Method], certify: Certify, C: float, T: float, start: Point | None, rule: StoppingRule
 ) -> Result:
     """Solves the problem at (C, T). If `start` has multipliers, the rows must hold them."""
-    rows, progress = newton.rows, Progress(rule, PATIENCE)
+    rows, began = newton.rows, time.perf_counter()
     stage, objective, bound = _first_stage(newton, C, T, start)
-    best, best_bound = newton.snapshot(), bound
+    rule = rule.reserving(FINISHING_PASSES * (time.perf_counter() - began))
+    best, best_bound, progress = newton.snapshot(), bound, Progress(rule, PATIENCE)
     tightening, since_bound, may_be_final, stop = 1.0, 0, False, False
     while True:
         # The latest bound says when to certify, so that the rows end with good multipliers. The best one certifies.
@@ -126,7 +129,12 @@ def continuation(
             stage.tau, NEGLIGIBLE * allowed, aim, update_multipliers=stage.steps == 0, averaged=not may_be_final
         )
         tolerance = stage.step_tolerance(complementarity, allowed, objective, rule.deadline)
-        step = steps.step(newton, tolerance, stage.effort)
+        try:
+            with rule.enforced(rows.team):
+                step = steps.step(newton, tolerance, stage.effort)
+        except DeadlineError:
+            best_bound, stop = max(best_bound, newton.bound(predicted=False)), True
+            continue
         stage.steps, since_bound = stage.steps + 1, since_bound + 1
         progress.record(1, T + stage.tau, step.objective)
         if step.objective < objective * (1 + SUM_ROUNDING):  # the last step may gain digits that only the point shows
@@ -161,7 +169,9 @@ def _first_stage(newton: Newton, C: float, T: float, start: Point | None) -> tup
             if (start.C, start.temperature) == (C, T):
                 if has_multipliers:
                     bound = max(bound, newton.bound(predicted=False))
-                smoothing = max(smoothing, rows.margin * min(RESTART_TEMPERATURE, Certificate(objective, bound).gap))
+                gap = Certificate(objective, bound).gap
+                # A point without a tau of its own, as from an ascent, has scores that are off by about sqrt(gap).
+                smoothing = max(smoothing, rows.margin * min(RESTART_TEMPERATURE, gap if start.tau else math.sqrt(gap)))
             else:
                 change = abs(math.log(C / start.C))
                 smoothing = max(TAU_REDUCTION * smoothing, rows.margin * RESTART_TEMPERATURE * change)

@@ -11,12 +11,16 @@ from .._core import (
     FullHessian,
     Newton,
     Preconditioner,
+    Size,
     Step,
     Tolerance,
+    Work,
+    is_relative,
+    padded,
 )
 from .._rows import RowSums
 from .._types import Floats
-from . import costs
+from .choice import cost
 
 ROWS_PER_UNKNOWN = 30  # sampled for Hessian products
 LEAST_ROWS = 4000  # a smaller sample saves nothing beside the overhead of a call
@@ -26,12 +30,63 @@ REBUILD_SHARE = 0.5  # rebuild once iterations on an old preconditioner have cos
 STALE_FORCING = 0.05  # an old preconditioner understates the residual, so ask this much more of it
 MOST_ITERATIONS = 2000  # in one step; the next goes on from a better point
 SINGLE_RANGE = 1e24  # sums of squares within this of 1 stay clear of float32's limits
+# Terms to sample for each unknown. With 12, the spectrum of a full Hessian is within about 30% of the true one. Class
+# blocks are rough in any case, and gain more from being cheap enough to rebuild at every step.
+FULL_TERMS, BLOCK_TERMS = 12, 4
+
+
+def size_of(rows: RowSums) -> Size:
+    return Size(rows.count, *rows.shape, rows.row_entries, rows.order == "F")
+
+
+def product_cost(size: Size, sampled: float, *, single: bool) -> float:
+    """An iteration of conjugate gradients over `sampled` rows, without its preconditioner."""
+    return cost(Work().products(size, sampled, 2, single).calls(1))
+
+
+class DiagonalCosts:
+    """The diagonal costs next to nothing beside the products, and is rebuilt at every step."""
+
+    memory, terms = 0.0, 0.0
+
+    def build(self, sampled: float, *, single: bool) -> float:
+        return 0
+
+    def solve(self, *, single: bool) -> float:
+        return 0
+
+
+class CholeskyCosts:
+    """The costs of one factor of the `full` Hessian, or else of one for each class. `memory` is in bytes."""
+
+    def __init__(self, size: Size, *, relative: bool, full: bool) -> None:
+        m, columns = size.classes, size.columns
+        blocks = m * (m - 1) / 2 if full and relative else m
+        count, order = (1, (m - 1) * columns) if full else (m, columns)
+        self.memory = 8.0 * (blocks * columns * padded(int(columns)) + full * order**2)
+        # All of these are for float32.
+        self.factor, self.triangles = (
+            cost(Work().factors(count, order, True)),
+            cost(Work().reads(count * order**2, True)),
+        )
+        self.term, self.sampling = cost(Work().grams(size, 1, True)), cost(Work().losses(size.rows, m).calls(2))
+        self.terms_per_row = min(blocks, max(3, m / 8))  # about what a row with curvature contributes
+        # Sample enough terms for the unknowns, or as many as cost a part of the step's other work.
+        affordable = self.factor / 4 + cost(Work().products(size, size.rows, 1, True).calls(2))
+        self.terms = max((FULL_TERMS if full else BLOCK_TERMS) * m * columns, affordable / self.term)
+
+    def build(self, sampled: float, *, single: bool) -> float:
+        terms = min(self.terms, sampled * self.terms_per_row)
+        return (self.factor + terms * self.term) * (1 if single else 2) + self.sampling
+
+    def solve(self, *, single: bool) -> float:
+        return self.triangles * (1 if single else 2)
 
 
 class _Option(NamedTuple):
     solver: str  # as reported
     preconditioner: Preconditioner
-    costs: costs.DiagonalCosts | costs.CholeskyCosts
+    costs: DiagonalCosts | CholeskyCosts
 
 
 class Equations:
@@ -42,11 +97,12 @@ class Equations:
     """
 
     def __init__(self, rows: RowSums, solver: str, memory: float) -> None:
-        self.size = size = costs.Size.of(rows)
+        self.size = size = size_of(rows)
+        relative = is_relative(rows.loss)
         options = [
-            _Option("newton-cg", Diagonal(rows), costs.DiagonalCosts(size)),
-            _Option("newton-cg", ClassBlocks(rows), costs.CholeskyCosts(size, full=False)),
-            _Option("newton-cholesky", FullHessian(rows), costs.CholeskyCosts(size, full=True)),
+            _Option("newton-cg", Diagonal(rows), DiagonalCosts()),
+            _Option("newton-cg", ClassBlocks(rows), CholeskyCosts(size, relative=relative, full=False)),
+            _Option("newton-cholesky", FullHessian(rows), CholeskyCosts(size, relative=relative, full=True)),
         ]
         first, *better = [option for option in options if option.solver == solver] or options
         self.options = [first, *(option for option in better if option.costs.memory <= memory)]  # the first is in use
@@ -87,7 +143,7 @@ class Equations:
             self.cost_since_build = math.inf
 
     def _product_cost(self) -> float:
-        return costs.hessian_product(self.size, self.sampled, single=self.single)
+        return product_cost(self.size, self.sampled, single=self.single)
 
     def _build_cost(self, option: _Option) -> float:
         return option.costs.build(self.sampled, single=self.single)
@@ -102,6 +158,7 @@ class Equations:
         self.sampled = rows.select(importance, curvature.scale, curvature.seed, self.single)
 
     def _build(self, option: _Option, curvature: Curvature) -> None:
+        self.cost_since_build = math.inf  # in case the deadline leaves it half built
         if not option.preconditioner.build(curvature, option.costs.terms, single=self.single):
             self.single = False
             self._sample(curvature)

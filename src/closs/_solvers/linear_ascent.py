@@ -20,10 +20,12 @@ import math
 import numpy as np
 
 from .. import _core
-from .._core import Bound, Epochs, Ridge, Rows, ScoredRows
+from .._core import Bound, Epochs, Ridge, Rows, ScoredRows, Work
 from .._types import Floats
-from .ascent import Forecast, Round, intercept_settled, negligible_multiplier, rescaled
+from .ascent import Round, intercept_settled, negligible_multiplier, rescaled
+from .choice import cost
 from .continuation import Certify
+from .equations import size_of
 from .intercepts import ConstantColumn, Intercepts
 from .result import NO_BOUND, SUM_ROUNDING, Certificate, Point
 from .stopping import StoppingRule, extra_margin
@@ -54,16 +56,16 @@ MOST_RECALIBRATION = 4  # of the estimate, after one failed certificate
 SINGLE_GAP, SINGLE_FAILURES, SINGLE_RANGE = 3e-7, 3, 1e12
 MOST_FAILURES = 20  # of certificates that the estimate expected to pass; rounding then stands in the way
 PATIENCE = 10_000  # passes. At T = 0 the gap can stand still for thousands while multipliers drift to their bounds
-PROBATION = 0.15  # share of Newton's cost to spend before judging the ascent by its rate
 
 
 class LinearAscent:
-    """`norms` are the rows' |x|^2. A `constant` column is moved as the intercept would be. The ascent gives up once,
-    at its rate so far, it would need more than the `newton_passes` that Newton's method costs."""
+    """`norms` are the rows' |x|^2. A `constant` column is moved as the intercept would be."""
+
+    patience: float = PATIENCE
 
     def __init__(
         self, rows: Rows, norms: Floats, constant: ConstantColumn | None, certify: Certify, C: float, T: float,
-        start: Point | None, seed: int, rule: StoppingRule, newton_passes: float,
+        start: Point | None, seed: int, rule: StoppingRule,
     ) -> None:  # fmt: skip
         self.rows, self.certify_model, self.C, self.T, self.rule = rows, certify, C, T, rule
         self.penalty, self.rng = Ridge(rows.shape[1] - rows.intercept), np.random.default_rng(seed)
@@ -91,7 +93,7 @@ class LinearAscent:
         self.estimate = Certificate(C * rows.total_weight * (rows.margin + T), self.bound)
         self.is_due = start is not None and (start.C, start.temperature) == (C, T)
         self.rounds, self.failures, self.calibration, self.earlier_gap = 0, 0, 1.0, math.inf
-        self.newton_passes, self.forecast = newton_passes, Forecast()
+        self.passes = 0.0
 
     def _begin(self, *, single: bool) -> None:
         seed, columns = int(self.rng.integers(2**63)), self.intercepts.other_columns
@@ -104,11 +106,12 @@ class LinearAscent:
         self.epochs.write(LAST, self.model)
         self.epochs.intercepts[:] = self.intercepts.begin(self.model, implied, self.q)
 
-    def advance(self, most_passes: float) -> Round:
+    def advance(self, most_passes: float, rule: StoppingRule) -> Round:
         if self.single and (self.failures >= SINGLE_FAILURES or self.estimate.gap < self._single_gap()):
+            implied = _core.centred(-self.C * self.rows.dual_terms(self.multipliers.T, None, 0)[1])
             self._read_model()
             self._begin(single=False)
-            self._centre_on_model(_core.centred(-self.C * self.rows.dual_terms(self.multipliers.T, None, 0)[1]))
+            self._centre_on_model(implied)
         passes = self._run_epochs(most_passes)
         penalty, residual = self._extrapolate()
         loss, row_gaps = self._sampled_totals()
@@ -117,13 +120,16 @@ class LinearAscent:
         allowed = self.rule.allowed_gap(objective, penalty)
         self.is_due = gap * self.calibration <= CERTIFY_AT * allowed or gap <= SUM_ROUNDING * objective
         self._adapt(row_gaps, residual)
-        remaining = self.forecast.remaining(passes, gap, allowed)
-        outrun = self.forecast.passes > PROBATION * self.newton_passes and remaining > self.newton_passes
-        return Round(passes, self.estimate, outrun or self.failures >= MOST_FAILURES)
+        self.passes += passes
+        return Round(passes, self.estimate, self.failures >= MOST_FAILURES)
+
+    def certificate_cost(self) -> float:
+        rows = self.rows
+        return 3 * cost(Work().products(size_of(rows), rows.count, 1, False).losses(rows.count, rows.classes))
 
     def _single_gap(self) -> float:
         """Rounding in B moves V by 1/q times as much, at random. Only at low T is the gap linear in that."""
-        return SINGLE_GAP * (math.sqrt(1 + self.forecast.passes) / self.q if self.is_low else 1)
+        return SINGLE_GAP * (math.sqrt(1 + self.passes) / self.q if self.is_low else 1)
 
     def _run_epochs(self, most_passes: float) -> float:
         rows, T, (objective, bound, _) = self.rows, self.T, self.estimate

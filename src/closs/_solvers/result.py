@@ -1,6 +1,6 @@
 """What solvers take and return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .._core import Bound
@@ -50,3 +50,9 @@ class Result:
     status: Status
     solver: str
     history: tuple[Iteration, ...]
+
+
+def better(old: tuple[Point, Certificate], new: tuple[Point, Certificate]) -> tuple[Point, Certificate]:
+    """The model with the lower objective, under the higher bound, and with the newer multipliers."""
+    point, certificate = min(new, old, key=lambda pair: pair[1].objective + pair[1].rounding)
+    return replace(point, multipliers=new[0].multipliers), certificate._replace(bound=max(old[1].bound, new[1].bound))

@@ -2,11 +2,14 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
-from .._core import ScoredRows, feasible_terms
+from .._core import ScoredRows, Team, feasible_terms
 from .._rows import RowSums
 from .._system.progress import Display
 from .report import HISTORY_DTYPE, FitReport, Status
@@ -17,6 +20,19 @@ from .result import SUM_ROUNDING, Certificate, Iteration, Point, Result
 SHARE_OF_GAIN, EXACT = 0.01, 1e-10
 EXTRA_MARGIN = 0.1  # of the relative gap allowed
 STALL_PROGRESS = 0.97  # a gap must fall below this share of its last mark to count as progress
+GRACE_SECONDS = 0.2  # after the deadline, for the operation under way, and as much again for the certificate
+
+
+class Budget(Protocol):
+    """A limit on a solver's work, beyond which another solver is to take over. See choice.py."""
+
+    def note_gap(self, excess: float) -> None:
+        """Tells it an ascent's gap over the gap allowed, from which it forecasts the work that is left."""
+
+    def is_spent(self) -> bool: ...
+
+    def has_rival(self) -> bool:
+        """Whether another solver could take over."""
 
 
 @dataclass(frozen=True)
@@ -27,13 +43,15 @@ class StoppingRule:
     deadline: float = math.inf  # on the same clock
     display: Display | None = None
     share_of_gain: float = SHARE_OF_GAIN
+    exact: float = EXACT
     intercept_only: float = 0.0  # at most the objective of the best model without features
     earlier_iterations: int = 0  # of the solvers before this one, for the display
+    budget: Budget | None = None
 
     def allowed_gap(self, objective: float, penalty: float) -> float:
         """The absolute gap at which to stop, for a model with about this objective and penalty."""
         gain = max(penalty, self.intercept_only - objective)  # by duality, the features gain at least the penalty
-        return min(self.tol * objective, max(self.share_of_gain * gain, EXACT * objective))
+        return min(self.tol * objective, max(self.share_of_gain * gain, self.exact * objective))
 
     def for_problem(self, rows: RowSums | ScoredRows, C: float, temperature: float) -> "StoppingRule":
         """The rule with `intercept_only` set, from the dual point that gives every row the classes' shares."""
@@ -47,10 +65,30 @@ class StoppingRule:
         return certificate.gap * objective <= self.allowed_gap(objective, certificate.bound.penalty)
 
     def limit(self, iterations: float = 0) -> Status | None:
-        """Which of the user's limits has been reached, after so many iterations."""
+        """Which limit has been reached, after so many iterations. A budget that is spent counts as a stall."""
         if iterations >= self.max_iter:
             return "max_iter"
-        return "max_time" if time.perf_counter() >= self.deadline else None
+        if time.perf_counter() >= self.deadline:
+            return "max_time"
+        return "stalled" if self.budget and self.budget.is_spent() else None
+
+    def reserving(self, seconds: float) -> "StoppingRule":
+        """The rule for a solver that needs this long to certify its model once it has stopped."""
+        return replace(self, deadline=self.deadline - seconds + GRACE_SECONDS) if seconds > GRACE_SECONDS else self
+
+    def share_of_time(self, share: float) -> "StoppingRule":
+        """The rule for a part of the fit that may take this share of the time left."""
+        now = time.perf_counter()
+        return replace(self, deadline=now + share * (self.deadline - now))
+
+    @contextmanager
+    def enforced(self, team: Team) -> Iterator[None]:
+        """Within this block, the core abandons its work and raises DeadlineError soon after the deadline."""
+        before, team.deadline = team.deadline, self.deadline + GRACE_SECONDS
+        try:
+            yield
+        finally:
+            team.deadline = before
 
     def after(self, result: Result) -> "StoppingRule":
         """The rule for a solver that goes on from `result`."""

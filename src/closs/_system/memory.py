@@ -76,8 +76,9 @@ class Budget:
             )
 
     def kernel_cap(self, cache_size: float | None) -> float:
-        """Bytes for kernel values, from megabytes or None. The shares leave room for the solver and for the caller."""
-        return self.free / 3 if cache_size is None else min(cache_size * 2**20, 0.8 * self.free)
+        """Bytes for kernel values, from megabytes or None. The default does not follow the free memory, so that fits
+        repeat. Only a lack of memory lowers the cap, to leave room for the solver and for the caller."""
+        return min(psutil.virtual_memory().total / 3 if cache_size is None else cache_size * 2**20, 0.8 * self.free)
 
 
 def kernel_cap(cache_size: float | None) -> float:

@@ -4,19 +4,18 @@ A cold round solves a working set of (row, class) pairs, and then brings all row
 over the rows that moved. Where most pairs have a multiplier, a round is a pass in batches of whole rows instead.
 """
 
+import contextlib
 import math
-import time
-from collections.abc import Callable
 
 import numpy as np
 
 from ... import _core
-from ..._solvers import costs
-from ..._solvers.ascent import USEFUL_GAP, Round, intercept_settled
+from ..._solvers.ascent import Round, intercept_settled
+from ..._solvers.choice import USEFUL_GAP, cost
 from ..._solvers.result import Certificate, Point
 from ..._solvers.stopping import StoppingRule, extra_margin
 from .batches import COLD, batch_round
-from .dual import Estimate, KernelDual, smallest
+from .dual import KernelDual, smallest
 from .matrix import COARSE_ERROR, SINGLE_ERROR
 from .pairs import SMALL_VALUES, WorkingSet
 from .starts import Start
@@ -43,64 +42,70 @@ COARSE_SCORE_ERROR = 0.01  # of margin plus temperature, that 16-bit Gram matric
 CERTIFY_AT = 0.92  # of the gap allowed; leaves room for the error of float32 scores
 SETBACKS = 3  # rounds without a new least gap, after which the ascent turns more careful
 LEAST_PASSES = 0.25  # that a round counts for: it also reads every row's scores
-LATE_URGENCY = 10
-# Forecasts of the rounds to come. While the support grows, so does their cost, by about this power of its last growth.
-EARLY_ROUNDS, EARLY_POWER, MOST_ROUNDS = 3, 2, 30
-SLICE = 1e9  # work between looks at the clock, in the units of `costs`: about 10 ms
+PATIENCE = 300  # passes without progress
+SLICE_VALUES = 3e7  # kernel values that a working set's ascent reads between two looks at the limits: about 10 ms
 
 
 class KernelAscent:
-    """One fit. It gives up once `is_newton_sooner` than the larger of its cost so far and the cost that it expects."""
+    """One fit, as a `DualAscent`."""
+
+    patience: float = PATIENCE
 
     def __init__(
-        self,
-        dual: KernelDual,
-        seed: int,
-        C: float,
-        T: float,
-        start: Start | None,
-        rule: StoppingRule,
-        is_newton_sooner: Callable[[float], bool],
+        self, dual: KernelDual, seed: int, C: float, T: float, start: Start | None, rule: StoppingRule
     ) -> None:
         self.dual, self.rng, self.rule, rows = dual, np.random.default_rng(seed), rule, dual.rows
-        self.is_newton_sooner, self.giving_up = is_newton_sooner, False
+        self.rows = rows
         self.hot = HOT * rows.margin <= T and rows.count**2 > SMALL_VALUES
         # Errors in K add up in a score as the root of the sum of its class's squared coefficients does.
         size = 0.5 * C * math.sqrt(float(rows.weights @ rows.weights) / rows.classes)
         error = SCORE_ERROR * math.sqrt(max(T * max(T, rows.margin), rule.tol * rows.margin**2) * rule.tol) / size
         dual.matrix.prepare("all" if self.hot else "many" if COLD * rows.margin <= T else "few", error)
-        dual.matrix.cost = 0
         if rule.deadline == math.inf:  # it could not stop halfway
             dual.matrix.fill_if_wanted()
         self.mean_diagonal = float(dual.diagonal @ rows.weights) / rows.total_weight
-        self.estimate = dual.begin(C, T, start)
+        try:
+            with rule.enforced(rows.team):
+                self.estimate = dual.begin(C, T, start)
+        except _core.DeadlineError:
+            self.estimate = dual.begin(C, T, None)
         self.bound: _core.Bound | None = None  # of that estimate
         self.intercept_weight = self._intercept_weight(PAIR_INTERCEPT_SHARE)
         self.least_gap, self.setbacks, self.dropped = math.inf, 0, False
         self.last_imbalance, self.stride = np.zeros(rows.classes), 1.0
         self.care = 0  # each step up halves the momentum and the multipliers' budget, and the first ends 16-bit blocks
 
-    def advance(self, most_passes: float) -> Round:
-        dual, before, cost = self.dual, self.estimate, self.dual.matrix.cost
-        support, working_set = int(np.count_nonzero(dual.sizes)), None
+    def advance(self, max_passes: float, rule: StoppingRule) -> Round:
+        self.rule, estimate = rule, self.estimate
+        try:
+            with self.dual.undone_on_error() if rule.deadline < math.inf else contextlib.nullcontext():
+                passes = self._round(max_passes)
+        except _core.DeadlineError:
+            self.estimate = estimate
+            raise
+        objective, penalty, gap = self.estimate
+        return Round(max(passes, LEAST_PASSES), Certificate(objective, _core.Bound(objective - gap, penalty)))
+
+    def _round(self, max_passes: float) -> float:
+        dual, before, working_set = self.dual, self.estimate, None
         if not self.hot:
             self._pose(PAIR_INTERCEPT_SHARE)
             self._push_intercept()
             dual.neglect(self._budget(PAIR_DROP_SHARE, self._goal()), self._seed())
             working_set = WorkingSet(dual, before.gap / before.objective, self.rng)
         if working_set is not None and working_set.is_sooner_than_batches():
-            passes = self._pair_round(working_set, most_passes)
+            passes = self._pair_round(working_set, max_passes)
         else:
             passes = self._batch_round()
-        dual.matrix.cost += costs.ascent_round(dual.rows.count, dual.rows.classes)
         self._watch()
-        objective, penalty, gap = self.estimate
-        if not self.giving_up and gap > self._allowed():
-            growth = int(np.count_nonzero(dual.sizes)) / max(support, 1)
-            expected = self._rounds_left(before, growth) * (dual.matrix.cost - cost)
-            self.giving_up = self._is_outrun(expected, most_passes - passes)
-        estimate = Certificate(objective, _core.Bound(objective - gap, penalty))
-        return Round(max(passes, LEAST_PASSES), estimate, self.giving_up)
+        return passes
+
+    def certificate_cost(self) -> float:
+        """The support may double in a round. Its own block is symmetric, and values in float64 cost double."""
+        n = self.rows.count
+        support = min(2 * int(np.count_nonzero(self.dual.sizes)), n)
+        value = cost(self.dual.matrix.blocks.value_work().matrix_terms(self.rows.classes, True))
+        return support * (2 * n - support) * value
 
     def may_be_converged(self) -> bool:
         estimate, allowed = self.estimate, self._allowed() * (1 if self.dual.exact else CERTIFY_AT)
@@ -111,7 +116,8 @@ class KernelAscent:
 
     def certify(self) -> tuple[Point, Certificate]:
         dual, useless = self.dual, self.estimate.gap > USEFUL_GAP * self.estimate.objective
-        if self.giving_up and useless and self.rule.deadline == math.inf:  # zero needs no kernel values to certify
+        # A point that the next solver has no use for is not worth the kernel values that would certify it.
+        if useless and self.rule.deadline == math.inf and self.rule.limit() == "stalled":
             self.estimate, self.bound = dual.begin(dual.C, dual.temperature, None), None
         if not dual.exact:
             dual.rescore_near_margin(self.estimate.objective)
@@ -125,20 +131,6 @@ class KernelAscent:
         dual, (objective, penalty, _) = self.dual, self.estimate
         move = self.intercept_weight * dual.imbalance
         return intercept_settled(move, objective, penalty, dual.rows.margin + dual.temperature)
-
-    def _rounds_left(self, before: Estimate, growth: float) -> float:
-        """The work still to do, in rounds like the last, which began at `before` and grew the support this much."""
-        objective, _, gap = self.estimate
-        if gap > 0.5 * objective:  # the gap shows no rate yet
-            return EARLY_ROUNDS * min(max(growth, 1), 2) ** EARLY_POWER
-        gain = math.log(max(before.gap / before.objective / (gap / objective), 1.1))
-        return min(math.log(gap / self._allowed()) / gain, MOST_ROUNDS)
-
-    def _is_outrun(self, expected: float, passes_left: float) -> bool:
-        spent = self.dual.matrix.cost
-        # Once half of max_iter has gone, an unfinished fit is a worse risk than a slow one.
-        urgency = LATE_URGENCY if passes_left < self.rule.max_iter / 2 else 1
-        return self.is_newton_sooner(urgency * max(spent, expected))
 
     def _measure(self) -> None:
         self.estimate, self.bound = self.dual.estimate(), None
@@ -195,7 +187,7 @@ class KernelAscent:
 
     def _pair_round(self, working_set: WorkingSet, most_passes: float) -> float:
         dual, rows, matrix = self.dual, self.dual.rows, self.dual.matrix
-        (objective, _, gap), allowed, unit = self.estimate, self._allowed(), rows.margin + dual.temperature
+        (objective, _, _), allowed, unit = self.estimate, self._allowed(), rows.margin + dual.temperature
         largest = dual.C * float(rows.weights.max())
         coarse_error = COARSE_ERROR * largest * math.sqrt(working_set.sizes.max())
         coarse = matrix.blocks.spec.decays and working_set.values > SMALL_VALUES / 4 and self.care == 0
@@ -207,21 +199,12 @@ class KernelAscent:
         target = min(target, (LAST_SET_REDUCTION if goal == allowed else SET_REDUCTION) * inside)
 
         most_steps = min(MOST_EPOCHS * len(chosen), 10 * most_passes * rows.count)
-        step_cost = costs.pair_ascent(
-            1, 2 * rows.classes * working_set.shared, working_set.values / max(len(chosen), 1), dual.temperature
-        )
         slack = SLACK * rows.margin * math.sqrt(goal / objective) if dual.temperature == 0 else 0
-        spent, steps = matrix.cost, 0.0
-        while len(chosen) and steps < most_steps and not self.giving_up:
-            work = min(SLICE, max(matrix.cost / 4, SLICE / 10))
-            solved = ascent.run(target, min(work / step_cost, most_steps - steps), MOMENTUM * 0.5**self.care, slack)
-            steps, matrix.cost = ascent.work[0], spent + costs.pair_ascent(*ascent.work, dual.temperature)
-            if solved or time.perf_counter() > self.rule.deadline:
+        slice_steps = SLICE_VALUES * len(chosen) / max(working_set.values, SMALL_VALUES)
+        while len(chosen) and ascent.steps < most_steps:
+            steps = min(slice_steps, most_steps - ascent.steps, len(chosen) + ascent.steps)
+            if ascent.run(target, steps, MOMENTUM * 0.5**self.care, slack) or self.rule.limit():
                 break
-            # Each tenth of the gap takes longer than the one before.
-            self.giving_up = self._is_outrun(
-                (matrix.cost - spent) * math.log10(max(min(gap, objective) / allowed, 1)), most_passes
-            )
 
         moved, changes = dual.follow(chosen)
         if goal == allowed and working_set.is_complete and dual.temperature > 0 and matrix.cache is None:
@@ -230,7 +213,7 @@ class KernelAscent:
             error = SINGLE_ERROR * self.mean_diagonal * float(np.linalg.norm(changes)) / math.sqrt(rows.classes)
             dual.add_scores(moved, changes, single=error < unit * target / objective)
         self._measure()
-        return (len(moved) + steps / 10) / rows.count
+        return (len(moved) + ascent.steps / 10) / rows.count
 
     def _batch_round(self) -> float:
         dual, rows = self.dual, self.dual.rows

@@ -5,7 +5,6 @@ import time
 
 import numpy as np
 
-from ..._solvers import costs
 from ..._types import Floats, Indices
 from .dual import KernelDual, smallest
 
@@ -26,15 +25,13 @@ def batch_round(dual: KernelDual, budget: float, rng: np.random.Generator, deadl
     cache = matrix.cache or matrix.keep_rows()
     most, steps = (COLD_BATCH, COLD_STEPS) if dual.temperature < COLD * rows.margin else (HOT_BATCH, HOT_STEPS)
     size, chosen = _in_batches(_choose(dual.gaps, dual.sizes, budget / dual.C, rng), min(most, cache.capacity))
-    done, computed = 0, cache.rows_computed
+    done = 0
     for group, slots in cache.serve(chosen, min(GROUP_ROWS, cache.capacity) // size * size):
         dual.ascend_batches(group, size, cache.values, slots, REDUCTION, steps, int(rng.integers(2**63)))
         done += len(group)
         if time.perf_counter() > deadline:
             break
     dual.note_error(dual.follow(chosen[:done])[1])
-    matrix.cost += (cache.rows_computed - computed) * rows.count * matrix.value_cost
-    matrix.cost += done * costs.batched_row(rows.count, rows.classes)
     return done / rows.count
 
 

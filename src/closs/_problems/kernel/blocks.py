@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from ... import _core
-from ..._core import Design, Matrix, Team
+from ..._core import Design, Matrix, Team, Work
 from ..._inputs.matrices import RowView, as_matrix, is_sparse, row_count, row_spans, take_rows
 from ..._types import Floats, Indices, MatrixLike, Table
 from ..columns import centre, column_squares, row_squares
@@ -24,6 +24,7 @@ FAR_SHARE = (
     0.25  # if more of the rows are far from the centre, recomputing their float32 values costs more than float64
 )
 SINGLE_RANGE = 1e20  # of gamma and of squared norms, and of their inverses, so that float32 holds their products
+PYTHON_VALUE_COST = 25  # of a value from a callable or a precomputed kernel, in compiled values
 EPSILON = float(np.finfo(np.float64).eps)
 
 Values = NDArray[np.floating[Any] | np.uint16]
@@ -87,6 +88,12 @@ class KernelBlocks:
             return float(np.mean(ends - starts))
         return float(math.prod(getattr(self.left, "shape", ())[1:]))
 
+    def value_work(self) -> Work:
+        """The work of one value, in float32 if the kernel is compiled."""
+        if self.spec.compiled:
+            return Work().kernel_values(1, self.entries_per_row(), is_sparse(self.left), True)
+        return Work().kernel_values(PYTHON_VALUE_COST, 0, False, True)
+
     def rank_bound(self) -> int:
         """The most that the kernel matrix's rank can be: the number of monomials, for a polynomial."""
         if self.spec.kernel not in ("linear", "poly"):
@@ -120,6 +127,9 @@ class KernelBlocks:
             for first in range(0, len(columns), BLOCK_COLUMNS):
                 down = slice(top, min(top + BLOCK_ROWS, len(rows)))
                 across = slice(first, min(first + BLOCK_COLUMNS, len(columns)))
+                self.team.poll()
+                count = (down.stop - top) * (across.stop - first)
+                self.team.work.kernel_values(PYTHON_VALUE_COST * count, 0, False, True)
                 yield down, across, self._block(rows[down], columns[across])
 
     def fill(self, rows: Indices, columns: Indices, out: Values, slots: Indices | None = None) -> None:

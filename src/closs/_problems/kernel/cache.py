@@ -27,17 +27,16 @@ class RowCache:
         self.row_in = np.full(self.capacity, -1)
         self.last_used = np.zeros(self.capacity, np.int64)
         self.filled = self.clock = 0
-        self.rows_computed = 0.0
 
     def fill_whole(self) -> None:
         """If the whole matrix fits, makes it at once: by symmetry that takes half of the values."""
         n = len(self.rows)
         if self.filled < n / 2 and self.capacity == n:
+            self.slot_of[:], self.row_in[:], self.filled = -1, -1, 0  # in case the deadline stops the fill
             self.blocks.fill(self.rows, self.rows, self.values)
             self.values[:, n:] = 0
             self.slot_of[:] = self.row_in[:] = np.arange(n)
             self.filled = n
-            self.rows_computed += n / 2
 
     def serve(self, chosen: Indices, most: int) -> Iterator[tuple[Indices, Indices]]:
         """Groups of up to `most` of the rows, and their slots. Rows already held are kept until their turn."""
@@ -69,11 +68,10 @@ class RowCache:
         else:
             free = np.argpartition(self.last_used, len(missing) - 1)[: len(missing)].copy()
             evicted = self.row_in[free]
-            self.slot_of[evicted[evicted >= 0]] = -1
+            self.slot_of[evicted[evicted >= 0]] = self.row_in[free] = -1
         self.filled = min(self.filled + len(missing), self.capacity)
         self.blocks.fill(self.rows[missing], self.rows, self.values, free)
         self.values[free, len(self.rows) :] = 0
         self.slot_of[missing], self.row_in[free] = free, missing
         self.last_used[self.slot_of[chosen]] = self.clock
-        self.rows_computed += len(missing)
         return self.slot_of[chosen]

@@ -1,6 +1,8 @@
 """A point of the exact kernel problem's dual, the model that it implies, and the gap between them."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -65,10 +67,25 @@ class KernelDual(_core.KernelIterate):
             estimate = self.estimate()
             if estimate.gap < estimate.objective:
                 return estimate
-        for array in (self.multipliers, self.coefficients, self.scores, self.intercept, self.imbalance, self.sizes):
+        for array in self._arrays():
             array.fill(0)
         self.exact, self.error = True, 0.0
         return self.estimate()
+
+    def _arrays(self) -> list[Floats]:
+        return [self.multipliers, self.coefficients, self.scores, self.intercept, self.imbalance, self.sizes]
+
+    @contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        """Work that is cut short leaves the scores out of step with the multipliers, so the point is put back."""
+        copies, accuracy = [array.copy() for array in self._arrays()], (self.error, self.exact)
+        try:
+            yield
+        except BaseException:
+            for array, copy in zip(self._arrays(), copies, strict=True):
+                array[...] = copy
+            self.error, self.exact = accuracy
+            raise
 
     def follow(self, chosen: Indices) -> tuple[Indices, Floats]:
         """Makes these rows' coefficients follow their multipliers. Returns the rows that moved, and their changes."""

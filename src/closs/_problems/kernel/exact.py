@@ -1,16 +1,15 @@
 """The exact kernel problem: dual ascent, or Newton on a factor of the kernel matrix where that is faster."""
 
 import functools
-import math
-import sys
 import warnings
 from dataclasses import replace
 
 import numpy as np
 
 from ..._core import ScoredRows
-from ..._solvers import costs
-from ..._solvers.ascent import ascend, ascend_then_newton
+from ..._solvers import forecasts
+from ..._solvers.ascent import ascend
+from ..._solvers.choice import Choice, Solver, cost
 from ..._solvers.result import Point, Result
 from ..._solvers.stopping import StoppingRule
 from ..._system import memory
@@ -23,6 +22,7 @@ from .checks import checked_diagonal
 from .dual import KernelDual
 from .matrix import KernelMatrix
 from .newton import FactoredNewton
+from .pairs import FIRST_ROWS
 from .starts import Starts
 
 SLOW_WORK = 1.5e11  # multiply-adds to recompute the uncached rows once: a few seconds, and a fit does it many times
@@ -30,7 +30,7 @@ SMALL_CACHE = 0.25  # share of the rows
 FACTOR_BYTES = 256e6  # "auto" may take this much for a factor, even under a smaller cache
 # At a tight tolerance Newton takes any fit of a few milliseconds. It is no slower there, and its quadratic convergence
 # leaves the scores far more accurate than the root of the gap, which is all that the ascent gives.
-TIGHT_TOL, TIGHT_BUDGET = 1e-9, 4 * costs.NEWTON_FIT
+TIGHT_TOL, TIGHT_BUDGET = 1e-9, 2e7
 FACTOR_COPIES = 3  # the factor, its room to grow, and the linear problem's copy
 
 
@@ -61,7 +61,7 @@ class ExactProblem:
         self.certifier = Certifier(blocks, self.used, self.rows, checked_diagonal(blocks, self.used, settings.seed))
         self.starts = Starts(self.rows, self.used)
         self.dual: KernelDual | None = None
-        self.uses_newton = settings.solver.startswith("newton")  # once it does, it does for all later fits
+        self.choice, self.value_cost = Choice(blocks.team), cost(blocks.value_work())
 
     @functools.cached_property
     def newton(self) -> FactoredNewton:
@@ -69,33 +69,28 @@ class ExactProblem:
 
     def solve(self, C: float, temperature: float, start: Point | None, rule: StoppingRule) -> Result:
         rows, rule = self.rows, rule.for_problem(self.rows, C, temperature)
-        may_hand_over = self.settings.solver == "auto" and self.most_rank > 0
+        is_hot = temperature >= HOT * rows.margin
 
-        def is_newton_sooner(budget: float) -> bool:
-            return may_hand_over and budget > costs.NEWTON_FIT and self.newton.costs_less(budget, C, temperature, rule)
-
-        def dual(rule: StoppingRule, _: float) -> Result:
-            self.dual = self.dual or KernelDual(rows, KernelMatrix(self.blocks, self.used, self.cap), self.certifier)
+        def dual(start: Point | None, rule: StoppingRule) -> Result:
+            if self.dual is None:
+                self.dual = KernelDual(rows, KernelMatrix(self.blocks, self.used, self.cap), self.certifier)
+                if is_hot:
+                    self._warn_if_slow()
             guess = None if start is None else self.starts.after(start, C, temperature)
-            ascent = KernelAscent(self.dual, self.settings.seed, C, temperature, guess, rule, is_newton_sooner)
-            result = ascend(ascent, temperature, rule)
+            result = ascend(KernelAscent(self.dual, self.settings.seed, C, temperature, guess, rule), temperature, rule)
             return replace(result, point=self._for_all_rows(result.point))
 
         def newton(start: Point | None, rule: StoppingRule) -> Result:
-            self.dual, self.uses_newton = None, True
+            self.dual = None  # the factor takes the memory of the cache
             return self.newton.solve(C, temperature, start, rule)
 
-        if temperature >= HOT * rows.margin and self.dual is None and not self.uses_newton:
-            # Nearly every row will support, so the least that the ascent can cost is known before it starts.
-            value = costs.kernel_value(self.blocks.entries_per_row(), compiled=self.blocks.spec.compiled)
-            self.uses_newton = is_newton_sooner(costs.dense_ascent(rows.count, rows.classes, value))
-            if not self.uses_newton:
-                self._warn_if_slow()
-        if rule.tol < TIGHT_TOL and not self.uses_newton:
-            self.uses_newton = is_newton_sooner(TIGHT_BUDGET)
-        # Infinite passes rule Newton out, which max_iter=-1 must not do.
-        passes = 0 if self.uses_newton else min(rule.max_iter, sys.maxsize) if may_hand_over else math.inf
-        return ascend_then_newton(dual, newton, passes, start, rows.margin, rule)
+        if self.settings.solver != "auto" or self.most_rank == 0:
+            return (newton if self.settings.solver.startswith("newton") else dual)(start, rule)
+        support = rows.count if is_hot else min(rows.count, FIRST_ROWS)
+        by_dual = forecasts.kernel_ascent(rows.count, support, rows.classes, self.value_cost, temperature)
+        by_dual = max(by_dual, TIGHT_BUDGET * (rule.tol < TIGHT_TOL))
+        by_newton = functools.partial(self.newton.forecast, C, temperature, rule)
+        return self.choice.solve((Solver(dual, lambda _: by_dual, False), Solver(newton, by_newton, True)), start, rule)
 
     def _warn_if_slow(self) -> None:
         n, entries = len(self.used), self.blocks.entries_per_row()
@@ -104,7 +99,7 @@ class ExactProblem:
                 f"This exact kernel fit will be very slow: the kernel matrix takes {4 * n * n / 1e6:,.0f} MB and the "
                 f"cache holds {self.cap / 1e6:,.0f} MB. Lower the temperature, set n_components (2000, say), or raise "
                 "cache_size.",
-                stacklevel=7,
+                stacklevel=8,
             )
 
     def _for_all_rows(self, point: Point) -> Point:

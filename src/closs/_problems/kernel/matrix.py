@@ -5,7 +5,6 @@ from typing import Literal
 import numpy as np
 
 from ... import _core
-from ..._solvers import costs
 from ..._types import Floats, Indices
 from .blocks import KernelBlocks, Values
 from .cache import RowCache
@@ -33,8 +32,6 @@ class KernelMatrix:
         self.gram_bytes = max(GRAM_SHARE * cap, LEAST_GRAM_BYTES)
         self.arena = np.empty(0, np.uint8)  # for Gram matrices; reused, since new pages cost as much as filling them
         self.fits, self.wants_whole = 0, False
-        self.value_cost = costs.kernel_value(blocks.entries_per_row(), compiled=blocks.spec.compiled)
-        self.cost = 0.0  # of the work so far, in the units of `costs`
 
     @property
     def is_exact(self) -> bool:
@@ -61,9 +58,7 @@ class KernelMatrix:
     def fill_if_wanted(self) -> None:
         """Makes the whole matrix, if that is the quickest way to the rows that the fit will need."""
         if self.wants_whole and self.cache is not None:
-            before = self.cache.rows_computed
             self.cache.fill_whole()
-            self.cost += (self.cache.rows_computed - before) * len(self.rows) * (self.value_cost + costs.GATHERED_VALUE)
 
     def keep_rows(self, dtype: type = np.float32, *, whole_cap: bool = False) -> RowCache:
         """A cache at least as accurate as `dtype`."""
@@ -82,7 +77,6 @@ class KernelMatrix:
         # Evicting would not help here: every round reads the same rows in the same order.
         missing = np.flatnonzero(cache.slot_of[chosen] < 0)
         room = cache.capacity - cache.filled
-        self.cost += len(self.rows) * (min(len(missing), room) * self.value_cost + len(chosen) * costs.CACHED_VALUE)
         if len(missing) > room:
             self._add_computed(chosen[missing[room:]], coefficients[missing[room:]], scores, single=single)
             chosen, coefficients = np.delete(chosen, missing[room:]), np.delete(coefficients, missing[room:], axis=0)
@@ -90,7 +84,6 @@ class KernelMatrix:
 
     def _add_computed(self, chosen: Indices, coefficients: Floats, scores: Floats, *, single: bool) -> None:
         n = len(self.rows)
-        self.cost += len(chosen) * (n - len(chosen) / 2) * self.value_cost * (1 if single else 2)
         if len(chosen):
             support_product(self.blocks, self.rows, chosen, coefficients, scores[:, :n], single=single)
 
@@ -111,7 +104,6 @@ class KernelMatrix:
         self.blocks.add_scores(sources, coefficients[support], sources, scores[:, : len(support)])
         if len(others):
             self.blocks.add_scores(sources, coefficients[support], self.rows[others], scores[:, len(support) :])
-        self.cost += len(support) * (len(support) + 2 * len(others)) * self.value_cost
         return np.append(support, others), scores
 
     def error(self, *, single: bool) -> float:
@@ -152,10 +144,6 @@ class KernelMatrix:
             rest = self.rows[rows[held:]]
             self.blocks.fill(rest, rest, gram[held:, held:])
             gram[held:, len(rows) :] = 0
-        self.cost += (
-            held * len(rows) * costs.GATHERED_VALUE
-            + (len(rows) - held) ** 2 * (self.value_cost + costs.GATHERED_VALUE) / 2
-        )
 
 
 def support_product(

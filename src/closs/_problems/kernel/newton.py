@@ -5,6 +5,7 @@ method solves that linear problem. Its multipliers, with coefficients beta, also
 beta'E beta / 2 is taken off their dual objective. The factor grows until that is small beside the gap allowed.
 """
 
+import contextlib
 import math
 import time
 from dataclasses import replace
@@ -13,8 +14,9 @@ import numpy as np
 from scipy.linalg.lapack import dpstrf
 
 from ... import _core
-from ..._core import Bound
-from ..._solvers import costs
+from ..._core import Bound, DeadlineError, Size
+from ..._solvers import forecasts
+from ..._solvers.choice import cost
 from ..._solvers.result import NO_BOUND, Point, Result
 from ..._solvers.stopping import StoppingRule
 from ..._types import Floats, Indices
@@ -32,8 +34,8 @@ FIRST_RESIDUAL, FIRST_RESIDUAL_SHARE = 0.3, 1e-3
 RESIDUAL_AIM = 0.1  # of the gap allowed, for E's term when the factor has to grow again
 TIGHTENING, MOST_TIGHTENINGS = 0.2, 3  # of the linear problem's gap, when rounding spoils its model
 FACTOR_TIME = 0.3  # of the time left under max_time: the rest is for Newton to find a usable model
-PROBE_GROWTH = 1.4  # of the rank, between looks at whether a factor would be good enough
 FIRST_SAMPLE, SAMPLE_PER_COLUMN = 96, 2  # rows of a sample on which a rank is tried first
+MAX_SAMPLE = 1000  # rows; LAPACK factors it in a fraction of a second, during which no limit is read
 PROBE_SHARE = 0.05  # of the budget, that trying a sample may take
 IMPORTANCE_FLOOR = 1e-3  # of the mean, for rows whose multipliers are 0 and may not stay so
 
@@ -45,56 +47,63 @@ class FactoredNewton:
         self.certifier, self.blocks, self.rows, self.used = certifier, certifier.blocks, certifier.rows, certifier.used
         self.settings = settings.for_newton()
         self.cholesky = PivotedCholesky(self.blocks, self.used, certifier.diagonal, settings.seed)
-        self.most_rank, self.next_probe = most_rank, 1.0
+        self.most_rank = most_rank
+        self.sample_pivots = np.empty(0)  # the falling residuals of a pivoted Cholesky factor of a sample of the rows
         self.rng = np.random.default_rng(settings.seed)
         self.problem: LandmarkProblem | None = None
-        self.value_cost = costs.kernel_value(self.blocks.entries_per_row(), compiled=self.blocks.spec.compiled)
+        self.value_cost = cost(self.blocks.value_work())
 
-    def cost(self, rank: float, T: float) -> float:
-        return costs.factored_newton(
-            self.rows.count, self.rows.classes, rank, self.value_cost, cold=0.05 * self.rows.margin > T
-        )
+    def _cost(self, rank: float, C: float, T: float) -> float:
+        """The factor's missing columns, the linear problem on it, and the certificate."""
+        rows, n = self.rows, self.rows.count
+        curvature = C * float(rows.weights @ self.certifier.diagonal) / n / max(rows.margin, T)
+        size, cold = Size(n, rows.classes, rank + 1, rank + 1, False), forecasts.halvings(T, rows.margin)
+        factor, held = (forecasts.pivoted_factor(n, each, self.value_cost) for each in (rank, self.cholesky.rank))
+        fit = forecasts.newton(size, curvature, cold, relative=_core.is_relative(rows.loss))
+        return max(factor - held, 0) + fit + 2 * n * rank * self.value_cost
 
-    def costs_less(self, budget: float, C: float, T: float, rule: StoppingRule) -> bool:
-        """Whether a fit would cost less than `budget`, because the kernel's numerical rank is low enough."""
-        full = min(self.blocks.rank_bound(), self.rows.count)
-        if full <= self.most_rank and self.cost(full, T) <= budget:
-            return True
-        rank = math.ceil(self.next_probe)
-        if rank > self.most_rank or self.cost(rank, T) > budget:
-            return False
-        while rank < self.most_rank and self.cost(rank * 1.1 + 1, T) <= budget:
-            rank = min(int(rank * 1.1 + 1), self.most_rank)
-        self.next_probe = min(rank * PROBE_GROWTH, self.most_rank) if rank < self.most_rank else rank + 1
+    def forecast(self, C: float, T: float, rule: StoppingRule, to_beat: float) -> float:
+        """The cost of a fit, which rests on the kernel's numerical rank. That is estimated on a sample of the rows,
+        which grows while the answer is in doubt and it costs a small share of `to_beat`."""
         importance, target = self._first_target(C, T, rule)
-        if self.cholesky.rank == 0:
-            least = self._least_rank(rank, target / float(importance.sum()), budget)
-            if least > rank:
-                self.next_probe = max(self.next_probe, least)
-                return False
-        self._extend(rank, importance, target, rule)
-        return float(importance @ self.cholesky.residual) <= target or self.cholesky.exhausted
-
-    def _least_rank(self, rank: int, residual: float, budget: float) -> float:
-        """A low estimate of the rank that leaves this mean residual, from samples of the rows. It stops once that is
-        clearly above `rank`, or once a larger sample would take too much of `budget`."""
-        n, size = self.rows.count, FIRST_SAMPLE
+        full = min(self.blocks.rank_bound(), self.rows.count)
+        if to_beat == math.inf and full <= self.most_rank:
+            return self._cost(full, C, T)
         while True:
-            sample = self.used[self.rng.choice(n, min(size, n), replace=False)]
-            block = self.blocks.values(sample, sample)
-            scale = float(np.median(block.diagonal()))
-            root, _, found, _ = dpstrf(block.T, tol=residual, overwrite_a=True)
-            half = len(sample) // SAMPLE_PER_COLUMN
-            if found <= half or len(sample) == n:
-                return float(found)
-            # The pivots seldom fall faster than geometrically.
-            fall = math.log(min(root[half, half] ** 2 / max(scale, 1e-300), 0.99))
-            least = max(half * math.log(max(residual / max(scale, 1e-300), 1e-16)) / fall, found)
-            if least > rank:
-                return float(least)
-            size *= 2
-            if costs.sample_factor(size, self.value_cost) > PROBE_SHARE * budget:
-                return rank + 1.0
+            rank, is_resolved = self._sample_rank(target / float(importance.sum()))
+            rank, size = min(max(rank, self.cholesky.rank, 1), full), max(2 * len(self.sample_pivots), FIRST_SAMPLE)
+            if rank > self.most_rank:
+                return math.inf
+            low = self._cost(rank, C, T)
+            if low > to_beat:
+                return low
+            if is_resolved:
+                return self._confirmed_cost(C, T, rule, to_beat)
+            if forecasts.pivoted_factor(size, size, self.value_cost) > PROBE_SHARE * to_beat or size > 2 * MAX_SAMPLE:
+                return self._cost(full, C, T) if full <= self.most_rank else math.inf
+            sample = self.used[self.rng.choice(self.rows.count, min(size, self.rows.count), replace=False)]
+            root, _, found, _ = dpstrf(self.blocks.values(sample, sample).T, overwrite_a=True)
+            self.sample_pivots = root.diagonal() ** 2 * (np.arange(len(sample)) < found)
+
+    def _confirmed_cost(self, C: float, T: float, rule: StoppingRule, to_beat: float) -> float:
+        """A sample misses outliers, each of which needs a column. So the factor itself is grown, while it may win."""
+        cholesky, (importance, target) = self.cholesky, self._first_target(C, T, rule)
+        while (low := self._cost(cholesky.rank, C, T)) <= to_beat and importance @ cholesky.residual > target:
+            self.problem = None
+            if not cholesky.add_block(self.most_rank, importance) or time.perf_counter() > rule.deadline:
+                return low if cholesky.exhausted else math.inf
+        return low
+
+    def _sample_rank(self, residual: float) -> tuple[float, bool]:
+        """The rank that leaves this residual, and whether the sample is large enough to show it. If it is not, the
+        estimate is a low one."""
+        pivots = self.sample_pivots
+        found, half = int(np.count_nonzero(pivots > residual)), len(pivots) // SAMPLE_PER_COLUMN
+        if found <= half or len(pivots) == self.rows.count:
+            return found, len(pivots) > 0
+        # The pivots seldom fall faster than geometrically.
+        fall = math.log(min(pivots[half] / pivots[0], 0.99))
+        return max(half * math.log(max(residual / pivots[0], 1e-16)) / fall, found), False
 
     def solve(self, C: float, T: float, start: Point | None, rule: StoppingRule) -> Result:
         self._extend(self.most_rank, *self._first_target(C, T, rule), rule)
@@ -112,7 +121,9 @@ class FactoredNewton:
             history = tuple(row for attempt in attempts for row in attempt.history)
             if rule.is_converged(attempts[-1].certificate):
                 result = replace(attempts[-1], status="converged", history=history)
-                return self._on_support_vectors(result, model, scores, coefficients, rule)
+                with contextlib.suppress(DeadlineError), rule.enforced(self.rows.team):
+                    result = self._on_support_vectors(result, model, scores, coefficients, rule)
+                return result
             if status := remaining.limit():
                 break
             if left_out > RESIDUAL_AIM * allowed and self._grow(coefficients, RESIDUAL_AIM * allowed / left_out, rule):
@@ -140,9 +151,9 @@ class FactoredNewton:
         return squares, min(target, FIRST_RESIDUAL_SHARE * float(squares @ self.certifier.diagonal))
 
     def _extend(self, rank: int, importance: Floats, target: float, rule: StoppingRule) -> None:
-        cholesky, now, before = self.cholesky, time.perf_counter(), self.cholesky.rank
+        cholesky, before = self.cholesky, self.cholesky.rank
         if before == 0 or importance @ cholesky.residual > target:
-            cholesky.extend(rank, importance, target, now + FACTOR_TIME * (rule.deadline - now))
+            cholesky.extend(rank, importance, target, rule.share_of_time(FACTOR_TIME).deadline)
         if cholesky.rank > before:
             self.problem = None
 
@@ -189,10 +200,10 @@ class FactoredNewton:
         lengths = norms * roots
         left = allowed - (result.certificate.objective - terms + penalty)
         length, room = float(lengths.sum()), math.sqrt(1.8 * max(left, RESIDUAL_AIM * allowed))
-        if length > room and time.perf_counter() < rule.deadline:
-            order = np.argsort(lengths)
-            totals = np.append(0, np.cumsum(lengths[order]))
-            for share in (0.5, 0.1):
+        order = np.argsort(lengths)
+        totals = np.append(0, np.cumsum(lengths[order]))
+        with contextlib.suppress(DeadlineError), rule.enforced(rows.team):
+            for share in (0.5, 0.1) if length > room else ():
                 short = max(int(np.searchsorted(totals, share * room)) - 1, 0)
                 long = np.sort(order[short:])
                 computed = self._residual_norm(long, coefficients[long])
@@ -233,10 +244,8 @@ class FactoredNewton:
         """The same result with a model that rests on the support vectors, if one passes too."""
         certifier, point = self.certifier, result.point
         for support in support_sets(certifier, model, scores, point.temperature, rule.tol):
-            if time.perf_counter() >= rule.deadline:
-                break
             # Each support vector gets its multipliers' coefficients, unless certifying so many would double the cost.
-            cheap = 2 * len(support) * self.rows.count * self.value_cost <= self.cost(self.cholesky.rank, 0)
+            cheap = 2 * len(support) * self.rows.count * self.value_cost <= self._cost(self.cholesky.rank, point.C, 0)
             residual = float(self.cholesky.residual.mean()) / 10
             moved = projected(certifier, model, support, implied if cheap else None, residual, self.most_rank)
             bound = result.certificate.bound

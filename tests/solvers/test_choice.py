@@ -1,0 +1,111 @@
+"""The choice among solvers, and inputs on which it once fell off a cliff. Costs are counted work, not time."""
+
+import math
+
+import numpy as np
+import pytest
+
+from benchmarks.choice import counted_teams, measure
+from benchmarks.datasets import generate
+from benchmarks.problems import problem, text_rows
+from closs import KernelMCL, LinearMCL, _core
+from closs._solvers import forecasts
+from closs._solvers.choice import Choice, Solver, cost
+from closs._solvers.result import Certificate, Point, Result
+from closs._solvers.stopping import StoppingRule
+from closs._system import memory
+
+CALL = cost(_core.Work().calls(1))
+
+
+def scripted(team, name, calls, forecast):
+    """A solver that converges after so many calls, and starts again from nothing in each turn."""
+
+    def run(start, rule):
+        done = 0
+        while done < calls and not rule.limit():
+            team.work.calls(1)
+            done += 1
+        certificate = Certificate(1.0, _core.Bound(float(done == calls), 1.0))
+        return Result(Point(np.zeros((2, 1)), 1, 1), certificate, "converged" if done == calls else "stalled", name, ())
+
+    return Solver(run, lambda _: forecast * CALL, False)
+
+
+@pytest.mark.parametrize("slow", [1e4, math.inf])
+@pytest.mark.parametrize("forecasts", [(1, 1), (1, 100), (100, 1), (10, 100), (100, 30)])
+@pytest.mark.parametrize("winner", [0, 1])
+def test_a_wrong_forecast_costs_a_bounded_factor(slow, forecasts, winner):
+    team = _core.Team(1)
+    solvers = tuple(scripted(team, k, 100 if k == winner else slow, forecasts[k]) for k in range(2))
+    result = Choice(team).solve(solvers, None, StoppingRule(1e-4, math.inf, 0))
+    assert (result.status, result.solver) == ("converged", winner)
+    assert cost(team.work) < 6 * 100 * CALL
+
+
+def test_the_next_fit_of_a_path_starts_with_the_solver_that_won():
+    team = _core.Team(1)
+    choice, solvers = Choice(team), (scripted(team, 0, 1e4, 10), scripted(team, 1, 100, 100))
+    choice.solve(solvers, None, StoppingRule(1e-4, math.inf, 0))
+    first = cost(team.work)
+    choice.solve(solvers, None, StoppingRule(1e-4, math.inf, 0))
+    assert first > 250 * CALL
+    assert cost(team.work) - first == pytest.approx(100 * CALL)
+
+
+def over_best(model, X, y, solver):
+    auto, forced = (measure(model, X, y, name, None) for name in ("auto", solver))
+    assert auto.converged
+    assert forced.converged
+    return auto.work / forced.work
+
+
+@pytest.mark.parametrize(
+    ("seed", "best"),
+    [(19, "newton-cg"), (43, "dual"), (65, "newton-cg"), (70, "newton-cholesky"), (174, "dual"), (178, "newton-cg")],
+)
+def test_auto_is_near_the_best_solver_where_the_other_is_far_behind(seed, best):
+    _, X, y, model, _ = problem(seed)
+    assert over_best(model, X, y, best) < 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_large_counts_at_zero_temperature_stay_with_the_ascent(seed):
+    X, y = text_rows(np.random.default_rng(seed), 4000, 5000, 8, "large counts")
+    assert over_best(LinearMCL(temperature=0), X, y, "dual") < 1.5
+
+
+def test_auto_comes_back_from_a_newton_forecast_that_is_far_too_low(monkeypatch):
+    _, X, y, model, _ = problem(235)  # Newton's method takes ten times the work
+    monkeypatch.setattr(forecasts, "NEWTON_SHARE", forecasts.NEWTON_SHARE / 100)
+    assert over_best(model, X, y, "dual") < 5
+
+
+@pytest.mark.parametrize("classes", [20, 50])
+def test_a_cold_kernel_at_large_c_costs_little_more_than_at_small_c(classes):
+    X, y = generate(900, 8, classes, separation=4)
+    large, small = (measure(KernelMCL(C, temperature=0), X, y, "auto", None) for C in (200, 2))
+    assert large.converged
+    assert large.work < 5 * small.work
+
+
+@pytest.mark.parametrize("model", [LinearMCL(10, temperature=0), LinearMCL(l1_ratio=1), KernelMCL(10, temperature=0.1)])
+def test_counted_work_does_not_depend_on_the_threads(model):
+    with counted_teams() as teams:
+        for threads in (1, 3):
+            model.set_params(n_threads=threads).fit(*generate(2000, 100, 6))
+    assert teams[0].work.counts.any()
+    np.testing.assert_array_equal(teams[0].work.counts, teams[-1].work.counts)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [KernelMCL(), KernelMCL(10, temperature=0), KernelMCL(n_components=500), LinearMCL(), LinearMCL(l1_ratio=1)],
+)
+def test_a_default_fit_repeats_exactly_whatever_the_free_memory_if_that_is_enough(model, monkeypatch):
+    X, y = generate(5000, 60, 4)  # the cache takes 100 MB, and the Gram matrices as much again
+    scores = []
+    for free in (400e6, 1e11):
+        monkeypatch.setattr(memory, "free_memory", lambda free=free: free)
+        scores.append(model.fit(X, y).decision_function(X[:50]))
+    np.testing.assert_array_equal(*scores)
