@@ -22,7 +22,7 @@ def release(package):
 
 # skl2onnx 1.20 imports a class that scikit-learn 1.10 has removed.
 SKL2ONNX_IS_BEHIND = release("scikit-learn") >= (1, 10) and release("skl2onnx") <= (1, 20)
-collect_ignore = ["estimators/test_onnx.py"] if SKL2ONNX_IS_BEHIND else []
+collect_ignore = ["estimators/test_skl2onnx.py"] if SKL2ONNX_IS_BEHIND else []
 
 
 def pytest_configure(config):
@@ -30,8 +30,6 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    if SKL2ONNX_IS_BEHIND and item.name == "test_page_examples[deploying.md]":
-        pytest.skip("this skl2onnx cannot be imported with this scikit-learn")
     if item.get_closest_marker("unsanitized") and "ASAN_OPTIONS" in os.environ:
         pytest.skip("AddressSanitizer holds on to memory")
 

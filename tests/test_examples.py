@@ -1,4 +1,4 @@
-"""The worked examples reach a good, calibrated model, and save it."""
+"""The worked examples reach a good, calibrated model, which can be saved and exported to ONNX."""
 
 import runpy
 from pathlib import Path
@@ -12,6 +12,8 @@ from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
+from onnx_support import assert_agrees
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -24,10 +26,11 @@ def run(tmp_path, monkeypatch, capsys):
 
 def test_the_comparison(run):
     with joblib.parallel_config(backend="sequential"):
-        _, (_, *rows) = run("compare.py")
+        names, (_, *rows) = run("compare.py")
     (error, loss), (_, peer_loss) = (map(float, row.split()[2:]) for row in rows)
     assert error < 2
     assert loss < peer_loss
+    assert_agrees(names["tuned_closs"](names["X_train"][:300], names["y_train"][:300]), names["X_test"])
 
 
 def test_the_text_example(run):
@@ -39,6 +42,7 @@ def test_the_text_example(run):
     assert printed["new ticket"] == "billing"
     saved = joblib.load("tickets.joblib")
     np.testing.assert_array_equal(saved.predict_proba(names["texts_test"]), names["probabilities"])
+    assert_agrees(saved, names["texts_test"])
 
 
 def test_the_table_example(run):
@@ -48,3 +52,4 @@ def test_the_table_example(run):
     assert float(printed["accuracy"]) > peer.score(test, test.spend) - 0.02
     assert float(printed["mean confidence"]) == pytest.approx(float(printed["accuracy"]), abs=0.05)
     assert printed["new visit"] == "over $10"
+    assert_agrees(names["loaded"], test[names["features"]])

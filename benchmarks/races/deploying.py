@@ -27,17 +27,16 @@ def microseconds(call: Callable[[], object]) -> str:
 
 def one_row(name: str) -> None:
     import onnxruntime  # here, as the other races do not need the onnx extra
-    from skl2onnx import to_onnx
 
-    import closs.onnx  # noqa: F401
+    import closs.onnx
 
     X, y, X_test, _ = load(name)
-    rows, options = X_test.astype(np.float32), onnxruntime.SessionOptions()
+    rows, options = X_test.astype(np.float64), onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     columns = ["model", "closs (µs)", "onnxruntime (µs)", "pickle (kB)", "ONNX (kB)", "largest difference"]
     print_header(f"Probabilities for one row of {name}, on one thread", columns)
     for label, model in MODELS.items():
-        exported = to_onnx(model.fit(X, y), rows[:1], options={"zipmap": False}).SerializeToString()
+        exported = closs.onnx.export(model.fit(X, y)).SerializeToString()
         session = onnxruntime.InferenceSession(exported, options, providers=["CPUExecutionProvider"])
         print_row(
             label,

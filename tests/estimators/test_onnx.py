@@ -1,51 +1,29 @@
-"""Exported models, run by onnxruntime."""
+"""Models from closs.onnx.export, run by onnxruntime."""
 
 import numpy as np
-import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from skl2onnx import to_onnx
-from skl2onnx.common.data_types import StringTensorType
 from sklearn.base import clone
-from sklearn.compose import make_column_transformer
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import ColumnTransformer, make_column_selector, make_column_transformer
+from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+from sklearn.impute import SimpleImputer
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from sklearn.svm import LinearSVC
 
-import closs.onnx  # noqa: F401
-from closs import KernelMCL, KernelMCLCV, LinearMCL, LinearMCLCV, PathSearchCV
-from support import LOSSES, blobs
+from closs import GentleBoostC, KernelMCL, KernelMCLCV, LinearMCL, LinearMCLCV, PathSearchCV
+from closs.onnx import export
+from onnx_support import assert_agrees, run_export, session
+from support import LOSSES, blobs, run_python
 
 X, y = blobs(90)
 X = X.astype(np.float32)
 NEW = np.random.default_rng(1).normal(0.5, 2, (200, 4)).astype(np.float32)
-TENSORS = {"zipmap": False}
-
-
-def session(exported):
-    onnx.checker.check_model(exported, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(exported.SerializeToString(), options, providers=["CPUExecutionProvider"])
-
-
-def run(model, rows, options=TENSORS, **more):
-    return session(to_onnx(model, rows[:1], options=options, **more)).run(None, {"X": rows})
-
-
-def assert_agrees(model, rows, outputs=None, atol=1e-6):
-    labels, values = outputs or run(model, rows)
-    assert labels.tolist() == model.predict(rows).tolist()
-    if hasattr(model, "predict_proba"):
-        np.testing.assert_allclose(values, model.predict_proba(rows), atol=atol, rtol=0)
-    else:
-        np.testing.assert_allclose(values, model.decision_function(rows).reshape(len(rows), -1), atol=atol, rtol=1e-6)
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -86,8 +64,7 @@ def test_sparse_models(loss, sparsity, C, temperature):
     model = LinearMCL(C, temperature=temperature, loss=loss, l1_ratio=1, sparsity=sparsity).fit(rows, labels, weights)
     assert_agrees(model, rows)
     assert_agrees(model.sparsify(), rows)
-    exported = to_onnx(model, rows[:1]).graph
-    assert max(field.t.ByteSize() for node in exported.node for field in node.attribute) < 8 * model.coef_.nnz * 5 + 200
+    assert max(table.ByteSize() for table in export(model).graph.initializer) < 8 * model.coef_.nnz * 5 + 200
 
 
 def test_a_precomputed_kernel():
@@ -102,23 +79,6 @@ def test_fill_values_and_offsets(kernel, fill, offset):
     assert_agrees(KernelMCL(kernel=kernel, gamma=0.25).fit(rows, y), rows)
 
 
-LABELS = {
-    "text": np.array(["$5-$10", "süß", ""])[y],
-    "objects": pd.Series(np.array(["b", "c", "a"])[y]),
-    "large": np.array([2**40, -3, 7])[y],
-    "floats": 2.0 * y,
-    "bool": y == 1,
-}
-
-
-@pytest.mark.parametrize("kind", LABELS)
-@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
-def test_labels_and_the_default_outputs(kind, dtype):
-    model, rows = LinearMCL().fit(X, LABELS[kind]), NEW.astype(dtype)
-    labels, maps = run(model, rows, None)
-    assert_agrees(model, rows, (labels, [[row[label] for label in model.classes_.tolist()] for row in maps]))
-
-
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("temperature", [0.3, 0])
 @pytest.mark.parametrize("emptied", [0, 2])
@@ -126,111 +86,189 @@ def test_an_emptied_class(mcl, loss, temperature, emptied):
     assert_agrees(mcl(loss=loss, temperature=temperature, tol=1e-3).fit(X, y, y != emptied), NEW)
 
 
-@pytest.mark.parametrize("m", [2, 3])
+@pytest.mark.parametrize(("labels", "weights"), [(y, None), (y == 1, None), (y, y != 1)])
+@pytest.mark.parametrize("leaves", [2, 12])
+def test_the_booster(labels, weights, leaves):
+    model = GentleBoostC(10, max_leaf_nodes=leaves).fit(X, labels, weights)
+    thresholds = model._model().trees.nodes["threshold"]
+    assert_agrees(model, np.r_[NEW, X, np.tile(thresholds[:, None], 4)])
+
+
+def test_a_booster_without_splits():
+    assert_agrees(GentleBoostC(3).fit(0 * X, y, 1 + y), NEW)
+
+
 @pytest.mark.parametrize(
-    "options",
+    "labels",
     [
-        None,
-        TENSORS,
-        {"zipmap": "columns"},
-        TENSORS | {"raw_scores": True},
-        {"nocl": True},
-        TENSORS | {"output_class_labels": True},
+        np.array(["$5-$10", "süß", ""])[y],
+        pd.Series(np.array(["b", "c", "a"])[y]),
+        np.array([2**40, -3, 7])[y],
+        np.array([1, 2**63 + 1, 2**63 + 5], np.uint64)[y],
+        y.astype(np.uint8),
+        2.0 * y,
+        y == 1,
     ],
 )
-def test_outputs_are_those_of_logistic_regression(options, m):
-    labels = np.array(["a", "b", "c"])[y % m]
-    ours = LinearMCL(1 if m == 3 else 0.5, margin=0, tol=1e-12).fit(X, labels)
-    theirs = LogisticRegression(solver="newton-cg", tol=1e-10).fit(X.astype(float), labels)
-    sessions = [session(to_onnx(model, X[:1], options=options)) for model in (ours, theirs)]
-    assert [(out.name, out.type) for out in sessions[0].get_outputs()] == [
-        (out.name, out.type) for out in sessions[1].get_outputs()
-    ]
-    for found, expected in zip(*(each.run(None, {"X": NEW}) for each in sessions), strict=True):
-        pd.testing.assert_frame_equal(pd.DataFrame(found), pd.DataFrame(expected), atol=1e-4)
+def test_labels(labels):
+    assert_agrees(LinearMCL().fit(X, labels), NEW)
 
 
+EVERY_GRAPH = [
+    *(LinearMCL(loss=loss) for loss in LOSSES),
+    LinearMCL(temperature=0),
+    LinearMCL(1e-4, l1_ratio=1),  # reads no column
+    *(KernelMCL(kernel=kernel) for kernel in ("rbf", "poly", "laplacian")),
+    GentleBoostC(3),
+]
+
+
+@pytest.mark.parametrize("model", EVERY_GRAPH)
 @pytest.mark.parametrize("m", [2, 3])
-def test_scores_are_laid_out_as_linear_svcs(m):
-    ours, theirs = (session(to_onnx(model.fit(X, y % m), X[:1])) for model in (LinearMCL(temperature=0), LinearSVC()))
-    assert [out.name for out in ours.get_outputs()] == [out.name for out in theirs.get_outputs()]
-    assert [out.shape for out in ours.run(None, {"X": NEW})] == [out.shape for out in theirs.run(None, {"X": NEW})]
+def test_empty_batches_and_rows_that_are_not_finite(model, m):
+    rows = NEW[:5].astype(float)
+    expected = run_export(model.fit(X, y % m), rows)[1]
+    assert [output.shape for output in run_export(model, rows[:0])] == [(0,), (0, *expected.shape[1:])]
+    rows[[0, 1, 2], [3, 1, 2]] = np.nan, np.inf, -np.inf
+    values = run_export(model, rows)[1]
+    assert np.isnan(values[:3]).all()
+    np.testing.assert_array_equal(values[3:], expected[3:])
 
 
-@pytest.mark.parametrize("opset", [13, 17, 18, 21])
-@pytest.mark.parametrize("loss", LOSSES)
-def test_opsets(opset, loss):
-    model = KernelMCL(kernel="laplacian", loss=loss).fit(X, y)
-    assert_agrees(model, NEW, run(model, NEW, target_opset=opset))
+def test_the_names_of_inputs_and_outputs():
+    def names(model):
+        runner = session(export(model))
+        return [entry.name for entry in runner.get_inputs() + runner.get_outputs()]
+
+    frame = pd.DataFrame(X, columns=["d", "c c", "b", "ä"])
+    assert names(LinearMCL().fit(X, y)) == ["X", "label", "probabilities"]
+    model = LinearMCL(temperature=0).fit(frame, y)
+    assert names(model) == [*frame, "label", "scores"]
+    assert_agrees(model, frame)
 
 
-def searched(pipeline):
-    return PathSearchCV(pipeline, {f"{pipeline.steps[-1][0]}__C": [0.1, 1]}, cv=2)
+@pytest.mark.parametrize("search", [None, PathSearchCV, GridSearchCV])
+@pytest.mark.parametrize("scaler", [StandardScaler(), StandardScaler(with_mean=False), "passthrough"])
+def test_pipelines_and_searches(search, scaler):
+    model = make_pipeline(scaler, KernelMCL())
+    model = search(model, {"kernelmcl__C": [0.1, 1]}, cv=2) if search else model
+    assert_agrees(model.fit(5.0 * X.astype(float) + 3, y), 5.0 * NEW.astype(float) + 3)
 
 
-@pytest.mark.parametrize("wrap", [clone, searched])
-@pytest.mark.parametrize("last", [LinearMCL(temperature=0.05), KernelMCL()])
-def test_a_scaler(wrap, last):
-    model = wrap(make_pipeline(StandardScaler(), last)).fit(5 * X + 3, y)
-    assert_agrees(model, 5 * NEW + 3, atol=1e-4)
-    np.testing.assert_allclose(
-        run(model, NEW, {type(last): TENSORS | {"raw_scores": True}})[1], model.decision_function(NEW), atol=1e-4
+def table(rows, towns):
+    """Numbers, codes, flags and text, with gaps."""
+    frame = pd.DataFrame(rows.astype(float), columns=list("abcd")).assign(
+        empty=np.nan,
+        code=np.where(rows[:, 0] > 2, np.nan, rows[:, 1] > 0),
+        flag=rows[:, 2] > 0,
+        town=pd.Series(np.array(towns, object)[np.arange(len(rows)) % len(towns)], dtype=object),
+        note=np.where(rows[:, 3] > 0, "Very good", "not good"),
     )
+    frame.loc[::7, "b"] = np.nan
+    return frame
 
 
-def test_a_search_of_a_plain_estimator():
-    search = PathSearchCV(LinearMCL(), {"C": [0.1, 1]}, cv=2).fit(X, y)
-    assert_agrees(search, NEW)
-    assert_agrees(search, NEW, run(search, NEW, {LinearMCL: TENSORS}))
-    assert isinstance(run(search, NEW, None)[1][0], dict)
+@pytest.mark.filterwarnings("ignore:Skipping features", "ignore:Found unknown categories")
+@pytest.mark.parametrize(
+    "front",
+    [
+        make_column_transformer(
+            (make_pipeline(SimpleImputer(add_indicator=True), StandardScaler()), ["b", "empty", "a"]),
+            (OneHotEncoder(handle_unknown="ignore"), ["town", "code", "flag"]),
+            (TfidfVectorizer(), "note"),
+        ),
+        make_column_transformer(
+            (SimpleImputer(strategy="median", keep_empty_features=True), slice("a", "empty")),
+            (make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown="ignore")), ["town"]),
+            (OneHotEncoder(drop="first", handle_unknown="ignore"), [-3, 7]),
+            (StandardScaler(), []),
+        ),
+        ColumnTransformer(
+            [("drop", "drop", np.arange(9) > 3), ("fill", SimpleImputer(), make_column_selector("^b$"))],
+            remainder="passthrough",
+            transformer_weights={"fill": 3},
+        ),
+    ],
+)
+def test_tables(front):
+    model = make_pipeline(front, LinearMCL()).fit(table(X, ["Bern", "Zürich", np.nan, "Bern"]), y)
+    new = table(NEW, ["Bern", "Zürich", np.nan, "Basel"])
+    assert_agrees(model, new)
+    assert run_export(model, new[:0])[1].shape == (0, 3)
 
 
-def run_on_frame(model, frame):
-    exported = session(to_onnx(model, frame[:1], options=TENSORS))
-    return exported.run(None, {name: frame[[name]].to_numpy() for name in frame})
+def test_a_category_that_python_refuses_gives_nan():
+    model = make_pipeline(OneHotEncoder(), LinearMCL()).fit(table(X, ["Bern", "Chur"])[["town"]], y)
+    P = run_export(model, pd.DataFrame({"town": ["Bern", "Basel"]}))[1]
+    assert np.isnan(P).tolist() == [[False] * 3, [True] * 3]
 
 
-@pytest.mark.parametrize("wrap", [clone, searched])
-def test_a_column_transformer(wrap):
-    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "kind": pd.Series(np.where(X[:, 2] > 1, "u", "v"), dtype=object)})
-    front = make_column_transformer((StandardScaler(), ["a", "b"]), (OneHotEncoder(), ["kind"]))
-    model = wrap(make_pipeline(front, LinearMCL())).fit(frame, y)
-    assert_agrees(model, frame, run_on_frame(model, frame), atol=1e-4)
+def texts(words):
+    rng = np.random.default_rng(0)
+    return [" ".join(rng.choice(words[label:], 8)) for label in y]
 
 
-def test_a_frame_without_a_transformer():
-    frame = pd.DataFrame(X, columns=list("abcd"))
-    model = KernelMCL().fit(frame, y)
-    assert_agrees(model, frame, run_on_frame(model, frame))
+@pytest.mark.parametrize(
+    "vectorizer",
+    [
+        TfidfVectorizer(sublinear_tf=True),
+        TfidfVectorizer(ngram_range=(1, 3), norm="l1", min_df=2),
+        TfidfVectorizer(ngram_range=(2, 2), use_idf=False, binary=True),
+        TfidfVectorizer(stop_words="english", norm=None),
+        CountVectorizer(lowercase=False),
+    ],
+)
+@pytest.mark.parametrize("more", [[], ["Über", "ÉTÉ", "привет", "日本語"]])
+def test_text(vectorizer, more):
+    words = ["refund", "The", "card,", "it's", "a", "x_1", "e-mail", "42", "LATE!", *more]
+    model = make_pipeline(vectorizer, LinearMCL()).fit(texts(words), y)
+    assert_agrees(model, [*texts(words), "", "?", "CARD\tcard\ncard naïve cardé", "ПРИВЕТ über été"])
+    assert_agrees(model, [""])
+    assert run_export(model, [])[1].shape == (0, 3)
 
 
-@pytest.mark.parametrize("last", [LinearMCL(10), KernelMCL(10)])
-def test_tf_idf(last):
-    words = np.random.default_rng(0).integers(12, size=(90, 6)) + 5 * y[:, None]
-    texts = [" ".join(f"word{word}" for word in row) for row in words]
-    model = make_pipeline(TfidfVectorizer(), last).fit(texts, y)
-    options = {TfidfVectorizer: {"locale": "C"}, type(last): TENSORS}
-    exported = session(to_onnx(model, initial_types=[("text", StringTensorType([None, 1]))], options=options))
-    assert_agrees(model, texts, exported.run(None, {"text": np.array(texts)[:, None]}), atol=1e-4)
+def test_it_needs_no_skl2onnx():
+    code = "import sys; sys.modules['skl2onnx'] = None; import closs.onnx; "
+    code += "print(closs.onnx.export(closs.LinearMCL().fit([[0], [1]], [0, 1])).graph.output[0].name)"
+    assert run_python(code).strip() == "label"
 
 
 def wide():
     model = KernelMCL().fit(X, y)
-    model.support_vectors_ = sp.eye(30, 10**7, format="csr")
+    model.support_vectors_ = sp.eye(len(model.support_), 10**7, format="csr")
     return model
 
 
+def after(step, rows=X):
+    return make_pipeline(clone(step), LinearMCL()).fit(rows, y)
+
+
 @pytest.mark.parametrize(
-    ("convert", "error", "cause"),
+    ("make_model", "cause"),
     [
-        (lambda: run(KernelMCL(kernel=rbf_kernel).fit(X, y), X), ValueError, "callable kernel"),
-        (lambda: run(LinearMCL(), X), NotFittedError, "not fitted"),
-        (lambda: run(LinearMCL().fit(X, y), X[:, :3]), ValueError, "3 features"),
-        (lambda: run(LinearMCL().fit(X, y), X, target_opset=12), ValueError, "target_opset"),
-        (lambda: run(PathSearchCV(LinearMCL(), {}, refit=False).fit(X, y), X), ValueError, "refit=False"),
-        (lambda: run(wide(), X), ValueError, r"2\.4 GB"),
+        (lambda: KernelMCL(kernel=rbf_kernel).fit(X, y), "callable kernel"),
+        (lambda: PathSearchCV(LinearMCL(), {}, refit=False).fit(X, y), "refit=False"),
+        (wide, r"7\.2 GB"),
+        (lambda: CalibratedClassifierCV(LinearMCL()).fit(X, y), "CalibratedClassifierCV"),
+        (lambda: after(PCA()), "PCA"),
+        (lambda: after(SimpleImputer(missing_values=0)), "missing_values=0"),
+        (lambda: after(OneHotEncoder(max_categories=2)), "infrequent"),
+        (lambda: after(OneHotEncoder(), np.array([["a", "b"], ["c", "d"]])[y % 2]), "DataFrame"),
+        (lambda: after(OneHotEncoder(), table(X, ["", None])[["town"]]), "tell apart"),
+        (lambda: after(OneHotEncoder(), 2**60 + y[:, None]), "tell apart"),
+        (lambda: after(TfidfVectorizer(analyzer="char"), texts(list("abcd"))), "analyzer='char'"),
+        (lambda: LinearMCL().fit(pd.DataFrame(X, columns=["a", "b", "c", "label"]), y), "called 'label'"),
     ],
 )
-def test_refusals_name_their_cause(convert, error, cause):
-    with pytest.raises(error, match=cause):
-        convert()
+def test_refusals_name_their_cause(make_model, cause):
+    model = make_model()
+    with pytest.raises(ValueError, match=cause):
+        export(model)
+
+
+@pytest.mark.parametrize(
+    "model", [LinearMCL(), make_pipeline(StandardScaler(), LinearMCL()), PathSearchCV(LinearMCL(), {})]
+)
+def test_a_model_that_is_not_fitted(model):
+    with pytest.raises(NotFittedError):
+        export(model)
