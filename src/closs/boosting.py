@@ -20,7 +20,7 @@ from ._types import Floats
 
 __all__ = ["lightgbm_objective", "xgboost_objective"]
 
-_LEAST_HESSIAN = 1e-16  # both libraries divide by sums of it
+_MIN_HESSIAN = 1e-16  # both libraries divide by sums of it
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class _Objective:
         factor = 1 if binary else 2 if self.library == "xgboost" else m / (m - 1)
         if weights is not None and len(weights):  # neither library applies them to a custom objective
             gradient, diagonal = (values * np.asarray(weights)[:, None] for values in (gradient, diagonal))
-        hessian = np.maximum(diagonal * (factor / self.temperature), _LEAST_HESSIAN)
+        hessian = np.maximum(diagonal * (factor / self.temperature), _MIN_HESSIAN)
         return (gradient[:, 1], hessian[:, 1]) if binary else (gradient, hessian)
 
 

@@ -209,6 +209,19 @@ def test_the_objectives_in_the_scikit_learn_classes(train, objective, m, weighte
     assert np.abs(wider - theirs).max() > 0.1
 
 
+@pytest.mark.parametrize("shares", [[0.7, 0.3], [0.6, 0.3, 0.1]])
+@pytest.mark.parametrize("link", [{}, {"temperature": 0.5, "margin": 0.8}])
+def test_raw_scores_give_the_true_probabilities(shares, link):
+    """The manual's recipe. The classes have these shares where x is 0, and the reverse where it is 1."""
+    labels = np.repeat(np.arange(len(shares)), np.round(100 * np.array(shares)).astype(int))
+    X, y, new = np.repeat([[0.0], [1.0]], 100, axis=0), np.r_[labels, labels.max() - labels], np.array([[0.0], [1.0]])
+    options = {"n_estimators": 40, "learning_rate": 0.5, "n_jobs": 1}
+    first = xgboost.XGBClassifier(objective=boosting.xgboost_objective(**link), **options).fit(X, y)
+    second = lightgbm.LGBMClassifier(objective=boosting.lightgbm_objective(**link), verbose=-1, **options).fit(X, y)
+    for scores in (first.predict(new, output_margin=True), second.predict(new, raw_score=True)):
+        np.testing.assert_allclose(losses.probabilities(scores, **link), [shares, shares[::-1]], atol=1e-3)
+
+
 def test_three_classes_need_three_scores():
     with pytest.raises(ValueError, match="set num_class"):
         xgboost.train({}, xgboost.DMatrix(*blobs()), 1, obj=boosting.xgboost_objective())
