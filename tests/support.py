@@ -41,6 +41,14 @@ def blobs(n=30, p=4, m=3, seed=0, spread=2.0):
     return np.random.default_rng(seed).normal(size=(n, p)) + spread * np.eye(m, p)[y], y
 
 
+def words(n=300, p=1500, m=5, seed=0):
+    """Rows like tf-idf text: a few columns are common, most are rare, and each class has some of its own."""
+    rng, labels = np.random.default_rng(seed), np.arange(n) % m
+    columns = np.c_[(p * rng.random((n, 12)) ** 3).astype(int), 20 + m * rng.integers(8, size=(n, 2)) + labels[:, None]]
+    rows = np.repeat(np.arange(n), columns.shape[1])
+    return sp.csr_matrix((rng.random(columns.size) / 2, (rows, columns.ravel())), (n, p)), labels
+
+
 def violations(scores, y, loss, margin):
     """-inf marks each row's own class."""
     own = np.eye(scores.shape[1], dtype=bool)[y]

@@ -30,7 +30,7 @@ from closs._core import Team
 from closs._problems.cluster import link, partitions, worker
 from closs._problems.cluster.problem import ClusterData
 from closs._rows import Evaluation
-from support import LOSSES, assert_optimal, blobs, loss_values, optimum, run_python
+from support import LOSSES, assert_optimal, blobs, loss_values, optimum, run_python, words
 
 X, y = blobs(400, 5, 3)
 X, y = (X + 10)[np.argsort(y)], np.sort(y)  # so that partitions lack classes
@@ -99,6 +99,20 @@ def test_the_one_machine_optimum(client, loss, T, solver, sparse):
     rows = spread(X).map_blocks(sp.csr_matrix) if sparse else spread(X)
     assert closs.dask.fit(model, rows, spread(y), sample_weight=spread(weights)) is model
     assert_optimal(model, X, y, one_machine(model, X, y, weights), weights)
+
+
+@pytest.mark.parametrize(("stored", "sparsity"), [(np.asarray, "features"), (sp.csr_matrix, "weights")])
+def test_the_one_machine_lasso(client, stored, sparsity):
+    rows, labels = words(120, 600, 3)
+    model, blocks = LinearMCL(4, l1_ratio=1, sparsity=sparsity, tol=1e-3), spread(rows.toarray(), (50, 50, 20))
+    report = closs.dask.fit(model, blocks.map_blocks(stored), spread(labels, (50, 50, 20))).report_
+    norm = np.abs(model.coef_).sum() if sparsity == "weights" else np.linalg.norm(model.coef_, axis=0).sum()
+    losses = loss_values(rows @ model.coef_.T + model.intercept_, labels)
+    assert report.status == "converged"
+    assert report.objective == pytest.approx(norm + 4 * losses.sum(), rel=1e-11)
+    best = one_machine(model, rows, labels)
+    assert report.objective * (1 - report.gap) <= best * (1 + 1e-12)
+    assert best * (1 - 1e-9) <= report.objective
 
 
 @pytest.mark.parametrize("cache_size", [None, 0.01])

@@ -5,11 +5,12 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import skops.io
 from sklearn.base import clone
 from sklearn.metrics import log_loss
 
-from closs import LinearMCL
+from closs import KernelMCL, LinearMCL, PathSearchCV
 from closs._estimators import saving
 from fixtures.snapshot import snapshot
 from support import blobs
@@ -50,6 +51,21 @@ def test_round_trips(make, trip, tmp_path):
         refit = loaded.set_params(warm_start=True).fit(X, y)
         assert refit.n_iter_ < model.n_iter_
         assert refit.report_.objective == pytest.approx(model.report_.objective)
+
+
+@pytest.mark.parametrize("trip", [through_joblib, through_skops])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sparse_support_vectors_are_saved_as_plain_arrays(trip, dtype, tmp_path):
+    X, y = blobs()
+    model = KernelMCL().fit(sp.csr_array(X.astype(dtype)), y)
+    loaded = trip(model, tmp_path / "model")
+    assert (type(loaded.support_vectors_), loaded.support_vectors_.dtype) == (sp.csr_array, dtype)
+    np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+
+
+def test_skops_needs_both_classes_of_a_search():
+    saved = skops.io.dumps(PathSearchCV(LinearMCL(), {"C": [0.1, 1]}, cv=2).fit(*blobs()))
+    assert skops.io.get_untrusted_types(data=saved) == ["closs.LinearMCL", "closs.PathSearchCV"]
 
 
 def test_pickles_name_only_public_paths(make):

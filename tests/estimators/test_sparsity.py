@@ -4,37 +4,26 @@ import pickle
 import warnings
 
 import cvxpy as cp
-import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from distributed import Client, LocalCluster
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-import closs.dask
 from closs import LinearMCL, LinearMCLCV, regularization_path, temperature_path
 from closs._core import Team
 from closs._problems.problem import Settings
 from closs._problems.sparsity import SparseProblem
 from closs._solvers.proximal import ProximalSteps
-from support import LOSSES, blobs, class_rows, loss_values
+from support import LOSSES, blobs, class_rows, loss_values, words
 
 PENALTIES = [(1.0, "weights"), (0.5, "weights"), (1.0, "features"), (0.5, "features")]
 X, y = blobs(36, 9, 4)
 X = np.where(np.abs(X) < 0.5, 0, X) + 3 * (np.arange(9) == 0)  # with zeros, and one column that has none
 WEIGHTS = np.random.default_rng(1).integers(0, 4, len(y)) / 2
-
-
-def words(n=300, p=1500, m=5, seed=0):
-    """Rows like tf-idf text: a few columns are common, most are rare, and each class has some of its own."""
-    rng, labels = np.random.default_rng(seed), np.arange(n) % m
-    columns = np.c_[(p * rng.random((n, 12)) ** 3).astype(int), 20 + m * rng.integers(8, size=(n, 2)) + labels[:, None]]
-    rows = np.repeat(np.arange(n), columns.shape[1])
-    return sp.csr_matrix((rng.random(columns.size) / 2, (rows, columns.ravel())), (n, p)), labels
 
 
 def lasso(**parameters):
@@ -210,18 +199,6 @@ def test_threads_and_progress_change_no_bit(dense, sparsity):
     first = lasso(C=1, sparsity=sparsity, tol=1e-4, n_threads=1).fit(rows, labels)
     second = clone(first).set_params(n_threads=3, verbose=2).fit(rows, labels)
     np.testing.assert_array_equal(first.coef_, second.coef_)
-
-
-@pytest.mark.parametrize("stored", [np.asarray, sp.csr_matrix])
-def test_a_cluster_gives_the_same_optimum(stored):
-    rows, labels = words(120, 600, 3)
-    blocks = da.from_array(rows.toarray(), chunks=(50, -1)).map_blocks(stored)
-    options = {"n_workers": 2, "processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**options) as cluster, Client(cluster) as client:
-        model = lasso(C=4, tol=1e-3, sparsity="weights" if stored is sp.csr_matrix else "features")
-        closs.dask.fit(model, blocks, da.from_array(labels, chunks=50), client=client)
-    assert model.report_.objective == pytest.approx(objective(model, rows, labels), rel=1e-11)
-    assert_agree(model, clone(model).set_params(tol=1e-9).fit(rows, labels))
 
 
 def test_margin_vectors_are_the_centred_decision_function():

@@ -18,6 +18,7 @@ from .base import BaseMCL
 from .classifier import Attributes, Columns
 from .parameters import Rule
 from .plain import PlainMCL
+from .saving import packed, unpacked
 
 
 class BaseKernel(BaseMCL):
@@ -65,6 +66,17 @@ class BaseKernel(BaseMCL):
             coefficients = primal_coefficients(self.support_vectors_, self._model().checked_expansion()[1], team)
         coefficients.flags.writeable = False
         return coefficients
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if type(state.get("support_vectors_")) is sp.csr_array:
+            state["support_vectors_"] = packed(state["support_vectors_"])
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if isinstance(state.get("support_vectors_"), dict):
+            self.support_vectors_ = sp.csr_array(unpacked(state["support_vectors_"]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

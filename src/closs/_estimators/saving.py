@@ -16,7 +16,8 @@ from .._types import Floats
 # do not sum to zero, and `_fitted["precision"]` for trees that split float64 values. A state of format 1 has none of
 # these, and reads as it is. A reader of format 1 would ignore the last two, and predict wrongly.
 # Format 3 added a booster's `early_stopping` and calibration, which a reader of format 2 would ignore, and the CV
-# estimators' `calibration_offsets_`, `best_index_` and `best_params_`. Their `__setstate__` fills these in.
+# estimators' `calibration_offsets_`, `best_index_` and `best_params_`. Their `__setstate__` fills these in. It saves
+# sparse `support_vectors_` by their entries too.
 FORMAT = 3
 _KEY = "_closs_format"
 _TRANSIENT = ("_multipliers",)  # per-row state, which a warm start can do without
