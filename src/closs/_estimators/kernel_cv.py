@@ -127,7 +127,8 @@ class KernelMCLCV(BaseKernel, TunedMCL):
         if (seconds := seconds / thread_count(self.n_threads)) > SLOW_SECONDS:
             warnings.warn(
                 f"An exact kernel fit on {rows:,} rows may take about {seconds / 60:,.0f} minutes, as its time grows "
-                "with the square of their number. For a fit on landmarks, set n_components (2000, say).",
+                "with the square of their number. LocalKernelMCLCV takes time in proportion to it. So does a fit on "
+                "landmarks: set n_components (2000, say).",
                 stacklevel=3,
             )
 

@@ -25,7 +25,7 @@ from .._search.spaces import Given, search_space
 from .._search.splits import TOO_FEW_TO_HOLD_OUT, Splits, default_splits, given_splits
 from .._search.tuning import Outcome, Tuning
 from .._solvers.stopping import SHARE_OF_GAIN, StoppingRule, shortfall
-from .._system.progress import SearchBar, progress_bar
+from .._system.progress import Bar, SearchBar, progress_bar
 from .._system.threads import thread_count, thread_team
 from .._types import Floats, Indices, MatrixLike, Table
 from . import parameters as check
@@ -94,7 +94,7 @@ class TunedMCL(BaseMCL):
 
             rule = self._stopping_rule(started, shown.show_step if self.verbose else None)
             tuning = Tuning(X, targets, distinct, settings, self._fold_rule(rule), rule, team, self._jobs(), show)
-            outcome = tuning.run(space, splits, calibration_splits, scorer)
+            outcome = self._adapted(tuning, bar).run(space, splits, calibration_splits, scorer)
             bar.update()
 
         trials, best = outcome.trials, outcome.best
@@ -135,6 +135,10 @@ class TunedMCL(BaseMCL):
 
     def _warn_if_slow(self, X: Table, targets: Targets) -> None:
         """A subclass whose refit can take very long says so here, before the search."""
+
+    def _adapted(self, tuning: Tuning, bar: Bar) -> Tuning:
+        """A subclass may tune in another way, within the same budgets."""
+        return tuning
 
     def _splits(
         self, X: Table, labels: Any, targets: Targets, distinct: DistinctRows, groups: Any, seed: int
@@ -226,7 +230,7 @@ class TunedMCL(BaseMCL):
 
     def _warn_of_edges(self, best: Candidate) -> None:
         for name, value in best._asdict().items():
-            values = {each for each in getattr(self._given(), f"{name}s") or () if isinstance(each, float)}
+            values = {each for each in getattr(self._given(), f"{name}s", None) or () if isinstance(each, float)}
             if len(values) > 1 and value in (min(values), max(values)) and value != 0:  # nothing lies beyond 0
                 side = "largest" if value == max(values) else "smallest"
                 warnings.warn(

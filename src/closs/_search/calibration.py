@@ -184,7 +184,7 @@ class _LogLoss:
             step = np.linalg.solve(hessian, -gradient)
             decrement, step = -gradient @ step, basis @ step
             scale = iterate.parameters[0]
-            length = min(1, max(MAX_LOGIT_STEP, scale) / max(np.abs(step).max(), np.finfo(float).tiny))
+            length = 1 / max(1, np.abs(step).max() / max(MAX_LOGIT_STEP, scale))
             if step[0] < 0:  # the scale stays positive
                 length = min(length, 0.9 * scale / -step[0])
             while (trial := self.at(iterate.parameters + length * step)).value > iterate.value:

@@ -36,6 +36,7 @@ class Candidate(NamedTuple):
     C: float
     temperature: float
     gamma: Gamma = None
+    cell_size: int | None = None
 
     def settings(self, shared: PathSettings) -> PathSettings:
         return replace(shared, gamma=self.gamma) if self.gamma and isinstance(shared, KernelSettings) else shared

@@ -1,0 +1,321 @@
+"""The search, the calibration and the refit of a local model. The first two fit only a sample of the cells."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._core import Team
+from .._paths.cells import Cell, CellFit, JoinedFit, fit_cell, join
+from .._paths.kernel import KernelSettings
+from .._problems.kernel.blocks import entry_moments
+from .._solvers.stopping import StoppingRule
+from .._system import memory
+from .._system.side_by_side import side_by_side
+from .._types import Floats, Indices
+from .calibration import Calibration, HeldOut
+from .cells import Cells, Members, plan_cells, sample_size
+from .folds import Candidate, CrossValidation, Fold, FoldFit, Scorer, Trial
+from .outward import OutOfTime, Search, Space
+from .splits import Split, Splits
+from .tuning import TIGHTENING, Outcome, Tuning
+
+DEFAULT_SIZES = (1000, 4000)
+# The larger default size takes several times as long. So it is a candidate only if it improves the score by this share
+# for each example, which is 1% for 100,000 of them, or by the second share if that is less.
+GAIN_PER_EXAMPLE, AMPLE_GAIN = 1e-7, 0.05
+ENOUGH_TEST_ROWS, MAX_TEST_ROWS = 2000, 20_000  # in all the default folds, and in any one fold
+MIN_CELLS_IN_MEMORY = 4  # the cache is shared among so many cells, whatever the number of threads
+# Shares of `max_time`: by the first the rows have their cells, and by the second the search ends. The calibration and
+# the refit are then planned to take the third share of what is left.
+ASSIGNING_SHARE, SEARCH_SHARE, REFIT_SHARE = 0.2, 0.4, 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class Division:
+    """The examples in the cells of one size."""
+
+    cells: Cells
+    own: Indices  # each example's own cell
+    members: list[Indices]  # the examples that each cell trains on, in their random order
+
+    def thinned(self, share: float) -> "Division":
+        """With this share of each cell's examples."""
+        return replace(self, members=[rows[: math.ceil(share * len(rows))] for rows in self.members])
+
+    def work(self, chosen: Any) -> float:
+        """The number of kernel values in these cells, which their fits' time is about proportional to."""
+        return float(sum(len(self.members[cell]) ** 2 for cell in chosen))
+
+
+@dataclass(frozen=True, eq=False)
+class CellFoldFit(FoldFit):
+    cells: list[CellFit]
+
+
+@dataclass(frozen=True, eq=False)
+class CellFold:
+    """The chosen cells on one split, which holds out rows of those cells only. It stands in for a `Fold`."""
+
+    tuning: "CellTuning"
+    fold: Fold
+    division: Division
+    chosen: Indices
+    weights: Floats  # of each example, in training
+
+    def fit(self, candidate: Candidate, rule: StoppingRule, last: FoldFit | None) -> CellFoldFit:
+        tuning, started, test = self.tuning, time.perf_counter(), self.fold.split.test
+        starts = last.cells if isinstance(last, CellFoldFit) else None
+        fits = tuning.fit_cells(self.division, self.chosen, self.weights, candidate, rule, starts)
+        fit, started = (
+            tuning.join(fits, self.division.cells.centres[self.chosen], candidate, started),
+            time.perf_counter(),
+        )
+        model: Any = fit.model()
+        rows, targets = tuning.X[test], tuning.targets
+        scores = model.margin_vectors(rows, tuning.team).T[targets.active]
+        is_lacking = fit.class_counts[model.cells_of(rows, tuning.team)].T == 0
+        is_lacking[targets.labels[test], np.arange(len(test))] = False  # rounding may have moved a row to another cell
+        held_out = HeldOut(np.where(is_lacking, -np.inf, scores), targets.labels[test], self.fold.test_weights)
+        return CellFoldFit(fit, held_out, time.perf_counter() - started, None, fits)
+
+
+@dataclass
+class CellValidation(CrossValidation):
+    cell_folds: Sequence[CellFold] = ()
+
+    def fit(self, candidate: Candidate, starts: list[FoldFit] | None) -> list[FoldFit]:
+        lasts: Sequence[FoldFit | None] = starts or [None] * len(self.folds)
+        return [fold.fit(candidate, self.rule, last) for fold, last in zip(self.cell_folds, lasts, strict=True)]
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """All that the refit needs."""
+
+    trials: list[Trial]
+    best: Trial
+    calibration: Calibration
+    search_finished: bool
+    division: Division
+    share: float  # of each cell's rows that there is time for
+
+
+@dataclass(frozen=True, eq=False)
+class CellTuning(Tuning):
+    sizes: Sequence[int] | None
+    on_cell: Callable[[], None]
+    examples: float  # in all the data, of which X may hold only the sampled cells
+
+    def run(self, space: Space, splits: Splits, calibration_splits: Splits, scorer: Scorer | None) -> Outcome:
+        distinct, sizes = self.distinct, self.sizes or DEFAULT_SIZES
+        if len(distinct.used) <= (min(self.sizes) if self.sizes else max(DEFAULT_SIZES)):
+            return super().run(space, splits, calibration_splits, scorer)
+        sample = distinct.rows[: sample_size(len(distinct.rows), sizes)]
+        X, labels = self.X[sample], self.targets.labels[sample]
+        plans = plan_cells(X, labels, len(distinct.rows), sizes, self.settings.seed, self.team)
+        choice = self.choose(plans, space, splits, calibration_splits, scorer)
+
+        division, started = choice.division, time.perf_counter()
+        weights = np.bincount(distinct.examples, self.targets.weights[distinct.used]).astype(np.float64)
+        fits = self.fit_cells(division, range(len(division.members)), weights, choice.best.candidate, self.refit_rule)
+        fit, fitted = self.join(fits, division.cells.centres, choice.best.candidate, started), None
+        if choice.share < 1 or (division.own < 0).any():
+            fit = replace(fit, report=replace(fit.report, status="max_time", gap=1.0))
+            fitted = len(np.unique(np.concatenate(division.members)))
+        return Outcome(choice.trials, choice.best, fit, choice.calibration, choice.search_finished, fitted)
+
+    def choose(
+        self, plans: list[Cells], space: Space, splits: Splits, calibration_splits: Splits, scorer: Scorer | None
+    ) -> Choice:
+        """Searches C, gamma and the temperature at the first cell size, and then tries the best at the other sizes."""
+        divisions = {cells.size: self._divide(cells) for cells in plans}
+        as_given, finished = splits is not calibration_splits, True
+        trials: list[Trial] = []
+        rule = replace(self.fold_rule, deadline=self._time_at(SEARCH_SHARE))
+        sampled = [(division, division.cells.searched) for division in divisions.values()]
+        validations = self._validations(sampled, splits, rule, scorer, as_given=as_given)
+        needed = 0 if self.sizes else min(GAIN_PER_EXAMPLE * self.examples, AMPLE_GAIN)
+        for size, validation in zip(divisions, validations, strict=False):
+            search = Search(validation, space, lambda trial, size=size: self.on_trial(_with_size(trial, size)))  # type: ignore[misc]
+            try:
+                if trials:
+                    best = _best(trials)
+                    trial = search.trial(best.candidate._replace(cell_size=None))
+                    if trial.status == "max_time":
+                        raise OutOfTime
+                    if 0 < trial.score - best.score < needed * abs(best.score):
+                        break
+                elif splits.in_sample_units is None:
+                    search.run()
+                else:
+                    search.trial(space.first._replace(C=float(np.median(space.Cs or space.first.C))))
+            except OutOfTime:
+                finished = False
+            if finished or not trials:
+                trials += [_with_size(trial, size) for trial in search.trials.values()]
+            if not finished:
+                break
+        if not trials:  # no sampled cell has a held-out row of its own classes
+            candidate = space.first._replace(cell_size=plans[0].size)
+            measures = [{"fit_time": 0.0, "score_time": 0.0, "test_score": math.nan}]
+            trials = [Trial(candidate, self._uncalibrated, "converged", math.nan, math.nan, np.empty(0), measures)]
+        best = _best(trials)
+        division = divisions[best.candidate.cell_size or 0]
+        share = self._affordable_share(division, best)
+        division = division.thinned(share)
+        calibration = self._calibrate_cells(division, best.candidate, calibration_splits) or best.calibration
+        return Choice(trials, best, calibration, finished, division, share)
+
+    @property
+    def _uncalibrated(self) -> Calibration:
+        return Calibration(1 / (self.settings.margin or 1), np.zeros(self.targets.active.sum()), 0.0)
+
+    def _time_at(self, share: float) -> float:
+        return self.refit_rule.started + share * (self.refit_rule.deadline - self.refit_rule.started)
+
+    def _divide(self, cells: Cells) -> Division:
+        members = Members.of(self.X, self.distinct.rows, cells.centres, self.team, self._time_at(ASSIGNING_SHARE))
+        return Division(cells, members.own_cells(len(self.distinct.rows)), members.training_rows(cells))
+
+    def _affordable_share(self, division: Division, best: Trial) -> float:
+        """The share of each cell's rows that the calibration and the refit have time for."""
+        if self.refit_rule.deadline == math.inf:
+            return 1.0
+        every, cells, share = range(len(division.members)), division.cells, 0.125
+        weights = np.bincount(self.distinct.examples, self.targets.weights[self.distinct.used]).astype(np.float64)
+        timed = cells.searched[: 2 * self.team.threads]
+        while True:  # a few cells are timed on ever more rows, since a forecast is trusted only so far
+            started = time.perf_counter()
+            self.fit_cells(division.thinned(share), timed, weights, best.candidate, self.refit_rule)
+            seconds = (
+                (time.perf_counter() - started)
+                * division.work([*every, *cells.calibrating])
+                / max(division.work(timed), 1)
+            )
+            growth = math.sqrt(REFIT_SHARE * self._time_left() / max(seconds, 1e-6))
+            if growth < 2 or share == 1:
+                return float(np.clip(share * (growth if growth > 1 else growth**2), 0.01, 1))
+            share = min(2 * share, 1)
+
+    def _calibrate_cells(self, division: Division, candidate: Candidate, splits: Splits) -> Calibration | None:
+        """None if time runs out. The search's loose fits lag behind the refit in size, so these fits are tighter."""
+        rule = self.fold_rule
+        tol = max(rule.tol / TIGHTENING, self.refit_rule.tol)
+        rule = replace(rule, tol=tol, share_of_gain=rule.share_of_gain / TIGHTENING)
+        for validation in self._validations([(division, division.cells.calibrating)], splits, rule, None):
+            fits = validation.fit(candidate, None)
+            if all(isinstance(each.fit, JoinedFit) and each.fit.is_constant.all() for each in fits):
+                return self._uncalibrated if self._time_left() else None  # such cells say nothing of the scale
+            trial = validation.score(candidate, fits)
+            return None if trial.status == "max_time" else trial.calibration
+        return None
+
+    def _validations(
+        self,
+        sampled: list[tuple[Division, Indices]],
+        splits: Splits,
+        rule: StoppingRule,
+        scorer: Scorer | None,
+        *,
+        as_given: bool = False,
+    ) -> list[CellValidation]:
+        """One for each division and its chosen cells, or none if there is nothing to hold out.
+
+        All hold out the same rows: those that lie in a chosen cell of every division, and whose class that cell learns.
+        """
+        targets, distinct = self.targets, self.distinct
+        example_of, labels = np.zeros(len(targets.labels), np.intp), targets.labels[distinct.rows]
+        example_of[distinct.used] = distinct.examples
+        folds, training_weights = [], []
+        for split in splits.each:
+            fold = Fold(self.X, targets, split, None if as_given else targets.class_totals(), self.team)
+            weights = np.bincount(example_of[split.train], fold.training_weights(), len(labels)).astype(np.float64)
+            kept, examples = np.ones(len(split.test), bool), example_of[split.test]
+            for division, chosen in sampled:
+                learned = np.zeros((len(division.members) + 1, int(targets.active.sum())), bool)
+                for cell in chosen:
+                    learned[cell, labels[division.members[cell][weights[division.members[cell]] > 0]]] = True
+                kept &= learned[division.own[examples], labels[examples]]
+            if kept.any():
+                split = Split(split.train, split.train_counts, split.test[kept], split.test_counts[kept])
+                folds.append(
+                    replace(fold, split=split.sample(distinct, targets.labels, len(split.train), MAX_TEST_ROWS))
+                )
+                training_weights.append(weights)
+            if not as_given and sum(len(fold.split.test) for fold in folds) >= ENOUGH_TEST_ROWS:
+                break
+        if not folds:
+            return []
+        rows = replace(splits, each=[fold.split for fold in folds]).held_out_rows(distinct)
+        totals: Any = None
+        if self.settings.intercept and not as_given:  # the sampled cells have their own shares of the classes
+            totals = sum(np.bincount(targets.labels[f.split.test], f.test_weights, targets.active.sum()) for f in folds)
+        return [
+            CellValidation(
+                folds,
+                self.settings,
+                rule,
+                rows,
+                totals,
+                scorer,
+                map,
+                [CellFold(self, f, division, chosen, w) for f, w in zip(folds, training_weights, strict=True)],
+            )
+            for division, chosen in sampled
+        ]
+
+    def cell_settings(self, candidate: Candidate) -> KernelSettings:
+        """With one gamma for all cells, which a name such as "scale" would not give."""
+        settings = candidate.settings(self.settings)
+        assert isinstance(settings, KernelSettings)
+        moments = entry_moments(self.X, self.targets.counts(), self.team) if settings.needs_moments else ()
+        return replace(settings, gamma=settings.spec(self.X.shape[1], *moments).gamma if candidate.gamma else 1.0)
+
+    def fit_cells(
+        self,
+        division: Division,
+        chosen: Any,
+        weights: Floats,
+        candidate: Candidate,
+        rule: StoppingRule,
+        starts: list[CellFit] | None = None,
+    ) -> list[CellFit]:
+        """The fits of the chosen cells, side by side. `weights` are the examples'."""
+        settings, classes, is_refit = (
+            self.cell_settings(candidate),
+            int(self.targets.active.sum()),
+            rule is self.refit_rule,
+        )
+        cap = memory.kernel_cap(settings.cache_size)
+        settings = replace(settings, cache_size=cap / 2**20 / MIN_CELLS_IN_MEMORY)
+        largest = max(len(division.members[cell]) for cell in chosen)
+        jobs = min(max(int(cap / 8 / max(largest, 1) ** 2), MIN_CELLS_IN_MEMORY), self.jobs or self.team.threads)
+
+        def fit(place: int, team: Team) -> CellFit:
+            examples = division.members[chosen[place]]
+            examples = examples[weights[examples] > 0]
+            rows = self.distinct.rows[examples]
+            cell = Cell(self.X[rows], rows, self.targets.labels[rows], weights[examples])
+            start = starts[place].point if starts else None
+            result = fit_cell(cell, classes, settings, candidate.C, candidate.temperature, rule, team, start)
+            if is_refit:
+                self.on_cell()
+            return replace(result, point=None) if is_refit else result
+
+        return side_by_side(fit, range(len(chosen)), self.team, jobs)
+
+    def join(self, fits: list[CellFit], centres: Floats, candidate: Candidate, started: float) -> JoinedFit:
+        settings, seconds = self.cell_settings(candidate), time.perf_counter() - started
+        return join(fits, centres, self.targets, settings, candidate.C, candidate.temperature, seconds)
+
+
+def _with_size(trial: Trial, size: int) -> Trial:
+    return replace(trial, candidate=trial.candidate._replace(cell_size=size))
+
+
+def _best(trials: list[Trial]) -> Trial:
+    return max(trials, key=lambda trial: trial.rank)

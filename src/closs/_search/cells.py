@@ -1,0 +1,135 @@
+"""Where the cells lie, which of them a search samples, and which rows each trains on."""
+
+import math
+import time
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.cluster import BisectingKMeans
+from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
+
+from .._core import Team
+from .._models.cells import Centres, rows_by_cell
+from .._system.side_by_side import side_by_side
+from .._types import Floats, Indices, Table
+
+SAMPLE_PER_CELL, MIN_SAMPLE = 40, 20_000  # rows from which the centres are found
+MIN_CELL_SHARE = 0.1  # of the mean cell; a smaller one holds only outliers, and goes to its neighbours
+FAR_OUTLIER = 1e8  # times the median squared distance; such a row would spoil the arithmetic of k-means
+# A row trains the cells whose centres are at most so many times as far as its nearest, but no more than so many.
+OVERLAP, MAX_CELLS_OF_A_ROW = 1.15, 4
+# In multiples of the cell size: a cell takes its neighbours' rows up to the first, and its own up to the second.
+MAX_WITH_OVERLAP, MAX_OWN = 2, 4
+# The search and the calibration each take as many cells as hold so many rows, and no fewer than so many cells.
+SEARCH_ROWS, CALIBRATION_ROWS, MIN_SAMPLED_CELLS = 20_000, 40_000, 3
+
+
+def sample_size(examples: float, sizes: Sequence[int]) -> int:
+    return int(max(SAMPLE_PER_CELL * examples / min(sizes), MIN_SAMPLE))
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """A division of the space into cells of about `size` examples."""
+
+    size: int
+    centres: Floats
+    searched: Indices  # the cells that the search fits
+    calibrating: Indices  # those that the calibration fits, the searched ones among them
+
+
+def plan_cells(X: Table, labels: Indices, examples: float, sizes: Sequence[int], seed: int, team: Team) -> list[Cells]:
+    """Cells of each size, from a sample of the examples in random order.
+
+    A cell is sampled in proportion to its rows outside its largest class, since a cell of one class tells nothing.
+    The smaller cells that are searched lie within the larger ones, so that all sizes can be scored on the same rows.
+    """
+    rng, region, plans = np.random.default_rng(seed), np.ones(len(labels), bool), {}
+    for size in sorted(sizes, reverse=True):
+        count = math.ceil(examples / size)
+        centres = _centres(X[: max(SAMPLE_PER_CELL * count, MIN_SAMPLE // 4)], count, seed, team)
+        cells, count = Centres(centres).nearest(X, team), len(centres)
+        table = sp.coo_array((np.ones(len(labels)), (cells, labels)), (count, labels.max() + 1)).toarray()
+        minorities = table.sum(axis=1) - table.max(axis=1)
+        order = np.argsort(rng.exponential(size=count) / (minorities + 1e-3))
+        inside = np.bincount(cells, region, count) / np.maximum(table.sum(axis=1), 1)
+        searched = order[np.argsort(-inside[order], kind="stable")][: max(SEARCH_ROWS // size, MIN_SAMPLED_CELLS)]
+        searched = searched[inside[searched] > 0]
+        region &= np.isin(cells, searched)
+        calibrating = np.r_[searched, order[~np.isin(order, searched)]]
+        plans[size] = Cells(size, centres, searched, calibrating[: max(CALIBRATION_ROWS // size, MIN_SAMPLED_CELLS)])
+    return [plans[size] for size in sizes]
+
+
+def _centres(X: Table, count: int, seed: int, team: Team) -> Floats:
+    """Bisecting k-means always splits the largest cluster, so its cells are of like size, and its time is n log k."""
+    X = X.astype(np.float64)
+    if sp.issparse(X):
+        X, middle = sp.csr_array((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), X.shape), np.zeros(1)
+    else:
+        middle = np.median(X, axis=0)
+    squares = Centres(np.zeros((1, X.shape[1])) + middle).origin_squares(X)
+    X = X[np.flatnonzero(squares <= (FAR_OUTLIER * np.median(squares) or math.inf))]
+    means = BisectingKMeans(min(count, X.shape[0]), bisecting_strategy="largest_cluster", random_state=seed % 2**32)
+    # With more threads, its sums would be rounded in an order that varies.
+    with threadpool_limits(1, "openmp"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        centres = np.ascontiguousarray(means.fit(X).cluster_centers_)
+    sizes = np.bincount(Centres(centres).nearest(X, team), minlength=len(centres))
+    return np.asarray(centres[sizes > MIN_CELL_SHARE * sizes.mean()])
+
+
+@dataclass(frozen=True, eq=False)
+class Members:
+    """Pairs of a row and a cell that it may train."""
+
+    rows: Indices
+    cells: Indices
+    ranks: Floats  # 0 in the row's own cell; else its squared distance from this centre, over that from its own
+
+    @classmethod
+    def of(cls, X: Table, rows: Indices, centres: Floats, team: Team, deadline: float = math.inf) -> Self:
+        """Of X[rows], numbered by their places in `rows`. Past the deadline it leaves out the later ones."""
+        distances = Centres(centres)
+
+        def in_block(block: slice, team: Team) -> list[tuple[Indices, Indices, Floats]]:
+            if block.start > MIN_SAMPLE and time.perf_counter() > deadline:
+                return []
+            part = X[rows[block]]
+            excess, base = distances.excess_squares(part, team), distances.origin_squares(part)
+            places, cells = np.arange(len(base)), excess.argmin(axis=1)
+            own = np.maximum(excess[places, cells] + base, np.finfo(float).tiny)
+            found = [(block.start + places, cells, np.zeros(len(base)))]
+            for _ in range(min(MAX_CELLS_OF_A_ROW, len(centres)) - 1):
+                excess[places, cells] = np.inf
+                cells = excess.argmin(axis=1)
+                squares = excess[places, cells] + base
+                near = np.flatnonzero(squares <= OVERLAP**2 * own)
+                found.append((block.start + near, cells[near], np.maximum(squares[near] / own[near], 1)))
+            return found
+
+        pieces = [piece for found in side_by_side(in_block, distances.blocks(len(rows)), team) for piece in found]
+        return cls(*map(np.concatenate, zip(*pieces, strict=True)))
+
+    def own_cells(self, rows: int) -> Indices:
+        """Each row's own cell, or -1 for a row that was left out."""
+        cells, is_own = np.full(rows, -1), self.ranks == 0
+        cells[self.rows[is_own]] = self.cells[is_own]
+        return cells
+
+    def training_rows(self, cells: Cells) -> list[Indices]:
+        """For each cell, in rising order."""
+        groups = rows_by_cell(self.cells, len(cells.centres))
+        return [self.rows[pairs[within_limits(self.rows[pairs], self.ranks[pairs], cells.size)]] for pairs in groups]
+
+
+def within_limits(keys: Indices, ranks: Floats, size: int) -> Indices:
+    """The places of the rows that a cell keeps, in the order of their random keys: its own, then the nearest others."""
+    limit = np.clip(np.count_nonzero(ranks == 0), MAX_WITH_OVERLAP * size, MAX_OWN * size)
+    kept = np.lexsort((keys, ranks))[:limit]
+    return kept[np.argsort(keys[kept])]
