@@ -1,6 +1,7 @@
 """Fit and predict on a Dask cluster. It needs the "dask" extra: ``pip install ".[dask]"``."""
 
 import copy
+import numbers
 import time
 from typing import Any, TypeVar
 
@@ -16,9 +17,14 @@ try:
 except ImportError as error:
     raise ImportError('closs.dask needs Dask. Install the "dask" extra: pip install ".[dask]"') from error
 
-from ._estimators.classifier import Columns, MarginClassifier
+from ._core import Team
+from ._estimators.base import BaseMCL
+from ._estimators.classifier import Attributes, Columns, MarginClassifier
 from ._estimators.kernel import KernelMCL
+from ._estimators.linear_cv import LinearMCLCV
+from ._estimators.local_kernel_cv import LocalKernelMCLCV
 from ._estimators.plain import PlainMCL
+from ._inputs.targets import weigh
 from ._paths.kernel import KernelPath, KernelSettings
 from ._paths.linear import LinearPath
 from ._paths.path import Path, PathSettings
@@ -26,24 +32,30 @@ from ._problems.cluster.link import Link, check_installed
 from ._problems.cluster.partitions import pair_partitions, whole_rows
 from ._problems.cluster.problem import ClusterData, surviving
 from ._problems.problem import NonFiniteError
+from ._search.cluster import ClusterCellTuning, ClusterLinearTuning, cell_sample, linear_sample
+from ._search.tuning import Tuning
+from ._system.progress import Bar
 from ._system.threads import thread_team
 from ._types import Indices
 
 __all__ = ["fit", "predict", "predict_proba"]
 
-_Estimator = TypeVar("_Estimator", bound=PlainMCL)
+_Estimator = TypeVar("_Estimator", bound=BaseMCL)
 
 
 def _check_estimator(estimator: Any) -> None:
-    if hasattr(estimator, "cv"):
+    if isinstance(estimator, LinearMCLCV | LocalKernelMCLCV):
+        estimator._check_parameters()
+        if not isinstance(estimator.cv, numbers.Integral | None):
+            raise ValueError("On a cluster, folds are drawn from a sample of the rows, so cv must be None or a number.")
+    elif isinstance(estimator, PlainMCL):
+        estimator._check_points([(estimator.C, estimator.temperature)])
+    else:
         raise ValueError(
-            f"{type(estimator).__name__} cross-validates, which closs.dask.fit does not. Tune it on a sample that fits "
-            "in memory, then pass a LinearMCL or KernelMCL with the values found."
+            "closs.dask.fit takes a LinearMCL, a LinearMCLCV, a LocalKernelMCLCV, or a KernelMCL with n_components. "
+            f"Got a {type(estimator).__name__}."
         )
-    if not isinstance(estimator, PlainMCL):
-        raise ValueError(f"closs.dask.fit takes a LinearMCL or a KernelMCL, not {type(estimator).__name__}.")
-    estimator._check_points([(estimator.C, estimator.temperature)])
-    if estimator.solver == "dual":
+    if estimator.solver == "dual" and not isinstance(estimator, LocalKernelMCLCV):
         raise ValueError("solver='dual' visits rows one at a time, and cannot run on a cluster. Use solver='auto'.")
     if isinstance(estimator, KernelMCL) and (estimator.n_components is None or estimator.kernel == "precomputed"):
         raise ValueError(
@@ -58,8 +70,9 @@ def fit(
 
     Parameters
     ----------
-    estimator : LinearMCL, or KernelMCL with `n_components`
-        It is fitted in place. Its `n_threads` and `cache_size` apply to each worker.
+    estimator : LinearMCL, LinearMCLCV, LocalKernelMCLCV, or KernelMCL with `n_components`
+        It is fitted in place. Its `n_threads` and `cache_size` apply to each worker. A CV estimator searches on the
+        client, on a sample of the rows.
     X : Dask array, with dense or sparse blocks, or Dask DataFrame
     y, sample_weight : Dask arrays or Series, partitioned as the rows of X are
         Inputs whose rows cannot be shown to be in the same order, such as those of two runs of a shuffle, are refused.
@@ -78,23 +91,58 @@ def fit(
         validate_data(columns, X._meta, skip_check_array=True)
     try:
         with thread_team(estimator.n_threads) as team:
-            settings = estimator._settings()
-            data, path, pool = surviving(
-                lambda _: _open_path(settings, ClusterData(link, estimator.class_weight, team), deadline)
-            )
-            attributes = vars(columns) | {"n_features_in_": data.features}
-            # A kernel fit starts cold, since its pool may be another.
-            start = estimator._warm_start(path, attributes) if pool is None else None
-            (fitted,) = estimator._walk(path, [(estimator.C, estimator.temperature)], start, started)
+            fit_kind = _fit_plain if isinstance(estimator, PlainMCL) else _fit_tuned
+            attributes = fit_kind(estimator, link, dict(vars(columns)), started, team)
     except NonFiniteError as error:
         raise ValueError(str(error)) from None
     finally:
         link.close()
+    return estimator._publish(attributes)
+
+
+def _fit_plain(estimator: Any, link: Link, columns: Attributes, started: float, team: Team) -> Attributes:
+    settings = estimator._settings()
+    data, path, pool = surviving(
+        lambda _: _open_path(settings, ClusterData(link, estimator.class_weight, team), link.deadline)
+    )
+    attributes = columns | {"n_features_in_": data.features}
+    # A kernel fit starts cold, since its pool may be another.
+    start = estimator._warm_start(path, attributes) if pool is None else None
+    (fitted,) = estimator._walk(path, [(estimator.C, estimator.temperature)], start, started)
     attributes |= estimator._attributes(fitted, fitted.model()) | {"_multipliers": None}
     if pool is not None:
         attributes["support_"] = pool[attributes["support_"]]
-    estimator._warn_if_constant(fitted, data.class_weights, stacklevel=2)
-    return estimator._publish(attributes)
+    estimator._warn_if_constant(fitted, data.class_weights, stacklevel=3)
+    return attributes
+
+
+def _fit_tuned(estimator: Any, link: Link, columns: Attributes, started: float, team: Team) -> Attributes:
+    settings, data = estimator._settings(), surviving(lambda _: ClusterData(link, estimator.class_weight, team))
+    if isinstance(estimator, LocalKernelMCLCV):
+        sample, plans, examples = cell_sample(data, estimator._sizes(), settings.seed, team)
+        is_whole = not plans
+    else:
+        sample, is_whole = linear_sample(data, settings.seed)
+
+    def adapted(tuning: Tuning, bar: Bar) -> Tuning:
+        if is_whole:
+            return tuning
+        if isinstance(estimator, LocalKernelMCLCV):
+            fields: Attributes = vars(estimator._adapted(tuning, bar)) | {"examples": examples}
+            return ClusterCellTuning(**fields, data=data, plans=plans)
+        return ClusterLinearTuning(**vars(tuning), data=data, sample=sample)
+
+    codes = np.flatnonzero(data.active).astype(np.int32)[sample.labels]
+    targets, columns = (
+        weigh(data.classes, codes, sample.counts, data.class_factors),
+        columns | {"n_features_in_": data.features},
+    )
+    attributes: Attributes = estimator._tune(
+        sample.X, data.classes[codes], targets, columns, None, settings, started, adapted
+    )
+    if is_whole and "support_" in attributes:
+        attributes["support_"] = sample.rows[attributes["support_"]]
+    return attributes
 
 
 def _open_path(settings: PathSettings, data: ClusterData, deadline: float) -> tuple[ClusterData, Path, Indices | None]:

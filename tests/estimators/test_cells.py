@@ -18,6 +18,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from closs import KernelMCL, KernelMCLCV, LocalKernelMCLCV
 from closs._search import cell_tuning, cells
+from onnx_support import assert_agrees, run_export
 
 FIXED = {"cell_sizes": [150], "Cs": [3], "gammas": [1], "temperatures": [0.4]}
 
@@ -87,6 +88,7 @@ def test_one_cell_is_the_exact_model():
     local, exact = LocalKernelMCLCV().fit(X[:200], y[:200]), KernelMCLCV().fit(X[:200], y[:200])
     np.testing.assert_array_equal(local.predict_proba(X_test), exact.predict_proba(X_test))
     assert not local.apply(X_test).any()
+    assert_agrees(local, X_test)
 
 
 def test_threads_order_and_repeats_change_nothing(fixed):
@@ -178,6 +180,16 @@ def test_ctrl_c_ends_all_the_cells(fixed, monkeypatch):
 def test_the_progress_bar_counts_the_cells(capsys):
     LocalKernelMCLCV(**FIXED, verbose=1).fit(X, y)
     assert int(capsys.readouterr().err.rsplit(": ", 1)[1].split()[0]) > 6
+
+
+@pytest.mark.parametrize(("kernel", "classes"), [("rbf", 3), ("laplacian", 2), ("poly", 2), ("linear", 3)])
+def test_onnx_agrees(kernel, classes):
+    """One column is constant within each cell, but not in the new rows."""
+    rows, new_rows = np.c_[X[:400], 9 * (X[:400, 0] > 0)], np.c_[X_test, 3 * y_test][:200]
+    model = LocalKernelMCLCV(**FIXED | {"gammas": [0.1]}, kernel=kernel, coef0=1, degree=2).fit(rows, y[:400] % classes)
+    assert_agrees(model, new_rows)
+    assert run_export(model, new_rows[:0])[1].shape == (0, classes)
+    assert np.isnan(run_export(model, new_rows[:1] * np.nan)[1]).all()
 
 
 def test_it_saves_as_plain_arrays(fixed):

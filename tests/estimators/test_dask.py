@@ -17,19 +17,24 @@ import pytest
 import scipy.sparse as sp
 from dask.sizeof import sizeof
 from distributed import Client, LocalCluster, wait
+from scipy.spatial.distance import cdist
 from scipy.special import entr, softmax
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import closs.dask
-from closs import GentleBoostC, KernelMCL, LinearMCL, LinearMCLCV, PathSearchCV
+from closs import GentleBoostC, KernelMCL, LinearMCL, LinearMCLCV, LocalKernelMCLCV, PathSearchCV
 from closs._core import Team
 from closs._problems.cluster import link, partitions, worker
 from closs._problems.cluster.problem import ClusterData
 from closs._rows import Evaluation
+from closs._search import cells
+from closs._search import cluster as cluster_tuning
 from support import LOSSES, assert_optimal, blobs, loss_values, optimum, run_python, words
 
 X, y = blobs(400, 5, 3)
@@ -124,6 +129,56 @@ def test_nystrom_picks_the_one_machine_landmarks(client, cache_size, monkeypatch
     np.testing.assert_array_equal(model.support_, local.support_)
     np.testing.assert_array_equal(model.support_vectors_, X[model.support_])
     assert model.report_.objective == pytest.approx(local.report_.objective, rel=1e-6)
+
+
+@pytest.mark.parametrize(("sample", "stored"), [(50_000, np.asarray), (300, np.asarray), (300, sp.csr_matrix)])
+def test_a_linear_search(client, monkeypatch, sample, stored):
+    monkeypatch.setattr(cluster_tuning, "MAX_LINEAR_SAMPLE", sample)
+    (rows, labels), (new_rows, new_labels) = blobs(1500, 5, 3), blobs(3000, 5, 3, seed=1)
+    weights, sizes = np.arange(1500) // 3 % 3.0, (700, 0, 800)
+    blocks, class_weight = spread(rows, sizes).map_blocks(stored), {0: 1, 1: 1, 2: 1.2}
+    model = LinearMCLCV(class_weight=class_weight, temperatures=[0.5])
+    local = clone(model).fit(rows, labels, weights)
+    closs.dask.fit(model, blocks, spread(labels, sizes), sample_weight=spread(weights, sizes))
+    best = one_machine(LinearMCL(model.C_, temperature=0.5, class_weight=class_weight), rows, labels, weights)
+    assert model.report_.objective * (1 - model.report_.gap) <= best <= model.report_.objective * (1 + 1e-8)
+    assert model.report_.status == "converged"
+    assert log_loss(new_labels, model.predict_proba(new_rows)) < 1.05 * log_loss(
+        new_labels, local.predict_proba(new_rows)
+    )
+
+
+def local_model():
+    return LocalKernelMCLCV(cell_sizes=[80], Cs=[3], gammas=[0.2], temperatures=[0.4])
+
+
+@pytest.mark.parametrize("stored", [np.asarray, sp.csr_matrix])
+def test_each_cell_is_the_exact_model_of_the_rows_near_it(client, monkeypatch, stored):
+    monkeypatch.setattr(cells, "SEARCH_ROWS", 0)  # three cells each
+    monkeypatch.setattr(cells, "CALIBRATION_ROWS", 0)
+    rows, labels = blobs(800, 2, 3, spread=1)
+    rows, labels, sizes = np.r_[rows, rows[:100]], np.r_[labels, labels[:100]], (300, 0, 7, 593)
+    seen, tune = [], LocalKernelMCLCV._tune
+    monkeypatch.setattr(
+        LocalKernelMCLCV, "_tune", lambda self, X, *rest: seen.append(X.shape[0]) or tune(self, X, *rest)
+    )
+    model = closs.dask.fit(local_model(), spread(rows, sizes).map_blocks(stored), spread(labels, sizes))
+    assert seen[0] < 500
+    distances, total = cdist(rows, model.centers_), 0
+    for near in (distances <= cells.OVERLAP * distances.min(axis=1, keepdims=True)).T:
+        total += one_machine(KernelMCL(3, gamma=0.2, temperature=0.4), rows[near], labels[near])
+    assert model.report_.objective * (1 - model.report_.gap) <= total <= model.report_.objective * (1 + 1e-8)
+    np.testing.assert_array_equal(sp.csr_array(model.support_vectors_).toarray(), rows[model.support_])
+    assert (
+        log_loss(labels, model.predict_proba(rows))
+        < log_loss(labels, LogisticRegression().fit(rows, labels).predict_proba(rows)) + 0.03
+    )
+
+
+def test_rows_that_fit_in_one_cell(client):
+    model = closs.dask.fit(local_model().set_params(cell_sizes=None), spread(X), spread(y))
+    np.testing.assert_array_equal(model.support_vectors_, X[model.support_])
+    np.testing.assert_allclose(model.predict_proba(X), clone(model).fit(X, y).predict_proba(X), atol=0.02)
 
 
 def test_the_sums_over_rows_against_numpy(client):
@@ -342,8 +397,9 @@ def test_data_frames_lazy_predictions_and_use_without_dask(client, tmp_path):
     ("model", "rows", "labels", "cause"),
     [
         (KernelMCL(), spread(X), spread(y), "n_components"),
-        (PathSearchCV(LinearMCL(), {}), spread(X), spread(y), "cross-validates"),
-        (LinearMCLCV(), spread(X), spread(y), "cross-validates"),
+        (PathSearchCV(LinearMCL(), {}), spread(X), spread(y), "Got a PathSearchCV"),
+        (LinearMCLCV(cv=KFold()), spread(X), spread(y), "cv must be"),
+        (LocalKernelMCLCV(), spread(X * np.nan), spread(y), "NaN"),
         (LinearMCL(solver="dual"), spread(X), spread(y), "dual"),
         (LinearMCL(), spread(X), spread(y, (200, 200)), "line up"),
         (LinearMCL(), spread(X, (100, 300)), spread(y, (200, 200)), "line up"),
@@ -462,6 +518,20 @@ def test_a_cluster_without_workers(workerless, monkeypatch, max_time, patience):
     monkeypatch.setattr(link, "EMPTY_SECONDS", patience)
     with pytest.raises(TimeoutError, match="no workers"):
         closs.dask.fit(LinearMCL(max_time=max_time), spread(X), spread(y), client=workerless)
+
+
+def test_a_killed_worker_changes_no_cell(client, monkeypatch):
+    undisturbed, results, killed = closs.dask.fit(local_model(), spread(X), spread(y)), link.Link.results, []
+
+    def killing(self, futures, *rest):
+        if not killed and "fit_batch" in futures[0].key:
+            killed.append(psutil.Process(client.run(os.getpid)[self.holders[0]]).kill())
+        return results(self, futures, *rest)
+
+    monkeypatch.setattr(link.Link, "results", killing)
+    model = closs.dask.fit(local_model(), spread(X), spread(y))
+    assert killed
+    np.testing.assert_array_equal(model.predict_proba(X), undisturbed.predict_proba(X))
 
 
 def test_a_killed_worker_changes_nothing(client, monkeypatch):

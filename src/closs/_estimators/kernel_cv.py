@@ -129,7 +129,7 @@ class KernelMCLCV(BaseKernel, TunedMCL):
                 f"An exact kernel fit on {rows:,} rows may take about {seconds / 60:,.0f} minutes, as its time grows "
                 "with the square of their number. LocalKernelMCLCV takes time in proportion to it. So does a fit on "
                 "landmarks: set n_components (2000, say).",
-                stacklevel=3,
+                stacklevel=4,
             )
 
 

@@ -12,7 +12,7 @@ from .._models.model import AffineModel
 from .._paths.cells import JoinedFit
 from .._paths.path import Fit
 from .._problems.kernel.blocks import NAMES
-from .._search.cell_tuning import DEFAULT_SIZES, CellTuning
+from .._search.cell_tuning import CellTuning, one_cell_size
 from .._search.spaces import Given
 from .._search.tuning import Tuning
 from .._system.progress import Bar
@@ -182,11 +182,8 @@ class LocalKernelMCLCV(BaseKernel, TunedMCL):
         return super()._attributes(fit, model) | {"centers_": model.centres, "n_support_": model.sizes}
 
     def _publish(self, attributes: Attributes) -> Any:
-        size = attributes.get("best_params_", {}).get("cell_size") or self._one_cell_size()
+        size = attributes.get("best_params_", {}).get("cell_size") or one_cell_size(self._sizes())
         return super()._publish(attributes | {"cell_size_": size})
-
-    def _one_cell_size(self) -> int:
-        return min(self._sizes() or [max(DEFAULT_SIZES)])
 
     def _warn_if_constant(self, fit: Fit, class_weights: Floats, stacklevel: int) -> None:
         if not isinstance(fit, JoinedFit):  # it is normal for some cells to be constant

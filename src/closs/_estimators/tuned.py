@@ -4,7 +4,7 @@ import copy
 import numbers
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -16,7 +16,7 @@ from sklearn.utils import check_consistent_length
 from .._inputs.matrices import take_rows
 from .._inputs.targets import Targets, check_labels
 from .._models.model import AffineModel, InverseLink, to_public_rows
-from .._paths.path import Fit
+from .._paths.path import Fit, PathSettings
 from .._search.calibration import Calibration
 from .._search.distinct import DistinctRows
 from .._search.folds import Candidate, Scorer, Trial
@@ -79,7 +79,21 @@ class TunedMCL(BaseMCL):
         self._refuse_non_finite(X)  # before any statistic of X is taken
         check_consistent_length(targets.labels, groups)
         labels = check_labels(y, name) if self.cv is not None or self.scoring is not None else None
-        settings, scorer = self._settings(), self._scorer(X, labels, targets, columns)
+        return self._publish(self._tune(X, labels, targets, columns, groups, self._settings(), started, self._adapted))
+
+    def _tune(
+        self,
+        X: Table,
+        labels: Any,
+        targets: Targets,
+        columns: Attributes,
+        groups: Any,
+        settings: PathSettings,
+        started: float,
+        adapted: Callable[[Tuning, Bar], Tuning],
+    ) -> Attributes:
+        """The fitted attributes. On a cluster, X is a sample, and `adapted` gives a tuning that refits on all rows."""
+        name, scorer = type(self).__name__, self._scorer(X, labels, targets, columns)
         self._warn_if_slow(X, targets)
 
         with thread_team(self.n_threads) as team, progress_bar(self.verbose, name, " fits") as bar:
@@ -94,7 +108,7 @@ class TunedMCL(BaseMCL):
 
             rule = self._stopping_rule(started, shown.show_step if self.verbose else None)
             tuning = Tuning(X, targets, distinct, settings, self._fold_rule(rule), rule, team, self._jobs(), show)
-            outcome = self._adapted(tuning, bar).run(space, splits, calibration_splits, scorer)
+            outcome = adapted(tuning, bar).run(space, splits, calibration_splits, scorer)
             bar.update()
 
         trials, best = outcome.trials, outcome.best
@@ -105,7 +119,7 @@ class TunedMCL(BaseMCL):
         attributes |= {"cv_results_": table, "best_index_": index, "best_params_": table["params"][index]}
         attributes["best_score_"] = float(table["mean_test_score"][index])
         self._warn_of_outcome(outcome, calibration_splits, targets)
-        return self._publish(attributes)
+        return attributes
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -216,15 +230,15 @@ class TunedMCL(BaseMCL):
                 f"max_time left no time to fit all the rows. The model was fitted on {outcome.rows_fitted:,} of them, "
                 "and calibrated on others."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
         elif outcome.fit.report.status != "converged":
-            warnings.warn(shortfall(outcome.fit.report, self.tol), ConvergenceWarning, stacklevel=3)
-        self._warn_if_constant(outcome.fit, targets.class_totals(), stacklevel=3)
+            warnings.warn(shortfall(outcome.fit.report, self.tol), ConvergenceWarning, stacklevel=4)
+        self._warn_if_constant(outcome.fit, targets.class_totals(), stacklevel=4)
         if splits.in_sample_units is not None:
-            warnings.warn(TOO_FEW_TO_HOLD_OUT, stacklevel=3)
+            warnings.warn(TOO_FEW_TO_HOLD_OUT, stacklevel=4)
         elif not outcome.search_finished:
             message = f"max_time ended the search after {len(outcome.trials)} candidates; the best of those was taken."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
         else:
             self._warn_of_edges(outcome.best.candidate)
 
@@ -236,7 +250,7 @@ class TunedMCL(BaseMCL):
                 warnings.warn(
                     f"The best {name}, {value:g}, is at the edge of {name}s: it is the {side} given, so a better one "
                     f"may lie beyond. Extend {name}s, or leave it None.",
-                    stacklevel=4,
+                    stacklevel=5,
                 )
 
 

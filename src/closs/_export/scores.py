@@ -1,15 +1,18 @@
 """From rows to ``decision_function``'s columns."""
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy.sparse as sp
 from onnx import TensorProto, helper, numpy_helper
 
+from .._models.cells import CellModel
 from .._models.kernel import KernelModel
 from .._models.linear import LinearModel
 from .._models.model import Model, to_public_rows
 from .._models.trees import TreeModel
 from .._types import Floats, Table
-from .graph import Graph, check_size
+from .graph import Graph, Operand, check_size
 
 # |x|^2 + |z|^2 - 2 x.z is one matrix product, but its rounding is 1e-16 of its terms. Up to this much gamma |z|^2, an
 # RBF value keeps ten digits.
@@ -22,6 +25,8 @@ def decision_columns(graph: Graph, model: Model, X: str) -> str:
         return _linear(graph, X, model.coef, np.asarray(model.intercept, float))
     if isinstance(model, KernelModel):
         return _kernel(graph, X, model)
+    if isinstance(model, CellModel):
+        return _cells(graph, X, model)
     assert isinstance(model, TreeModel)
     return _trees(graph, X, model)
 
@@ -43,6 +48,30 @@ def _kernel(graph: Graph, X: str, model: KernelModel) -> str:
     else:
         values = graph.add("Exp", graph.add("Mul", _distances(graph, X, vectors, squared=False), -gamma))
     return graph.affine(values, dual_coef.T, intercept)
+
+
+def _cells(graph: Graph, X: str, model: CellModel) -> str:
+    """Each row finds its nearest centre, and reads only that cell's slice of the support vectors."""
+    if len(model.centres) == 1:
+        return _kernel(graph, X, model.cell(0))
+    spec, ends, all_vectors = model.spec, np.cumsum(model.sizes), _dense(model.vectors, "support vectors")
+
+    def scores(body: Graph, row: str) -> str:
+        cell = body.add("ArgMin", _from_row(body, model.centres, row, squared=True), axis=0)
+        span = body.add("Gather", ends - model.sizes, cell), body.add("Gather", ends, cell)
+        vectors, coefficients = (body.add("Slice", table, *span) for table in (all_vectors, model.dual_coef.T))
+        if spec.decays:
+            distances = _from_row(body, vectors, row, squared=spec.kernel == "rbf")
+            values = body.add("Exp", body.add("Mul", distances, -float(spec.gamma)))
+        else:
+            values = body.add("MatMul", vectors, row)
+        if spec.kernel == "poly":
+            values = body.add("Add", body.add("Mul", values, float(spec.gamma)), float(spec.coef0))
+            values = body.add("Pow", values, float(spec.degree))
+        intercept = body.add("Squeeze", body.add("Gather", model.intercept, cell), [0])
+        return body.add("Add", body.add("MatMul", values, coefficients), intercept)
+
+    return _row_by_row(graph, X, model.centres.shape[1], scores)
 
 
 def _trees(graph: Graph, X: str, model: TreeModel) -> str:
@@ -101,12 +130,21 @@ def _rbf_exponents(graph: Graph, X: str, vectors: Floats, gamma: float) -> str:
 def _distances(graph: Graph, X: str, vectors: Floats, *, squared: bool) -> str:
     """Squared Euclidean or else Manhattan distances, one row at a time, since all at once would take memory
     for rows x vectors x features."""
+    return _row_by_row(graph, X, vectors.shape[1], lambda body, row: _from_row(body, vectors, row, squared=squared))
+
+
+def _from_row(graph: Graph, vectors: Operand, row: str, *, squared: bool) -> str:
+    differences = graph.add("Sub", vectors, row)
+    terms = graph.add("Mul", differences, differences) if squared else graph.add("Abs", differences)
+    return graph.add("ReduceSum", terms, [1], keepdims=0)
+
+
+def _row_by_row(graph: Graph, X: str, width: int, function: Callable[[Graph, str], str]) -> str:
+    """A table of `function` of each row of X. It gives a vector, by adding nodes to the graph that it is given."""
     body, row = Graph(f"{graph.prefix}_scan", graph.opset), f"{graph.prefix}_row"
-    differences = body.add("Sub", vectors, row)
-    terms = body.add("Mul", differences, differences) if squared else body.add("Abs", differences)
-    distances = body.add("ReduceSum", terms, [1], keepdims=0)
-    inputs, outputs = ([helper.make_tensor_value_info(name, TensorProto.DOUBLE, [None])] for name in (row, distances))
+    names = row, function(body, row)
+    inputs, outputs = ([helper.make_tensor_value_info(name, TensorProto.DOUBLE, [None])] for name in names)
+    check_size(sum(array.nbytes for array in body.constants.values()), "support vectors")
     constants = [numpy_helper.from_array(array, name) for name, array in body.constants.items()]
     scan = helper.make_graph(body.nodes, body.prefix, inputs, outputs, constants)
-    filler = np.zeros((1, vectors.shape[1]))
-    return graph.on_rows(X, filler, lambda rows: graph.add("Scan", rows, body=scan, num_scan_inputs=1))
+    return graph.on_rows(X, np.zeros((1, width)), lambda rows: graph.add("Scan", rows, body=scan, num_scan_inputs=1))

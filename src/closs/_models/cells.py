@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from .._core import Team
 from .._problems.kernel.blocks import KernelSpec
-from .._problems.prediction import FEW_ROWS, linear_scores
+from .._problems.prediction import FEW_ROWS, kernel_scores, linear_scores
 from .._system.side_by_side import side_by_side
 from .._types import Floats, Indices, Table
 from .kernel import KernelModel
@@ -81,11 +81,35 @@ class CellModel(AffineModel):
     def margin_vectors(self, X: Table, team: Team) -> Floats:
         cells, scores = self.cells_of(X, team), np.empty((X.shape[0], len(self.classes)))
         if (cells == cells[0]).all():
-            return self.cell(cells[0]).margin_vectors(X, team)
+            return _margin_vectors(self.cell(cells[0]), X, team)
 
         def score(rows: Indices, team: Team) -> None:
-            scores[rows] = self.cell(cells[rows[0]]).margin_vectors(X[rows], team)
+            scores[rows] = _margin_vectors(self.cell(cells[rows[0]]), X[rows], team)
 
         groups = [rows for rows in rows_by_cell(cells, len(self.centres)) if len(rows)]
         side_by_side(score, groups, team, max_jobs=1 if len(cells) <= FEW_ROWS else None)
         return scores
+
+
+def varying_columns(spec: KernelSpec, X: Table) -> np.ndarray | None:
+    """A mask of the columns that add to the distances between these rows, or None if all must be read.
+
+    Most indicator columns are constant within a cell.
+    """
+    if not (spec.decays and isinstance(X, np.ndarray)):
+        return None
+    varying = np.not_equal(X, X[0]).any(axis=0)
+    return varying if 0 < varying.sum() < len(varying) else None
+
+
+def _margin_vectors(cell: KernelModel, X: Table, team: Team) -> Floats:
+    """The columns in which all of a cell's vectors agree give one factor for each row, which is computed once."""
+    is_batch = X.shape[0] > FEW_ROWS and isinstance(X, np.ndarray) and X.shape[1] == cell.vectors.shape[1]
+    if not is_batch or (varying := varying_columns(cell.spec, cell.vectors)) is None:
+        return cell.margin_vectors(X, team)
+    (rows, vectors), (other_rows, other_vectors) = (
+        (X.compress(mask, axis=1), cell.vectors.compress(mask, axis=1)) for mask in (varying, ~varying)
+    )
+    products = kernel_scores(cell.spec, rows, vectors, cell.checked_expansion()[1], team)
+    products *= kernel_scores(cell.spec, other_rows, other_vectors[:1], np.ones((1, 1)), team)
+    return cell._with_intercept(products)

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from .._core import Team
 from .._inputs.targets import Targets
-from .._models.cells import CellModel
+from .._models.cells import CellModel, varying_columns
 from .._models.kernel import KernelModel
 from .._models.model import InverseLink, from_public_rows, to_public_rows
 from .._solvers.report import HISTORY_DTYPE, FitReport
@@ -74,9 +74,8 @@ def fit_cell(
     targets = Targets(np.flatnonzero(present), every, labels, cell.weights, cell.weights)
     if start and start.multipliers is not None:  # the solver would overwrite them
         start = replace(start, multipliers=start.multipliers.copy(order="K"))
-    X = cell.X
-    if isinstance(X, np.ndarray) and settings.spec(1).decays and (varied := (X[0] != X).any(axis=0)).any():
-        X = X.compress(varied, axis=1)  # most indicator columns are constant in a cell, and add nothing to a distance
+    varying = varying_columns(settings.spec(1), cell.X)
+    X = cell.X if varying is None else cell.X.compress(varying, axis=1)
     fit = settings.open(X, targets, team).solve(C, temperature, replace(rule, started=time.perf_counter()), start)
     model = fit.model()
     assert isinstance(model, KernelModel)

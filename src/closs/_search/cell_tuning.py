@@ -110,23 +110,41 @@ class CellTuning(Tuning):
     on_cell: Callable[[], None]
     examples: float  # in all the data, of which X may hold only the sampled cells
 
-    def run(self, space: Space, splits: Splits, calibration_splits: Splits, scorer: Scorer | None) -> Outcome:
-        distinct, sizes = self.distinct, self.sizes or DEFAULT_SIZES
-        if len(distinct.used) <= (min(self.sizes) if self.sizes else max(DEFAULT_SIZES)):
-            return super().run(space, splits, calibration_splits, scorer)
-        sample = distinct.rows[: sample_size(len(distinct.rows), sizes)]
-        X, labels = self.X[sample], self.targets.labels[sample]
-        plans = plan_cells(X, labels, len(distinct.rows), sizes, self.settings.seed, self.team)
-        choice = self.choose(plans, space, splits, calibration_splits, scorer)
+    @property
+    def refit_threads(self) -> int:
+        return self.team.threads
 
-        division, started = choice.division, time.perf_counter()
-        weights = np.bincount(distinct.examples, self.targets.weights[distinct.used]).astype(np.float64)
-        fits = self.fit_cells(division, range(len(division.members)), weights, choice.best.candidate, self.refit_rule)
-        fit, fitted = self.join(fits, division.cells.centres, choice.best.candidate, started), None
-        if choice.share < 1 or (division.own < 0).any():
-            fit = replace(fit, report=replace(fit.report, status="max_time", gap=1.0))
-            fitted = len(np.unique(np.concatenate(division.members)))
-        return Outcome(choice.trials, choice.best, fit, choice.calibration, choice.search_finished, fitted)
+    def run(self, space: Space, splits: Splits, calibration_splits: Splits, scorer: Scorer | None) -> Outcome:
+        if not (plans := self.plan()):
+            return super().run(space, splits, calibration_splits, scorer)
+        choice = self.choose(plans, space, splits, calibration_splits, scorer)
+        started = time.perf_counter()
+        fits, fitted = self.refit(choice)
+        fit = self.join(fits, choice.division.cells.centres, choice.best.candidate, started)
+        outcome = Outcome(choice.trials, choice.best, fit, choice.calibration, choice.search_finished, None)
+        if choice.share == 1 and (choice.division.own >= 0).all():
+            return outcome
+        report = replace(fit.report, status="max_time", gap=1.0)
+        return replace(outcome, fit=replace(fit, report=report), rows_fitted=fitted)
+
+    def plan(self) -> list[Cells]:
+        """The cells of each size, or none if the rows fit in one."""
+        distinct, sizes = self.distinct, self.sizes or DEFAULT_SIZES
+        if len(distinct.used) <= one_cell_size(self.sizes):
+            return []
+        sample = distinct.rows[: sample_size(self.examples, sizes)]
+        return plan_cells(
+            self.X[sample], self.targets.labels[sample], self.examples, sizes, self.settings.seed, self.team
+        )
+
+    def refit(self, choice: Choice) -> tuple[list[CellFit], int]:
+        """The fits of all cells, and how many examples trained their own cells."""
+        division, every = choice.division, range(len(choice.division.members))
+        fits = self.fit_cells(division, every, self._example_weights(), choice.best.candidate, self.refit_rule)
+        return fits, sum(int(np.count_nonzero(division.own[division.members[cell]] == cell)) for cell in every)
+
+    def _example_weights(self) -> Floats:
+        return np.bincount(self.distinct.examples, self.targets.weights[self.distinct.used]).astype(np.float64)
 
     def choose(
         self, plans: list[Cells], space: Space, splits: Splits, calibration_splits: Splits, scorer: Scorer | None
@@ -185,17 +203,14 @@ class CellTuning(Tuning):
         """The share of each cell's rows that the calibration and the refit have time for."""
         if self.refit_rule.deadline == math.inf:
             return 1.0
-        every, cells, share = range(len(division.members)), division.cells, 0.125
-        weights = np.bincount(self.distinct.examples, self.targets.weights[self.distinct.used]).astype(np.float64)
+        cells, weights, share = division.cells, self._example_weights(), 0.125
         timed = cells.searched[: 2 * self.team.threads]
+        refit_cells = len(cells.centres) * self.team.threads / self.refit_threads
+        work = division.work(cells.calibrating) * (1 + refit_cells / len(cells.calibrating))
         while True:  # a few cells are timed on ever more rows, since a forecast is trusted only so far
             started = time.perf_counter()
-            self.fit_cells(division.thinned(share), timed, weights, best.candidate, self.refit_rule)
-            seconds = (
-                (time.perf_counter() - started)
-                * division.work([*every, *cells.calibrating])
-                / max(division.work(timed), 1)
-            )
+            self.fit_cells(division.thinned(share), timed, weights, best.candidate, replace(self.refit_rule))
+            seconds = (time.perf_counter() - started) * work / max(division.work(timed), 1)
             growth = math.sqrt(REFIT_SHARE * self._time_left() / max(seconds, 1e-6))
             if growth < 2 or share == 1:
                 return float(np.clip(share * (growth if growth > 1 else growth**2), 0.01, 1))
@@ -311,6 +326,11 @@ class CellTuning(Tuning):
     def join(self, fits: list[CellFit], centres: Floats, candidate: Candidate, started: float) -> JoinedFit:
         settings, seconds = self.cell_settings(candidate), time.perf_counter() - started
         return join(fits, centres, self.targets, settings, candidate.C, candidate.temperature, seconds)
+
+
+def one_cell_size(sizes: Sequence[int] | None) -> int:
+    """Up to so many rows get the exact model."""
+    return min(sizes) if sizes else max(DEFAULT_SIZES)
 
 
 def _with_size(trial: Trial, size: int) -> Trial:

@@ -65,7 +65,7 @@ class Link:
         except (OSError, CommClosedError) as error:
             raise WorkerLostError(str(error)) from error
         self.stays = [client.submit(worker.stay, self.fit, workers=[holder], pure=False) for holder in self.holders]
-        shapes = self._results([
+        shapes = self.results([
             client.submit(worker.load, self.fit, index, raw, workers=[owner], pure=False)
             for index, (raw, owner) in enumerate(zip(self.inputs, owners, strict=True))
         ])  # fmt: skip
@@ -85,7 +85,7 @@ class Link:
             _release(self.inputs)
             self.inputs, self.holders = [], list(client.nthreads())
         self.inputs = self.inputs or client.compute(self.partitions.tasks, optimize_graph=False)
-        self._results([client.submit(bool, raw, pure=False) for raw in self.inputs])  # waits, and moves no rows
+        self.results([client.submit(bool, raw, pure=False) for raw in self.inputs])  # waits, and moves no rows
         self._check_holders(client.nthreads())
 
     def _forget(self) -> None:
@@ -121,15 +121,15 @@ class Link:
             return now
         return last_able
 
-    def _results(self, futures: list[Future], feeding: Iterable[Future] = ()) -> list[Any]:
+    def results(self, futures: list[Future], feeding: Iterable[Future] = ()) -> list[Any]:
         """A task tied to a lost or paused worker would wait for ever, hence the polling. The results are fetched in a
         thread, because a timeout of Dask's own would cancel a transfer that is only slow."""
         fetcher, last_able = ThreadPoolExecutor(1, "closs-fetch"), time.perf_counter()
         try:
-            results = fetcher.submit(self.client.gather, futures)
-            while not wait([results], POLL_SECONDS).done:
+            fetched = fetcher.submit(self.client.gather, futures)
+            while not wait([fetched], POLL_SECONDS).done:
                 last_able = self._check_cluster(last_able)
-            return list(results.result())
+            return list(fetched.result())
         except KilledWorker as error:
             raise WorkerLostError(str(error)) from error
         finally:
@@ -143,7 +143,7 @@ class Link:
     def by_partition(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """The results for the partitions that have rows, in order."""
         merged = {
-            index: value for share in self._results(self._ask(function, *arguments)) for index, value in share.items()
+            index: value for share in self.results(self._ask(function, *arguments)) for index, value in share.items()
         }
         return [merged[index] for index in sorted(merged)]
 
@@ -155,7 +155,7 @@ class Link:
             level = [
                 self.client.submit(worker.add, *level[i : i + FAN_IN], pure=False) for i in range(0, len(level), FAN_IN)
             ]
-        return worker.add(*self._results(level, feeding))
+        return worker.add(*self.results(level, feeding))
 
 
 class _Message:

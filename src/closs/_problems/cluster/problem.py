@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
+from distributed import Future
 
 from ..._core import Team
 from ..._inputs.matrices import as_matrix
@@ -20,7 +21,8 @@ from ..linear import LinearProblem
 from ..problem import Settings, weight_unit
 from ..sparsity import SparseProblem
 from . import worker
-from .link import Link
+from .examples import Examples, Keys
+from .link import FAN_IN, Link
 from .rows import ClusterRows
 from .worker import WorkerLostError
 
@@ -84,8 +86,48 @@ class ClusterData:
         factors = class_factors(self.classes, sample_totals, class_weight)
         self.active, self.class_weights = factors > 0, factors * sample_totals
         self.weight_unit = weight_unit(self.class_weights.sum() / self.count)
-        self.factors = factors / self.weight_unit
-        self.weights, self.counts = np.array(self._each("weigh", self.classes, self.factors)).T  # of each partition
+        self.class_factors, self.factors = factors, factors / self.weight_unit
+        self.hold_out(None)
+        self.has_weight = np.flatnonzero([rows for rows, _ in shapes])[self.weights > 0]  # these partitions
+
+    def hold_out(self, held_out: tuple[int, Keys] | None) -> None:
+        """Weighs the rows, for the problems posed from now on. See `Partition.weigh`."""
+        self.held_out = held_out
+        totals = self._each("weigh", self.classes, self.factors, held_out)
+        self.weights, self.counts = np.array(totals).T  # of each partition
+
+    def reopen(self) -> None:
+        self.link.open()
+        self.hold_out(self.held_out)
+
+    def stage(self, attempt: Callable[[], Value]) -> Value:
+        """Calls `attempt`, and again on reloaded rows after each loss of a worker."""
+
+        def reopened(again: bool) -> Value:
+            if again:
+                self.reopen()
+            return attempt()
+
+        return surviving(reopened)
+
+    def on_partitions(self, seed: int, function: Callable[[Examples], Any]) -> list[Future]:
+        """A task for each partition that has weight."""
+        task = functools.partial(worker.on_examples, function, seed=seed, classes=self.classes, factors=self.factors)
+        link = self.link
+        return [link.client.submit(task, link.inputs[k], self.offsets[k], pure=False) for k in self.has_weight]
+
+    def sample(self, seed: int, size: int, select: Callable[[Examples], Examples] | None = None) -> Examples:
+        """The `size` examples with the smallest keys, among those that `select` keeps of each partition."""
+
+        def attempt() -> Examples:
+            level, feeding = self.on_partitions(seed, functools.partial(worker.sample_of, size, select)), []
+            while len(level) > 1:
+                feeding += level
+                groups = [level[first : first + FAN_IN] for first in range(0, len(level), FAN_IN)]
+                level = [self.link.client.submit(worker.sample_of, size, None, *group, pure=False) for group in groups]
+            return Examples.joined(self.link.results(level, feeding))
+
+        return self.stage(attempt)
 
     def _each(self, method: str, *arguments: Any, placed: bool = False) -> list[Any]:
         return self.link.by_partition(worker.each, method, self.offsets if placed else None, *arguments)
@@ -94,8 +136,7 @@ class ClusterData:
         self, settings: Settings, open_rows: Callable[[], object], shift: Floats, squares: Floats
     ) -> ClusterProblem:
         def reopen() -> None:
-            self.link.open()
-            self._each("weigh", self.classes, self.factors)
+            self.reopen()
             open_rows()
 
         kind = SparseClusterProblem if settings.l1_ratio > 0 else ClusterProblem

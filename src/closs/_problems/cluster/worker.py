@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
@@ -22,6 +23,7 @@ from ..kernel.features import Basis, nystrom_rows
 from ..kernel.nystrom import pool_keys
 from ..linear import local_rows
 from ..problem import Settings
+from .examples import Examples, Keys, row_keys
 
 SHARES: dict[tuple[str, str], "Share"] = {}  # by fit and worker, since workers may be threads of one process
 
@@ -54,8 +56,12 @@ class Partition:
         classes, codes = encode(self.y)
         return classes, np.bincount(codes, self.sample_weights), sp.issparse(self.X)
 
-    def weigh(self, classes: Any, factors: Floats) -> tuple[float, float]:
+    def weigh(self, classes: Any, factors: Floats, held_out: tuple[int, Keys] | None = None) -> tuple[float, float]:
+        """`held_out` is a seed, and for each active class the key below which its rows get no weight."""
         self.targets = weigh(classes, np.searchsorted(classes, self.y).astype(np.int32), self.sample_weights, factors)
+        if held_out:
+            kept = row_keys(self.X, held_out[0]) >= held_out[1][self.targets.labels]
+            self.targets = replace(self.targets, weights=self.targets.weights * kept)
         return float(self.targets.weights.sum()), float(self.targets.counts().sum())
 
     def centre(self) -> Floats | None:
@@ -150,6 +156,22 @@ def each(fit: str, method: str, offsets: dict[int, int] | None, *arguments: Any)
             index: getattr(partition, method)(*([offsets[index]] if offsets else []), *arguments)
             for index, partition in _share(fit).partitions.items()
         }
+
+
+def on_examples(
+    function: Callable[[Examples], Any], raw: RawPartition, offset: int, seed: int, classes: Any, factors: Floats
+) -> Any:
+    """`function` of the partition's rows that have weight. It needs no `Share`, so Dask may run it anywhere."""
+    partition = Partition(raw.X, raw.y, raw.weights, Team(1))
+    partition.weigh(classes, factors)
+    X, targets, rows = partition.X, partition.targets, np.arange(len(partition.y))
+    part = Examples(X, row_keys(X, seed), targets.labels, targets.sample_weights, offset + rows, np.zeros(len(rows)))
+    return function(part if targets.weights.all() else part.take(np.flatnonzero(targets.weights)))
+
+
+def sample_of(size: int, select: Callable[[Examples], Examples] | None, *parts: Examples) -> Examples:
+    joined = parts[0] if len(parts) == 1 else Examples.joined(parts)
+    return (select(joined) if select else joined).merged(size)
 
 
 def open_kernel_rows(fit: str, settings: Settings, basis: Basis, cache_size: float | None) -> dict[int, Any]:
