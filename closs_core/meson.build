@@ -17,6 +17,7 @@ level_sources = files(
   'design/sweep.c',
   'kernels/factor.c',
   'kernels/few_rows.c',
+  'losses/calibration.c',
   'losses/list.c',
   'rows/absolute_sums.c',
   'rows/dual_terms.c',

@@ -43,3 +43,26 @@ def derivative_bounds(loss, int classes):
     if kind == c.OWN_CLASS_PAIRS:
         return classes - 1.0, sqrt(classes * (classes - 1.0)), classes / 4.0
     return 1.0, sqrt(classes - 1), 0.25
+
+
+def calibration_sums(
+    const double[:, ::1] scores not None,
+    double scale,
+    const double[::1] offsets not None,
+    const double[::1] roots not None,
+):
+    """The table, totals, products, log_sums and squares of `losses/calibration.h`."""
+    cdef c.CalibrationSums sums
+    sums.classes, sums.rows, sums.scale = scores.shape[0], scores.shape[1], scale
+    if offsets.shape[0] != sums.classes or roots.shape[0] != sums.rows or not sums.classes * sums.rows:
+        raise ValueError("scores must have a row for each offset, and a column for each root")
+    table, totals, products = np.empty((sums.classes + 1, sums.rows)), np.empty(sums.classes), np.empty(sums.classes)
+    sums.scores, sums.offsets, sums.roots = &scores[0, 0], &offsets[0], &roots[0]
+    sums.table = <double *>address(table)
+    sums.totals, sums.products = <double *>address(totals), <double *>address(products)
+    cdef int failed
+    with nogil:
+        failed = c.calibration_sums(&sums)
+    if failed:
+        raise MemoryError
+    return table, totals, products, sums.log_sums, sums.squares

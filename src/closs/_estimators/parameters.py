@@ -46,6 +46,7 @@ NON_NEGATIVE = Rule("a finite number >= 0", lambda value: _is_real(value) and va
 FLAG = instance("True or False", bool, np.bool_)
 MINUS_ONE = Rule("-1", lambda value: isinstance(value, numbers.Integral) and value == -1)
 N_JOBS = NONE | Rule("a non-zero integer", lambda value: isinstance(value, numbers.Integral) and value != 0)
+SCORING = NONE | instance("a scorer's name", str) | Rule("a callable", callable)
 CLASS_WEIGHT = NONE | one_of(["balanced"]) | instance("a dict", Mapping)
 LOSS = one_of(_core.LOSSES)
 COMMON_RULES = {

@@ -19,15 +19,15 @@ from .._models.model import AffineModel, InverseLink, to_public_rows
 from .._paths.path import Fit, PathSettings
 from .._search.calibration import Calibration
 from .._search.distinct import DistinctRows
-from .._search.folds import Candidate, Scorer, Trial
-from .._search.scoring import Scorers, call_scorer, results_table, takes_weights
+from .._search.folds import Candidate, Fold, Scorer, Trial
+from .._search.scoring import one_scorer, results_table
 from .._search.spaces import Given, search_space
 from .._search.splits import TOO_FEW_TO_HOLD_OUT, Splits, default_splits, given_splits
 from .._search.tuning import Outcome, Tuning
 from .._solvers.stopping import SHARE_OF_GAIN, StoppingRule, shortfall
 from .._system.progress import Bar, SearchBar, progress_bar
 from .._system.threads import thread_count, thread_team
-from .._types import Floats, Indices, MatrixLike, Table
+from .._types import Floats, MatrixLike, Table
 from . import parameters as check
 from .base import BaseMCL
 from .classifier import Attributes
@@ -35,10 +35,8 @@ from .classifier import Attributes
 MAX_REPEATED_SHARE = 0.02  # of the rows; with no more repeats than this, a number of folds means scikit-learn's folds
 MIN_CALIBRATING_SHARE = 0.6  # of the weight; a fold that trains on less is too poor a likeness of the refit
 
-_RULES = {
-    "n_jobs": check.N_JOBS,
-    "scoring": check.NONE | check.instance("a scorer's name", str) | check.Rule("a callable", callable),
-}
+_PLAIN_SPLITTERS = (KFold, StratifiedKFold, ShuffleSplit, StratifiedShuffleSplit)
+_RULES = {"n_jobs": check.N_JOBS, "scoring": check.SCORING}
 
 
 class TunedMCL(BaseMCL):
@@ -171,12 +169,7 @@ class TunedMCL(BaseMCL):
             splits = given_splits(splitter.split(X, labels, groups), targets, distinct)
         shares = np.array([split.train_counts.sum() for split in splits.each]) / targets.counts().sum()
         # The default folds can stand in for a splitter that knows no more about the rows than they do.
-        is_plain = groups is not None or type(splitter) in (
-            KFold,
-            StratifiedKFold,
-            ShuffleSplit,
-            StratifiedShuffleSplit,
-        )
+        is_plain = groups is not None or type(splitter) in _PLAIN_SPLITTERS
         if is_plain and (shares.max() < MIN_CALIBRATING_SHARE or has_repeats):
             default = default_splits(X, targets, distinct, groups, seed)
             if default.in_sample_units is None:
@@ -209,18 +202,13 @@ class TunedMCL(BaseMCL):
     def _scorer(self, X: Table, labels: Any, targets: Targets, columns: Attributes) -> Scorer | None:
         if self.scoring is None:
             return None
-        scorers = Scorers(self, self.scoring)
-        scorer, may_weigh = scorers.quickest("score"), takes_weights(scorers.public)
+        score_rows = one_scorer(self, self.scoring)
         if not hasattr(X, "columns"):  # only a callable kernel's rows are still a frame
             columns = {name: value for name, value in columns.items() if name != "feature_names_in_"}
 
-        def score(fit: Fit, model: AffineModel, calibration: Calibration, rows: Indices, weights: Floats) -> float:
+        def score(fit: Fit, model: AffineModel, calibration: Calibration, fold: Fold) -> float:
             fitted = copy.copy(self)._publish(columns | self._calibrated_attributes(fit, model, calibration, targets))
-            metadata = {"sample_weight": weights} if may_weigh and (weights != 1).any() else {}
-            result = call_scorer(scorer, fitted, take_rows(X, rows), labels[rows], metadata)
-            if isinstance(result, dict):
-                raise ValueError(f"scoring must return one number. For several, use PathSearchCV. Got {result!r}.")
-            return float(result)
+            return score_rows(fitted, take_rows(X, fold.split.test), labels[fold.split.test], fold.test_weights)
 
         return score
 

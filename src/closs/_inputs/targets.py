@@ -25,6 +25,7 @@ class Targets:
     labels: Indices  # among the active classes; 0 for the rows of the others
     weights: Floats  # sample weight times class weight
     sample_weights: Floats
+    order: Indices | None = None  # of the rows that have weight, for solvers whose route depends on it
 
     def counts(self) -> Floats:
         """How many times each row occurs, in effect."""

@@ -55,7 +55,7 @@ class KernelSettings(PathSettings):
             problem = NystromProblem(blocks, targets, settings, self.n_components, self.cache_size)
         else:
             cap = memory.ALWAYS_AVAILABLE if self.is_small(blocks.count) else memory.kernel_cap(self.cache_size)
-            problem = ExactProblem(blocks, targets.labels, targets.weights, settings, cap)
+            problem = ExactProblem(blocks, targets.labels, targets.weights, settings, cap, targets.order)
         return KernelPath(problem, targets.classes, targets.active)
 
 

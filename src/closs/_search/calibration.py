@@ -1,7 +1,7 @@
 """Probabilities as softmax(scale * (scores + offsets)), fitted to held-out rows by log loss.
 
 The scale alone is temperature scaling (Guo, Pleiss, Sun and Weinberger 2017). An offset for each class makes its
-probabilities add up to its share of the rows. Tables here are classes x rows, since NumPy is slow along a short axis.
+probabilities add up to its share of the rows. Tables here are classes x rows, so that vectors run along the rows.
 """
 
 import math
@@ -10,7 +10,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
+from scipy.special import logsumexp
 
+from .. import _core
 from .._models.model import AffineModel, InverseLink, to_public_rows
 from .._types import Floats, Indices
 
@@ -33,12 +35,15 @@ class HeldOut:
     labels: Indices
     weights: Floats
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scores", np.ascontiguousarray(self.scores))
+
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         columns = zip(*((part.scores, part.labels, part.weights) for part in parts), strict=True)
         return cls(*(np.concatenate(column, axis=-1) for column in columns))
 
-    def take(self, rows: np.ndarray) -> Self:
+    def where(self, rows: np.ndarray) -> Self:
         return type(self)(self.scores[:, rows], self.labels[rows], self.weights[rows])
 
 
@@ -56,7 +61,8 @@ class Calibration:
 
     def row_losses(self, held_out: HeldOut) -> Floats:
         """The sum of each row's log loss and Brier score. The second is bounded, and follows the error more closely."""
-        P, _ = _softmax(self.scale * (held_out.scores + self.offsets[:, None]))
+        ones = np.ones(len(held_out.labels))
+        P = _core.calibration_sums(held_out.scores, self.scale, self.scale * self.offsets, ones)[0][1:]
         own = P[held_out.labels, np.arange(P.shape[1])]
         return -np.log(np.maximum(own, np.finfo(float).eps)) + np.einsum("ji,ji->i", P, P) - 2 * own + 1
 
@@ -66,7 +72,8 @@ def calibrate(held_out: HeldOut, rows: float, margin: float, class_totals: Float
 
     `rows` is the number of independent rows. Their labels are smoothed as if one more had a label drawn at random, so
     the scale is finite on separable rows (Platt 1999). Offsets that chance could explain would only add errors, so
-    they are shrunk towards zero by the factor of James and Stein (1961).
+    they are shrunk towards zero as by James and Stein (1961), with twice their constant, since the rows of a fold
+    share its model's errors.
     """
     held_out, classes = _without_outliers(held_out, margin), len(held_out.scores)
     totals = np.bincount(held_out.labels, held_out.weights, classes)
@@ -77,15 +84,16 @@ def calibrate(held_out: HeldOut, rows: float, margin: float, class_totals: Float
     tested = totals > 0
     weights = held_out.weights / totals[held_out.labels] * class_totals[held_out.labels]
     shares = class_totals[tested] / class_totals[tested].sum()
-    among_tested = HeldOut(held_out.scores[tested], (np.cumsum(tested) - 1)[held_out.labels], weights)
+    scores = held_out.scores if tested.all() else held_out.scores[tested]
+    among_tested = HeldOut(scores, (np.cumsum(tested) - 1)[held_out.labels], weights)
     loss = _LogLoss(among_tested, 1 / (rows + 1), shares, margin)
     scaled = loss.fit_scale()
     shifted = loss.fit_scale_and_offsets(scaled)
     # The classes' totals are fixed, so only the share of the labels' variance that the scores explain is subject to
     # chance. That share is the coefficient of discrimination (Tjur 2009).
-    right = loss.weights @ shifted.P[among_tested.labels, np.arange(len(weights))]
+    right = loss.roots @ shifted.table[1 + among_tested.labels, np.arange(len(weights))]
     explained = np.clip((right - shares @ shares) / max(1 - shares @ shares, np.finfo(float).tiny), 0, 1)
-    by_chance, gain = explained * (len(shares) - 1) / (2 * rows), scaled.value - shifted.value
+    by_chance, gain = explained * (len(shares) - 1) / rows, scaled.value - shifted.value
     kept = 1 - by_chance / gain if gain > by_chance else 0.0
     parameters = scaled.parameters + kept * (shifted.parameters - scaled.parameters)
     scale, offsets = parameters[0] / loss.unit, np.zeros(classes)
@@ -93,19 +101,10 @@ def calibrate(held_out: HeldOut, rows: float, margin: float, class_totals: Float
     if not tested.all():  # such a class gets no more than its share of the other classes' rows
         offsets[tested] -= offsets[tested].mean()
         logits = scale * (held_out.scores + offsets[:, None])
-        odds = np.exp(np.minimum(logits[~tested] - _softmax(logits[tested])[1], MAX_STEPS)) @ loss.weights
+        odds = np.exp(np.minimum(logits[~tested] - logsumexp(logits[tested], axis=0), MAX_STEPS)) @ loss.weights
         limits = np.maximum(class_totals[~tested], class_totals[tested].min() * (class_totals[~tested] == 0))
         offsets[~tested] = -np.log(np.maximum(odds * class_totals[tested].sum() / limits, 1)) / scale
     return Calibration(scale, offsets - offsets.mean(), loss.spread)
-
-
-def _softmax(logits: Floats) -> tuple[Floats, Floats]:
-    """The probabilities, and the logarithm of each row's sum of exponentials."""
-    largest = logits.max(axis=0)
-    P = np.exp(logits - largest)
-    sums = P.sum(axis=0)
-    P /= sums
-    return P, largest + np.log(sums)
 
 
 def _without_outliers(held_out: HeldOut, margin: float) -> HeldOut:
@@ -116,13 +115,18 @@ def _without_outliers(held_out: HeldOut, margin: float) -> HeldOut:
     sizes = held_out.scores.max(axis=0)
     if sizes.max() <= OUTLIER * margin:
         return held_out
-    return held_out.take(sizes <= OUTLIER * max(float(np.quantile(sizes, USUAL_SHARE, method="lower")), margin))
+    return held_out.where(sizes <= OUTLIER * max(float(np.quantile(sizes, USUAL_SHARE, method="lower")), margin))
 
 
 class _Iterate(NamedTuple):
+    """A point, and the sums of `closs_core/losses/calibration.h` there."""
+
     parameters: Floats  # s, then b
     value: float
-    P: Floats
+    table: Floats
+    totals: Floats
+    products: Floats
+    squares: float
 
 
 class _LogLoss:
@@ -132,45 +136,49 @@ class _LogLoss:
     """
 
     def __init__(self, held_out: HeldOut, smoothing: float, shares: Floats, margin: float) -> None:
-        self.weights, self.labels = held_out.weights / held_out.weights.sum(), held_out.labels
+        self.weights, labels = held_out.weights / held_out.weights.sum(), held_out.labels
+        self.roots, self.smoothing, own = np.sqrt(self.weights), smoothing, (labels, np.arange(len(labels)))
+        self.error_rate = self.weights @ (held_out.scores[own] < held_out.scores.max(axis=0))
         learned = np.isfinite(held_out.scores)
-        self.barrier = None if learned.all() else np.where(learned, 0, -np.inf)
-        scores = held_out.scores if self.barrier is None else np.where(learned, held_out.scores, 0)
+        self.all_learned = bool(learned.all())
+        scores = held_out.scores if self.all_learned else np.where(learned, held_out.scores, 0)
         means = scores @ self.weights
-        z = scores - means[:, None]
+        self.z = z = scores - means[:, None]
         self.spread = math.sqrt(np.einsum("ji,ji->i", z, z) @ self.weights) / margin
         self.unit = margin * (self.spread if self.spread > MIN_SPREAD else 1)
-        self.z, self.means = z * ((self.spread > MIN_SPREAD) / self.unit), means / self.unit
-        noise = shares[:, None] * learned
-        targets = noise * (smoothing / noise.sum(axis=0))
-        targets[self.labels, np.arange(len(self.labels))] += 1 - smoothing
-        # The loss is the mean log-sum-exp, less these times the parameters.
-        self.moments = np.r_[np.einsum("ji,ji->i", targets, self.z) @ self.weights, targets @ self.weights]
-        self.smoothing = smoothing
+        self.means = means / self.unit
+        z *= (self.spread > MIN_SPREAD) / self.unit
+        # The loss is the mean log-sum-exp, less these moments of the smoothed labels times the parameters.
+        drawn = np.append(0, shares)  # z is centred, so it is 0 on average for a label drawn at random
+        if not self.all_learned:  # a row's label is drawn from the classes that its model learned
+            chances = shares[:, None] * learned * (self.weights / (shares @ learned))
+            drawn = np.append(np.vdot(chances, z), chances.sum(axis=1))
+            z[~learned] = -np.inf
+        given = np.append(z[own] @ self.weights, np.bincount(labels, self.weights, len(z)))
+        self.moments = (1 - smoothing) * given + smoothing * drawn
 
     def at(self, parameters: Floats) -> _Iterate:
-        logits = parameters[0] * self.z + parameters[1:, None]
-        P, log_sums = _softmax(logits if self.barrier is None else logits + self.barrier)
-        return _Iterate(parameters, float(log_sums @ self.weights - self.moments @ parameters), P)
+        table, totals, products, log_sums, squares = _core.calibration_sums(
+            self.z, parameters[0], parameters[1:], self.roots
+        )
+        return _Iterate(parameters, log_sums - self.moments @ parameters, table, totals, products, squares)
 
     def fit_scale(self) -> _Iterate:
         """With offsets of zero, b = s * means. It starts where a row with the mean score of its class, and the other
         classes level, has the odds that match the error rate."""
-        line, classes = np.r_[1.0, self.means], len(self.z)
+        line, classes = np.append(1.0, self.means), len(self.z)
         own_score = self.moments @ line
         if own_score <= MIN_LOGIT * np.abs(line).max():
             return self.at(MIN_LOGIT / np.abs(line).max() * line)
-        errors = self.weights @ ((self.z + self.means[:, None]).argmax(axis=0) != self.labels)
-        scale = math.log1p((classes - 1) / (errors + self.smoothing)) * (1 - 1 / classes) / own_score
+        scale = math.log1p((classes - 1) / (self.error_rate + self.smoothing)) * (1 - 1 / classes) / own_score
         return self._minimise(self.at(min(scale, 2 * MAX_LOGIT_STEP / np.abs(line).max() + 1) * line), line[:, None])
 
     def fit_scale_and_offsets(self, start: _Iterate) -> _Iterate:
         """The last b stays as it is, since only their differences matter."""
         free = np.eye(len(start.parameters))[:, :-1]
-        if self.barrier is None:
-            flat = self.at(np.r_[MIN_LOGIT, np.log(np.maximum(self.moments[1:], np.finfo(float).tiny))])
-            slope = np.einsum("ji,ji->i", flat.P, self.z) @ self.weights - self.moments[0]
-            if slope >= 0:  # the scores are no better than chance
+        if self.all_learned:
+            flat = self.at(np.append(MIN_LOGIT, np.log(np.maximum(self.moments[1:], np.finfo(float).tiny))))
+            if flat.products.sum() >= self.moments[0]:  # the scores are no better than chance
                 return flat
             start = min(start, flat, key=lambda iterate: iterate.value)
         return self._minimise(start, free)
@@ -178,9 +186,8 @@ class _LogLoss:
     def _minimise(self, iterate: _Iterate, basis: Floats) -> _Iterate:
         """Newton's method with backtracking, in the span of the columns of `basis`."""
         for _ in range(MAX_STEPS):
-            gradient, hessian = self._derivatives(iterate.P, basis)
-            hessian[np.diag_indices_from(hessian)] *= 1 + 1e-9
-            hessian[np.diag_indices_from(hessian)] += 1e-14
+            gradient, hessian = self._derivatives(iterate, basis)
+            np.fill_diagonal(hessian, np.maximum(hessian.diagonal(), 0) * (1 + 1e-9) + 1e-14)
             step = np.linalg.solve(hessian, -gradient)
             decrement, step = -gradient @ step, basis @ step
             scale = iterate.parameters[0]
@@ -195,17 +202,10 @@ class _LogLoss:
                 break
         return iterate
 
-    def _derivatives(self, P: Floats, basis: Floats) -> tuple[Floats, Floats]:
-        if basis.shape[1] == 1:  # along one line, the table of classes x classes is not needed
-            change = basis[0, 0] * self.z + basis[1:]
-            weighted = P * change
-            means = weighted.sum(axis=0)
-            curvature = (np.einsum("ji,ji->i", weighted, change) - means**2) @ self.weights
-            return means @ self.weights - self.moments @ basis, np.array([[max(curvature, 0.0)]])
-        weighted = P * self.z
-        means, totals = weighted.sum(axis=0), P @ self.weights
-        roots = np.vstack([means, P]) * np.sqrt(self.weights)
-        hessian = np.diag(np.r_[np.einsum("ji,ji->i", weighted, self.z) @ self.weights, totals])
-        hessian[0, 1:] = hessian[1:, 0] = weighted @ self.weights
-        hessian -= roots @ roots.T
-        return (np.r_[means @ self.weights, totals] - self.moments)[:-1], hessian[:-1, :-1]
+    def _derivatives(self, iterate: _Iterate, basis: Floats) -> tuple[Floats, Floats]:
+        """The Hessian is the mean over the rows of a covariance under P: second moments, less products of means."""
+        gradient = np.append(iterate.products.sum(), iterate.totals) - self.moments
+        second = np.diag(np.append(iterate.squares, iterate.totals))
+        second[0, 1:] = second[1:, 0] = iterate.products
+        means = basis.T @ iterate.table if basis.shape[1] == 1 else iterate.table[:-1]
+        return gradient @ basis, basis.T @ second @ basis - means @ means.T

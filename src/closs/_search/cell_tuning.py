@@ -87,7 +87,7 @@ class CellFold:
 class CellValidation(CrossValidation):
     cell_folds: Sequence[CellFold] = ()
 
-    def fit(self, candidate: Candidate, starts: list[FoldFit] | None) -> list[FoldFit]:
+    def fit(self, candidate: Candidate, starts: Sequence[FoldFit]) -> list[FoldFit]:
         lasts: Sequence[FoldFit | None] = starts or [None] * len(self.folds)
         return [fold.fit(candidate, self.rule, last) for fold, last in zip(self.cell_folds, lasts, strict=True)]
 
@@ -222,7 +222,7 @@ class CellTuning(Tuning):
         tol = max(rule.tol / TIGHTENING, self.refit_rule.tol)
         rule = replace(rule, tol=tol, share_of_gain=rule.share_of_gain / TIGHTENING)
         for validation in self._validations([(division, division.cells.calibrating)], splits, rule, None):
-            fits = validation.fit(candidate, None)
+            fits = validation.fit(candidate, ())
             if all(isinstance(each.fit, JoinedFit) and each.fit.is_constant.all() for each in fits):
                 return self._uncalibrated if self._time_left() else None  # such cells say nothing of the scale
             trial = validation.score(candidate, fits)

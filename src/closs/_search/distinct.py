@@ -46,6 +46,14 @@ class DistinctRows:
         counts = np.asarray(np.bincount(examples, targets.sample_weights[used]), np.float64)
         return cls(used, values, examples, used[first], counts)
 
+    def examples_of(self, rows: Indices) -> Indices:
+        """The rows must have weight."""
+        return self.examples[np.searchsorted(self.used, rows)]
+
+    def first_rows(self, rows: Indices) -> Indices:
+        """One row for each example among these, in the random order."""
+        return self.rows[np.unique(self.examples_of(rows))]
+
     @property
     def value_count(self) -> int:
         return int(self.values.max()) + 1

@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import repeat
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -20,16 +20,16 @@ from .._solvers.stopping import StoppingRule
 from .._system.threads import thread_team
 from .._types import Floats, Indices, Table
 from .calibration import Calibration, HeldOut, calibrate
+from .distinct import DistinctRows
 from .scoring import Measures
 from .splits import Split
 
 Gamma = float | str | None  # None for a model that has none
-# A user's scorer. It takes a fold's fit, its calibrated model, and the held-out rows' indices and weights.
-Scorer = Callable[[Fit, AffineModel, Calibration, Indices, Floats], float]
+# A user's scorer. It takes a fold's fit, its calibrated model, and the fold.
+Scorer = Callable[[Fit, AffineModel, Calibration, "Fold"], float]
 
-MAX_OPEN_FOLDS = (
-    10  # with more, each poses its problem anew for each fit, so that memory does not grow with their number
-)
+# With more folds, each poses its problem anew for each fit, so that memory does not grow with their number.
+MAX_OPEN_FOLDS = 10
 
 
 class Candidate(NamedTuple):
@@ -56,6 +56,9 @@ class Fold:
 
     If `class_totals` are given, the training rows of each class are weighted to that total. The intercepts follow the
     classes' totals, and at small C the scores grow with them. So only such a fold's calibration suits the refit.
+
+    A loose fit depends on the solver's route. If `distinct` is given, a kernel solver gets each example once, in their
+    random order, so that neither the order of the rows nor repeats in place of weights change that route.
     """
 
     X: Table
@@ -63,6 +66,7 @@ class Fold:
     split: Split
     class_totals: Floats | None
     team: Team
+    distinct: DistinctRows | None = None
 
     @property
     def test_weights(self) -> Floats:
@@ -72,10 +76,8 @@ class Fold:
         return self.targets.weights[rows] / self.targets.sample_weights[rows] * counts
 
     def training_weights(self) -> Floats:
-        labels, weights = (
-            self.targets.labels[self.split.train],
-            self._weights(self.split.train, self.split.train_counts),
-        )
+        labels = self.targets.labels[self.split.train]
+        weights = self._weights(self.split.train, self.split.train_counts)
         if self.class_totals is None:
             return weights
         return weights / np.bincount(labels, weights)[labels] * self.class_totals[labels]
@@ -92,7 +94,11 @@ class Fold:
             return settings.open(RowView(self.X, train), own, self.team)
         # A kernel model has a coefficient for each row. The rows keep their numbers, so that it can start other fits.
         rows = len(targets.labels)
-        own = Targets(targets.classes, active, np.zeros(rows, np.int32), np.zeros(rows), np.zeros(rows))
+        if self.distinct is not None:
+            _, first, examples = np.unique(self.distinct.examples_of(train), return_index=True, return_inverse=True)
+            train, labels = train[first], labels[first]
+            weights, counts = (np.asarray(np.bincount(examples, each), np.float64) for each in (weights, counts))
+        own = Targets(targets.classes, active, np.zeros(rows, np.int32), np.zeros(rows), np.zeros(rows), train)
         own.labels[train], own.weights[train], own.sample_weights[train] = labels, weights, counts
         return settings.open(self.X, own, self.team)
 
@@ -157,16 +163,18 @@ class CrossValidation:
         weights = [fold.test_weights for fold in self.folds]
         self.shares = np.concatenate([own / own.sum() for own in weights]) / len(weights)
 
-    def fit(self, candidate: Candidate, starts: list[FoldFit] | None) -> list[FoldFit]:
-        """Each fold starts from a fit of its own. Another's would leak held-out rows into a loose fit."""
+    def fit(self, candidate: Candidate, starts: Sequence[FoldFit]) -> list[FoldFit]:
+        """A fold starts from a fit of its own, if it has one. Another's would leak held-out rows into a loose fit."""
         same = repeat(candidate), repeat(self.settings), repeat(self.rule)
         keep_open = repeat(len(self.folds) <= MAX_OPEN_FOLDS)
-        return list(self.map(Fold.fit, self.folds, *same, starts or repeat(None), keep_open))
+        return list(self.map(Fold.fit, self.folds, *same, chain(starts, repeat(None)), keep_open))
+
+    def calibrate(self, fits: list[FoldFit]) -> Calibration:
+        return calibrate(_held_out(fits), self.rows, self.settings.margin or 1.0, self.class_totals)
 
     def score(self, candidate: Candidate, fits: list[FoldFit]) -> Trial:
-        held_out = HeldOut.joined([each.held_out for each in fits])
-        calibration = calibrate(held_out, self.rows, self.settings.margin or 1.0, self.class_totals)
-        losses, measures, end = calibration.row_losses(held_out), [], 0
+        calibration = self.calibrate(fits)
+        losses, measures, end = calibration.row_losses(_held_out(fits)), [], 0
         for fold, each in zip(self.folds, fits, strict=True):
             started, weights = time.perf_counter(), each.held_out.weights
             end += len(weights)
@@ -174,10 +182,14 @@ class CrossValidation:
                 score = -float(losses[end - len(weights) : end] @ weights / weights.sum())
             else:
                 model = calibration.applied(each.fit.model(), fold.targets.active)
-                score = self.scorer(each.fit, model, calibration, fold.split.test, weights)
+                score = self.scorer(each.fit, model, calibration, fold)
             seconds = each.score_time + time.perf_counter() - started
             measures.append({"fit_time": each.fit.report.seconds, "score_time": seconds, "test_score": score})
         statuses = {each.fit.report.status for each in fits} - {"converged"}
         status = "max_time" if "max_time" in statuses else min(statuses, default="converged")
         mean = float(np.mean([fold["test_score"] for fold in measures]))
         return Trial(candidate, calibration, status, mean, -float(self.shares @ losses), losses, measures)
+
+
+def _held_out(fits: list[FoldFit]) -> HeldOut:
+    return fits[0].held_out if len(fits) == 1 else HeldOut.joined([each.held_out for each in fits])

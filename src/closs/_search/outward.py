@@ -27,7 +27,7 @@ FLAT_SHARE, FLAT_ROWS = 0.001, 0.05
 FAR_FLAT_SHARE, NEAR_STEPS = 0.005, 3
 # A model whose scores vary by under this share of the margin is all but its limit as C falls to 0. A smaller C would
 # change nothing, and a level score is no reason to stop raising C.
-UNDERFIT_SPREAD = 0.2
+UNDERFIT_SPREAD, MIN_GROWTH = 0.2, 1.1  # the second is of that spread in one step
 
 
 @dataclass(frozen=True)
@@ -159,17 +159,19 @@ class Search:
         """The best trial on a line of whole steps: upwards while the score rises, or else downwards.
 
         It goes upwards through as many as `patience` steps that change nothing, and through all underfitted models.
+        A kernel that is too narrow has faint held-out scores too, but they do not grow.
         """
-        first = best = at(start)
+        first = best = trial = at(start)
         for steps in (range(start + 1, highest + 1), range(start - 1, lowest - 1, -1)):
             for step in steps:
-                trial = at(step)
+                last, trial = trial, at(step)
                 far = trial.candidate.gamma == first.candidate.gamma and step > NEAR_STEPS
                 change, best = self._change(best, trial, FAR_FLAT_SHARE if far else FLAT_SHARE), _best([best, trial])
                 underfitted = trial.calibration.spread < UNDERFIT_SPREAD
                 if change < 0 or (step < start and (underfitted or change == 0)):
                     break
-                patience = 0 if change > 0 else patience - (not underfitted)
+                grows = trial.candidate.gamma is None or trial.calibration.spread > MIN_GROWTH * last.calibration.spread
+                patience = 0 if change > 0 else patience - (not (underfitted and grows))
                 if patience < 0:
                     break
             if self._change(first, best, FLAT_SHARE) > 0:
@@ -209,12 +211,13 @@ class Search:
         self.fits = {best: self.fits.get(best, fits), candidate: fits}
         return trial
 
-    def _take_starts(self, candidate: Candidate) -> list[FoldFit] | None:
+    def _take_starts(self, candidate: Candidate) -> list[FoldFit]:
         """The nearest fits that are kept. Only the best's stay, so that at most two values of gamma are ever open."""
         if not self.fits:
-            return None
-        nearest, best = min(self.fits, key=partial(_distance, candidate)), self.best.candidate
-        starts, self.fits = self.fits[nearest], {best: self.fits[best]}
+            return []
+        nearest = min(self.fits, key=partial(_distance, candidate))
+        starts = self.fits[nearest]
+        self.fits = {self.best.candidate: self.fits[self.best.candidate]} if self.trials else {}
         return starts if nearest.gamma == candidate.gamma else [replace(each, path=None) for each in starts]
 
 

@@ -3,7 +3,7 @@
 import numbers
 import traceback
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from sklearn import config_context
 from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_routing_for_object
 
-from .._types import MatrixLike
+from .._types import Floats, MatrixLike
 from .pipelines import Arguments, routing_enabled
 
 Measures = dict[str, float]  # one candidate's times and scores on one fold, by their names in `cv_results_`
@@ -134,6 +134,21 @@ def _parameter_column(candidates: list[dict[str, Any]], name: str) -> Any:
     for index, value in values.items():
         column[index] = value
     return column
+
+
+def one_scorer(estimator: Any, scoring: Any) -> Callable[[Any, MatrixLike, Any, Floats], float]:
+    """A function of a fitted model, X, y and the weights, which it passes on if the scorer takes them."""
+    scorers = Scorers(estimator, scoring)
+    scorer, may_weigh = scorers.quickest("score"), takes_weights(scorers.public)
+
+    def score(model: Any, X: MatrixLike, y: Any, weights: Floats) -> float:
+        metadata = {"sample_weight": weights} if may_weigh and (weights != 1).any() else {}
+        result = call_scorer(scorer, model, X, y, metadata)
+        if isinstance(result, dict):
+            raise ValueError(f"scoring must return one number. For several, use PathSearchCV. Got {result!r}.")
+        return float(result)
+
+    return score
 
 
 def results_table(candidates: list[dict[str, Any]], outcomes: list[list[Measures]]) -> dict[str, Any]:

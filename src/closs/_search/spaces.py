@@ -22,6 +22,8 @@ FIRST_LINEAR_C, FIRST_KERNEL_C = 4.0, 3.0
 # With n rows, the ridge penalty stops shrinking a direction of variance v at about C = RIDGE_ONSET / (n v). The lasso
 # lets in a feature of that variance by chance from about C = LASSO_ONSET / sqrt(n v).
 RIDGE_ONSET, LASSO_ONSET = 30.0, 4.0
+# A direction whose onset is a smaller multiple of the first C already raises the score there, so it makes no plateau.
+MIN_FAR_ONSET = 32.0
 MAX_KERNEL_C_STEP = 10  # beyond it, rounding of the kernel's values keeps a fit from being certified
 # In units of the margin: the temperature at which C and gamma are searched, then the warmer ones and the colder ones.
 # Cold kernel fits are quicker, but where classes overlap a warmer model often has better probabilities.
@@ -104,7 +106,7 @@ def _kernel_space(
 def _far_C_steps(onsets: Floats) -> list[int]:
     """For each multiple of the first C, a step of the stride that lies above it, or at most one step below."""
     strides = np.ceil((np.log(onsets) / math.log(C_RATIO) - 1) / STRIDE)
-    return [STRIDE * int(stride) for stride in np.unique(strides[strides > 0])]
+    return [STRIDE * int(stride) for stride in np.unique(strides[onsets > MIN_FAR_ONSET])]
 
 
 def _feature_variance(X: Table, distinct: DistinctRows, settings: KernelSettings, team: Team) -> float:

@@ -13,15 +13,15 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.utils import check_array
 
 from .._inputs.targets import Targets
-from .._types import Floats, Indices, MatrixLike
+from .._types import Floats, Indices, MatrixLike, Table
 from .distinct import DistinctRows
 
 # Units are dealt into three parts, the fewest that leave a fold most of the rows. Small sets are dealt into five, since
 # the loss of a third would change the best C. So are large ones, where a fifth is plenty to hold out.
 FEW_PARTS, MANY_PARTS, ROWS_FOR_FEW_PARTS = 3, 5, range(151, 30_000)
-# Parts are held out until they hold this many examples, and this many units of each class. More examples did not
-# improve the choice on the benchmark sets.
-ENOUGH_EXAMPLES, ENOUGH_UNITS_OF_A_CLASS = 2000, 20
+# A search holds out parts until they have this many examples, and this many outside the commonest class. Calibration
+# holds out more if need be, until it has this many units of each class.
+ENOUGH_EXAMPLES, ENOUGH_UNCOMMON_EXAMPLES, ENOUGH_UNITS_OF_A_CLASS = 1000, 200, 20
 MIN_HELD_OUT = 10  # examples; with fewer, the best score is mostly luck
 MIN_SAMPLED_OF_A_CLASS = 50  # examples that a sample keeps of each class, if it has so many
 # A table of counts has, on average, this weight on each distinct row, and at most so many levels in a column. Its
@@ -44,6 +44,7 @@ class Split:
     train_counts: Floats
     test: Indices
     test_counts: Floats
+    X: Table | None = None  # all the rows, if their features were learned from this split's training rows
 
     @classmethod
     def of(cls, targets: Targets, train_counts: Floats, test: Indices, test_counts: Floats) -> Self | None:
@@ -75,6 +76,10 @@ class Splits:
     class_totals: Floats  # the weight of each class among the rows that the held-out ones stand for
     # If nothing can be held out, one split trains and tests on all rows. This then counts the rarest class's units.
     in_sample_units: int | None = None
+    searched: int | None = None  # how many of the splits a search needs; None for all
+
+    def for_search(self) -> Self:
+        return replace(self, each=self.each[: self.searched])
 
     def held_out_rows(self, distinct: DistinctRows) -> float:
         """How many independent rows the calibration rests on. Training rows flatter a model, so they count as few."""
@@ -82,7 +87,7 @@ class Splits:
             return self.in_sample_units + 1
         counts = np.zeros(len(distinct.rows))
         for split in self.each:
-            examples = distinct.examples[np.searchsorted(distinct.used, split.test)]
+            examples = distinct.examples_of(split.test)
             counts += np.bincount(examples, split.test_counts, len(counts))
         return self.rows * float(np.minimum(counts / distinct.counts, 1).mean())
 
@@ -113,7 +118,7 @@ def default_splits(
     part, counts = np.full(len(targets.labels), -1), targets.counts()
     part[used] = part_of_unit[units]
     units_needed = np.minimum(np.bincount(table.col), ENOUGH_UNITS_OF_A_CLASS)
-    splits, examples_held_out = [], 0
+    splits, held_out, searched = [], np.zeros(len(units_needed), int), None  # examples of each class
     for index in range(count):
         test = np.flatnonzero(part == index)
         trains_on_most = 2 * targets.weights[test].sum() <= targets.weights.sum()
@@ -122,16 +127,20 @@ def default_splits(
             part[test] = -1
             continue
         splits.append(split)
-        examples_held_out += int(np.count_nonzero(part[distinct.rows] == index))
+        held_out += np.bincount(targets.labels[distinct.rows[part[distinct.rows] == index]], minlength=len(held_out))
         units_needed -= np.bincount(table.col[part_of_unit[table.row] == index], minlength=len(units_needed))
         units_left = np.bincount(table.col[part_of_unit[table.row] > index], minlength=len(units_needed))
-        if parts is None and examples_held_out >= ENOUGH_EXAMPLES and not (units_left[units_needed > 0]).any():
-            break
+        is_enough = held_out.sum() >= max(ENOUGH_EXAMPLES, held_out.max() + ENOUGH_UNCOMMON_EXAMPLES)
+        if is_enough and parts is None:
+            searched = searched or len(splits)
+            if not units_left[units_needed > 0].any():
+                break
     totals, tested = targets.class_totals(), np.zeros(len(units_needed), bool)
     for split in splits:
         tested[targets.labels[split.test]] = True
-    if examples_held_out >= MIN_HELD_OUT and tested.sum() > 1 and 2 * totals[tested].sum() >= totals.sum():
-        return Splits(splits, examples, replace(targets, weights=targets.weights * (part >= 0)).class_totals())
+    if held_out.sum() >= MIN_HELD_OUT and tested.sum() > 1 and 2 * totals[tested].sum() >= totals.sum():
+        totals = replace(targets, weights=targets.weights * (part >= 0)).class_totals()
+        return Splits(splits, examples, totals, searched=searched)
     return Splits([Split(used, counts[used], used, counts[used])], examples, totals, int(np.bincount(table.col).min()))
 
 
@@ -232,7 +241,7 @@ def _stratified_sample(distinct: DistinctRows, labels: Indices, rows: Indices, s
     """Places in `rows`: those of the first examples of each class, in the random order."""
     if len(rows) <= size:
         return np.arange(len(rows))
-    examples = distinct.examples[np.searchsorted(distinct.used, rows)]
+    examples = distinct.examples_of(rows)
     present = np.flatnonzero(np.bincount(examples))
     classes = labels[distinct.rows[present]]
     totals, order = np.bincount(classes), np.argsort(classes, kind="stable")

@@ -3,9 +3,9 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -47,7 +47,8 @@ class Outcome:
     fit: Fit
     calibration: Calibration
     search_finished: bool
-    rows_fitted: int | None  # None for a refit on all rows; else time ran out, and the model is a fold's
+    rows_fitted: int | None  # None for a refit on all rows; else time ran out
+    fold: Fold | None = None  # whose model it then is
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,14 +74,18 @@ class Tuning:
     team: Team
     jobs: int | None  # folds side by side; None to choose
     on_trial: Callable[[Trial], None]
+    starts: Sequence[FoldFit] = field(default=(), kw_only=True)  # the folds' fits of the first candidate, if known
 
     def run(self, space: Space, splits: Splits, calibration_splits: Splits, scorer: Scorer | None) -> Outcome:
         """If `splits` are not also the calibration's, they are the user's, and are scored as in a grid search."""
         as_given, started, deadline = splits is not calibration_splits, self.fold_rule.started, self.fold_rule.deadline
-        size, finished = self._search_size(space.first, splits), True
+        splits = splits.for_search()
+        size, finished = self.search_size(space.first, splits), True
         search_deadline = started + MAX_SEARCH_SHARE * (deadline - started)
-        with self._validation(splits, size, search_deadline, scorer, as_given=as_given) as validation:
-            search = Search(validation, space, self.on_trial)
+        with self.validation(splits, size, search_deadline, scorer, as_given=as_given) as validation:
+            # Offsets hardly change which candidate has the best default score, and on few rows they add noise.
+            search = Search(validation if scorer else replace(validation, class_totals=None), space, self.on_trial)
+            search.fits = {space.first: list(self.starts)} if self.starts else {}
             try:
                 if splits.in_sample_units is None:
                     search.run()
@@ -89,11 +94,14 @@ class Tuning:
             except OutOfTime:
                 finished = False
             trials, best = list(search.trials.values()), search.best
-            fits, search.fits = search.fits[best.candidate], {}
-            validated = _Validated(validation.folds, _fits(fits), best.calibration, size)
-            if not as_given and size == math.inf:
-                validated = self._calibrate(best.candidate, validation, fits, size) or validated
-        del fits  # and with them the folds' caches
+            fits, search.fits, tight = search.fits[best.candidate], {}, None
+            has_all_folds = len(splits.each) == len(calibration_splits.each)
+            if not as_given and size == math.inf and has_all_folds:
+                tight = self._calibrate(best.candidate, validation, fits, size)
+        fits = [replace(each, path=None) for each in fits]  # which frees the folds' caches
+        if not as_given and size == math.inf and not has_all_folds:
+            tight = self._validate(best.candidate, calibration_splits, size, fits)
+        validated = tight or _Validated(validation.folds, _fits(fits), validation.calibrate(fits), size)
 
         for retreats in range(MAX_RETREATS + 1):
             if as_given or retreats:
@@ -101,14 +109,15 @@ class Tuning:
             validated = self._grow(best.candidate, calibration_splits, validated)
             fit = self._refit(best.candidate, validated)
             safer = [trial for trial in trials if trial.candidate.C < best.candidate.C]
-            if not (fit and _is_ill_conditioned(fit.report) and space.Cs is None and safer and retreats < MAX_RETREATS):
+            may_retreat = space.Cs is None and safer and retreats < MAX_RETREATS
+            if not (fit and may_retreat and _is_ill_conditioned(fit.report, self.refit_rule.tol)):
                 break
             trials, best = safer, max(safer, key=lambda trial: trial.rank)
         if fit is not None:
             return Outcome(trials, best, fit, validated.calibration, finished, None)
         index = int(np.argmax([len(each.point.coefficients) for each in validated.fits]))  # one with the most classes
         fold, fit = validated.folds[index], self._on_all_rows(validated.folds[index], validated.fits[index])
-        return Outcome(trials, best, fit, validated.calibration, finished, len(fold.split.train))
+        return Outcome(trials, best, fit, validated.calibration, finished, len(fold.split.train), fold)
 
     @property
     def _time_exponent(self) -> int:
@@ -118,17 +127,17 @@ class Tuning:
     def _time_left(self) -> float:
         return max(self.refit_rule.deadline - time.perf_counter(), 0)
 
-    def _examples(self, splits: Splits) -> float:
+    def examples_of_largest(self, splits: Splits) -> float:
         """About how many the largest fold trains on."""
         return max(len(split.train) for split in splits.each) * len(self.distinct.rows) / len(self.distinct.used)
 
-    def _search_size(self, first: Candidate, splits: Splits) -> float:
+    def search_size(self, first: Candidate, splits: Splits) -> float:
         """How many examples the search trains on; infinite for all. Under a time limit, doubling samples are timed."""
         if isinstance(self.settings, KernelSettings):
             limit = max(MAX_KERNEL_SAMPLE, SAMPLE_PER_COEFFICIENT * (self.settings.n_components or 0))
         else:
             limit = max(MAX_LINEAR_SAMPLE, SAMPLE_PER_COEFFICIENT * self.X.shape[1] * int(self.targets.active.sum()))
-        size, everything = (MIN_SAMPLE if self._time_left() < math.inf else limit), self._examples(splits)
+        size, everything = (MIN_SAMPLE if self._time_left() < math.inf else limit), self.examples_of_largest(splits)
         allowed = PLANNED_SHARE * self._time_left() / (EXPECTED_CANDIDATES * len(splits.each))
         while size < min(limit, everything):
             started = time.perf_counter()
@@ -140,20 +149,23 @@ class Tuning:
         return size if size < everything else math.inf
 
     @contextlib.contextmanager
-    def _validation(
+    def validation(
         self, splits: Splits, size: float, deadline: float, scorer: Scorer | None = None, *, as_given: bool = False
     ) -> Iterator[CrossValidation]:
         """Folds that train on about `size` examples, and share the threads and the memory for kernel values."""
         targets, each, totals = self.targets, splits.each, self.targets.class_totals()
         if size < math.inf:
-            totals = totals * min(size / self._examples(splits), 1)  # C keeps its meaning for each row
+            totals = totals * min(size / self.examples_of_largest(splits), 1)  # C keeps its meaning for each row
             each = [split.sample(self.distinct, targets.labels, int(size), int(size / 2)) for split in each]
         scores = len(each[0].train) * int(targets.active.sum())
         side_by_side = self.team.threads > 1 and scores in SIDE_BY_SIDE_SCORES
         jobs = min(self.jobs or (MAX_OPEN_FOLDS if side_by_side else 1), len(each))
         teams = [self.team if jobs == 1 else Team(max(self.team.threads // jobs, 1)) for _ in each]
         totals_kept = None if as_given else totals
-        folds = [Fold(self.X, targets, split, totals_kept, team) for split, team in zip(each, teams, strict=True)]
+        folds = [
+            Fold(self.X if split.X is None else split.X, targets, split, totals_kept, team, self.distinct)
+            for split, team in zip(each, teams, strict=True)
+        ]
 
         settings, problems = self.settings, 2 * len(each) if len(each) <= MAX_OPEN_FOLDS else jobs  # two gammas each
         if isinstance(settings, KernelSettings) and not settings.is_small(len(targets.labels)):
@@ -169,24 +181,25 @@ class Tuning:
                     team.stop_after(0)
                 raise
 
-    def _validate(self, candidate: Candidate, splits: Splits, size: float) -> _Validated | None:
+    def _validate(
+        self, candidate: Candidate, splits: Splits, size: float, starts: Sequence[FoldFit] = ()
+    ) -> _Validated | None:
         """None if time runs out."""
-        with self._validation(splits, size, self.refit_rule.deadline) as validation:
-            return self._calibrate(candidate, validation, None, size)
+        with self.validation(splits, size, self.refit_rule.deadline) as validation:
+            return self._calibrate(candidate, validation, starts, size)
 
     def _calibrate(
-        self, candidate: Candidate, validation: CrossValidation, starts: list[FoldFit] | None, size: float
+        self, candidate: Candidate, validation: CrossValidation, starts: Sequence[FoldFit], size: float
     ) -> _Validated | None:
         """None if time runs out. The search's loose fits lag behind the refit in size, so these fits are tighter."""
         rule, tight = validation.rule, self.refit_rule
         if time.perf_counter() >= rule.deadline:
             return None
         rule = replace(rule, tol=max(rule.tol / TIGHTENING, tight.tol), share_of_gain=rule.share_of_gain / TIGHTENING)
-        validation = replace(validation, rule=rule, scorer=None)
-        fits = validation.fit(candidate, starts)
+        fits = replace(validation, rule=rule).fit(candidate, starts)
         if any(each.fit.report.status == "max_time" for each in fits):
             return None
-        return _Validated(validation.folds, _fits(fits), validation.score(candidate, fits).calibration, size)
+        return _Validated(validation.folds, _fits(fits), validation.calibrate(fits), size)
 
     def _grow(self, candidate: Candidate, splits: Splits, validated: _Validated) -> _Validated:
         """A sample's calibration does not suit a fit on all rows, so one fold is fitted on as many as time allows."""
@@ -196,7 +209,7 @@ class Tuning:
             growth = (LATER_FIT_SHARE * self._time_left() / seconds) ** (1 / self._time_exponent)
             if self._time_left() < math.inf:  # a forecast is trusted only so far
                 growth = min(growth, 4)
-            size = validated.size * growth if validated.size * growth < self._examples(first) else math.inf
+            size = validated.size * growth if validated.size * growth < self.examples_of_largest(first) else math.inf
             larger = self._validate(candidate, first, size) if growth >= MIN_GROWTH else None
             if larger is None:
                 break
@@ -221,7 +234,7 @@ class Tuning:
         targets, model, point, objective = self.targets, fit.model(), fit.point, math.nan
         seconds = fit.report.seconds * len(targets.labels) / len(fold.split.train) / EXPECTED_CANDIDATES
         if (model.active == targets.active).all() and seconds < self._time_left() + 0.2:
-            scores = model.of_active(model.margin_vectors(self.X, self.team))
+            scores = model.of_active(model.margin_vectors(fold.X, self.team))
             losses = _core.loss_formula(self.team, "value", model.link.loss, scores, targets.labels, *model.link[1:])
             own = fold.training_weights() @ losses[fold.split.train]
             objective = fit.report.objective + point.C * float(targets.weights @ losses - own)
@@ -230,10 +243,10 @@ class Tuning:
         return replace(fit, report=report)
 
 
-def _is_ill_conditioned(report: FitReport) -> bool:
+def _is_ill_conditioned(report: FitReport, tol: float) -> bool:
     """Whether a fit fell short through its problem, and not through a `tol` or `max_iter` that none could meet."""
     ran_long = report.status == "max_iter" and report.n_iter >= AMPLE_ITERATIONS
-    return report.gap > MIN_ORDINARY_TOL and (report.status == "stalled" or ran_long)
+    return max(report.gap, tol) > MIN_ORDINARY_TOL and (report.status == "stalled" or ran_long)
 
 
 def _fits(fold_fits: list[FoldFit]) -> list[Fit]:

@@ -37,12 +37,21 @@ FACTOR_COPIES = 3  # the factor, its room to grow, and the linear problem's copy
 class ExactProblem:
     """Points have a coefficient for each of the caller's rows. Those of weight 0 take no part.
 
-    `cap` is the bytes for kernel values. It and the largest factor are settled here, once for all fits.
+    `cap` is the bytes for kernel values. It and the largest factor are settled here, once for all fits. If some rows
+    have weight 0, the solvers take the others in the given `order`.
     """
 
-    def __init__(self, blocks: KernelBlocks, labels: Indices, weights: Floats, settings: Settings, cap: float) -> None:
+    def __init__(
+        self,
+        blocks: KernelBlocks,
+        labels: Indices,
+        weights: Floats,
+        settings: Settings,
+        cap: float,
+        order: Indices | None = None,
+    ) -> None:
         self.blocks, self.settings, self.cap = blocks, settings, cap
-        self.count, self.used = len(labels), np.flatnonzero(weights)
+        self.count, self.used = len(labels), np.flatnonzero(weights) if order is None or weights.all() else order
         m, n, budget = settings.classes, len(self.used), memory.Budget()
         state = n * (100 * m + 200) + 32 * m * m
         budget.require(state, "The exact kernel fit", memory.FEWER_CLASSES)

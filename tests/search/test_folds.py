@@ -1,0 +1,110 @@
+"""Folds keep copies and groups together, and stand for all the rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from search_support import Gaussians, both
+
+from closs import KernelMCLCV, LinearMCLCV
+
+
+def held_out_rows(X, y, *, cv=None, **arguments):
+    """The rows that each fold is scored on, by their last column."""
+    seen = []
+
+    def note(model, rows, labels):
+        seen.append(rows[:, -1])
+        return 0.0
+
+    LinearMCLCV(Cs=[1], temperatures=[1], cv=cv, scoring=note, n_jobs=1).fit(X, y, **arguments)
+    return seen
+
+
+@both
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_repeats_weights_and_any_order_give_one_model(kind, form):
+    world = Gaussians([2, 1, 1], 5, 1.5)
+    (X, y), counts = world.draw(130), world.rng.integers(0, 5, 130)
+    copies = world.rng.permutation(np.arange(130).repeat(counts))
+    weighted, repeated = kind(tol=1e-7).fit(form(X), y, counts), kind(tol=1e-7).fit(form(X[copies]), y[copies])
+    assert weighted.best_params_ == pytest.approx(repeated.best_params_)
+    np.testing.assert_allclose(weighted.predict_proba(X), repeated.predict_proba(X), atol=3e-3)
+
+
+@both
+@pytest.mark.parametrize("cv", [None, 4])
+def test_an_oversampled_class_does_not_make_the_model_confident(kind, cv):
+    world = Gaussians([1, 1], 8, 1.2)
+    y = np.repeat([0, 1], [280, 35])
+    copies = np.r_[:280, np.arange(280, 315).repeat(8)]
+    model = kind(cv=cv).fit(world.rows(y)[copies], y[copies])
+    assert world.regret(model) < 0.08
+    assert abs(world.overconfidence(model)) < 0.07
+
+
+@both
+def test_soft_labels_as_weighted_copies(kind):
+    world = Gaussians([1, 1, 1], 6, 1.5)
+    X, _ = world.draw(150)
+    assert world.regret(kind().fit(X.repeat(3, axis=0), np.tile(range(3), 150), world.truth(X).ravel())) < 0.02
+
+
+@both
+def test_a_table_of_counts_over_a_few_levels(kind):
+    """One factor, so that no level says anything about another."""
+    rng, rates = np.random.default_rng(0), np.array([0.1, 0.8, 0.35, 0.6, 0.2, 0.9])
+    yes = rng.binomial(400, rates)
+    model = kind().fit(np.tile(np.eye(6), (2, 1)), np.repeat([True, False], 6), np.r_[yes, 400 - yes])
+    np.testing.assert_allclose(model.predict_proba(np.eye(6))[:, 1], yes / 400, atol=0.02)
+
+
+@pytest.mark.parametrize("cv", [None, 4])
+@pytest.mark.parametrize("as_columns", [False, True])
+def test_groups_stay_whole(cv, as_columns):
+    X, y = Gaussians([1, 1], 3, 1).draw(240)
+    X[:, -1] = ward = np.arange(240) % 24
+    groups = pd.DataFrame({"town": np.array(list("abcd"))[ward % 4], "bed": ward // 4}) if as_columns else ward
+    folds = held_out_rows(X, y, cv=cv, groups=groups)
+    assert len(folds) == (cv or 3)
+    assert sorted(np.concatenate([np.unique(fold) for fold in folds])) == list(range(24))
+
+
+def test_every_fold_gets_a_group_of_the_rare_class():
+    X, y = Gaussians([1, 1], 3, 1).draw(360)
+    X[:, -1] = groups = np.arange(360) // 12
+    y[[11, 47, 59]] = 2  # the last rows of three groups
+    assert [len({0, 3, 4} & set(fold)) for fold in held_out_rows(X, y, groups=groups)] == [1, 1, 1]
+
+
+def test_a_rare_class_in_a_few_groups_of_a_large_set_keeps_its_share():
+    world, groups = Gaussians([1, 1], 4, 1.5), np.arange(9000) // 200
+    y = (np.isin(groups, [7, 20, 33]) & (np.arange(9000) % 200 > 60)).astype(int)
+    X = world.rows(y)
+    assert LinearMCLCV().fit(X, y, groups=groups).predict_proba(X)[:, 1].mean() == pytest.approx(y.mean(), rel=0.2)
+
+
+def test_a_group_of_most_rows_is_never_held_out():
+    world = Gaussians([1, 1, 1], 30, 1.5)
+    X, y = world.draw(1500)
+    model = LinearMCLCV().fit(X, y, groups=np.maximum(np.arange(1500), 1399) // 10)
+    assert abs(world.overconfidence(model)) < 0.07
+
+
+@both
+@pytest.mark.parametrize("sizes", [[4, 4], [4] + [1] * 19], ids=["a few of each", "mostly one"])
+def test_too_few_rows_give_a_cautious_default(kind, sizes):
+    world = Gaussians(np.ones(len(sizes)), 20, 4)
+    y = np.arange(len(sizes)).repeat(sizes)
+    with pytest.warns(UserWarning, match="Too few rows can be held out"):
+        model = kind().fit(world.rows(y), y)
+    assert model.score(world.X_test, world.y_test) > 1 / len(sizes) + 0.2
+    assert world.overconfidence(model) < 0.1
+    assert world.regret(model) < 0.9 * np.log(len(sizes))
+
+
+def test_one_weight_moves_the_choice_only_a_little():
+    world = Gaussians([1, 1, 1], 6, 1.2)
+    (X, y), weights = world.draw(300), world.rng.integers(300, 900, 300).astype(float)
+    one, other = (KernelMCLCV().fit(X, y, np.r_[weights[:-1], last]) for last in (1, 1.5))
+    assert one.best_params_ == pytest.approx(other.best_params_, rel=0.01)
