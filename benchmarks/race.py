@@ -9,6 +9,7 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
     from .datasets import DENSE, KERNEL, SPARSE, SPARSE_MODEL_CS, TUNED_C
     from .races import (
         boosting,
+        cells,
         deploying,
         kernel,
         large,
@@ -52,6 +53,9 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
         "tuned-linear": [lambda: tuned.linear(sets(tuned.TUNED_LINEAR), limit)],
         "rows": [large.rows],
         "large-kernels": [lambda: large.kernels(sets(list(large.KERNEL_FITS)))],
+        "cells": [lambda: cells.against_lightgbm(sets(cells.TABLES))],
+        "cells-rows": [cells.growth],
+        "shapley": [deploying.shapley],
         "boosting": [boosting.table],
         "onnx": [lambda: deploying.one_row(sets(["satimage"])[0])],
         "threads": [lambda: threads.speedup(sets(list(threads.FITS)), busy=False)],

@@ -17,6 +17,7 @@ level_sources = files(
   'design/sweep.c',
   'kernels/factor.c',
   'kernels/few_rows.c',
+  'kernels/shapley.c',
   'losses/calibration.c',
   'losses/list.c',
   'rows/absolute_sums.c',

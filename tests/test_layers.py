@@ -23,7 +23,7 @@ PYTHON_LAYERS = [
     ["_grid_search"],
     ["_export"],
     ["losses"],
-    ["boosting", "dask", "onnx", "plot"],
+    ["boosting", "dask", "explain", "onnx", "plot"],
     ["__init__"],
 ]
 C_LAYERS = [["runtime"], ["design", "losses", "penalties"], ["rows", "kernels", "trees"], ["solvers"]]

@@ -1,4 +1,4 @@
-"""The time to predict one row, in Python and in onnxruntime, and the size of each file."""
+"""The time to predict one row, in Python and in onnxruntime, the size of each file, and the time to explain a row."""
 
 import pickle
 import timeit
@@ -6,11 +6,13 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from sklearn.svm import SVC
 
 from closs import KernelMCL, LinearMCL
+from closs.explain import shapley_values
 
-from ..datasets import load
-from .harness import print_header, print_row
+from ..datasets import generate, load
+from .harness import print_header, print_row, timed
 
 MODELS = {
     "linear": LinearMCL(n_threads=1),
@@ -46,3 +48,16 @@ def one_row(name: str) -> None:
             len(exported) // 1000,
             f"{np.abs(session.run(None, {'X': rows})[1] - model.predict_proba(rows)).max():.0e}",
         )
+
+
+def shapley(columns: int = 20, vectors: int = 3000, background_rows: int = 100) -> None:
+    """Both models have about `vectors` support vectors, since the classes overlap almost wholly."""
+    import shap
+
+    X, y = generate(vectors + 100, columns, 2, separation=0.2)
+    ours, peer, background = KernelMCL().fit(X[:vectors], y[:vectors]), SVC().fit(X, y), X[:background_rows]
+    seconds, _ = timed(lambda: shapley_values(ours, X[-1:], background))
+    explainer = shap.KernelExplainer(peer.decision_function, background)
+    peer_seconds, _ = timed(lambda: explainer.shap_values(X[-1:], silent=True), 1)
+    print_header("Shapley values of one row", ["support vectors", "closs (s)", "KernelExplainer on SVC (s)", "ratio"])
+    print_row(f"{len(ours.support_)}, {len(peer.support_)}", seconds, peer_seconds, round(peer_seconds / seconds))

@@ -123,3 +123,35 @@ def few_row_scores(Team team not None, name, double gamma, double coef0, int deg
         c.few_row_scores(&team.raw, &kernel, &support.raw, &coefficients[0, 0], classes, &x.raw, out)
     team.check()
     return scores
+
+
+SHAPLEY_NODES, SHAPLEY_VECTORS = c.SHAPLEY_NODES, c.SHAPLEY_VECTORS
+
+
+def shapley_sums(name, double gamma, const double[:, ::1] x not None, const double[:, ::1] background not None,
+                 const double[:, ::1] vectors not None, const double[:, ::1] coefficients not None,
+                 const index_t[::1] starts not None, const double[:, ::1] quadrature not None):
+    """Shapley values, rows x groups x outputs, summed over the background. See kernels/shapley.h for the shapes.
+
+    `quadrature` has a row of nodes and a row of weights.
+    """
+    cdef c.Kernel kernel = kernel_function(name, gamma, 0, 1)
+    cdef c.Shapley s
+    s.rows, s.background_rows, s.groups = x.shape[0], background.shape[0], starts.shape[0] - 1
+    s.count, s.outputs, s.node_count = vectors.shape[1], coefficients.shape[0], quadrature.shape[1]
+    if (
+        min(s.rows, s.background_rows, s.groups, s.count, s.outputs, s.node_count, x.shape[1]) < 1
+        or not x.shape[1] == background.shape[1] == vectors.shape[0] == starts[s.groups]
+        or coefficients.shape[1] != s.count or s.count % c.SHAPLEY_VECTORS
+        or quadrature.shape[0] != 2 or s.node_count % c.SHAPLEY_NODES
+    ):
+        raise ValueError("the shapes of the arguments disagree")
+    s.starts = indices_below(starts, x.shape[1] + 1)
+    s.x, s.background, s.vectors, s.coefficients = &x[0, 0], &background[0, 0], &vectors[0, 0], &coefficients[0, 0]
+    s.nodes, s.weights = &quadrature[0, 0], &quadrature[1, 0]
+    scratch = np.empty((2 * s.rows + 1 + c.SHAPLEY_NODES) * s.groups * c.SHAPLEY_VECTORS)
+    values = np.zeros((s.rows, s.groups, s.outputs))
+    s.scratch, s.values = <double *>address(scratch), <double *>address(values)
+    with nogil:
+        c.add_shapley_values(&kernel, &s)
+    return values

@@ -39,3 +39,19 @@ cdef extern from "kernels/few_rows.h" nogil:
     void few_row_scores "DISPATCH(few_row_scores)"(
         Team *, const Kernel *, const Matrix *, const double *, index_t, const Matrix *, double *
     )
+
+cdef extern from "kernels/shapley.h" nogil:
+    enum:
+        SHAPLEY_NODES, SHAPLEY_VECTORS
+    ctypedef struct Shapley:
+        const double *x
+        const double *background
+        const double *vectors
+        const double *coefficients
+        const index_t *starts
+        const double *nodes
+        const double *weights
+        index_t rows, background_rows, groups, count, outputs, node_count
+        double *scratch
+        double *values
+    void add_shapley_values "DISPATCH(add_shapley_values)"(const Kernel *, const Shapley *)

@@ -4,7 +4,7 @@ import importlib
 from importlib.metadata import version
 from typing import Any
 
-from . import boosting, losses, plot
+from . import boosting, explain, losses, plot
 from ._estimators.gentleboost import GentleBoostC
 from ._estimators.kernel import KernelMCL
 from ._estimators.kernel_cv import KernelMCLCV
@@ -25,6 +25,7 @@ __all__ = [
     "LocalKernelMCLCV",
     "PathSearchCV",
     "boosting",
+    "explain",
     "losses",
     "plot",
     "regularization_path",

@@ -1,6 +1,6 @@
-"""Plots of losses, fits, paths, searches and calibration. They need matplotlib: ``pip install ".[plot]"``.
+"""Plots of losses, fits, paths, searches, calibration and explanations.
 
-Each function draws on `ax`, or on a new figure, and returns the axes.
+They need matplotlib: ``pip install ".[plot]"``. Each function draws on `ax`, or on a new figure, and returns the axes.
 """
 
 import contextlib
@@ -22,10 +22,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.lines import Line2D
 
-__all__ = ["calibration", "convergence", "losses", "path", "search"]
+__all__ = ["calibration", "convergence", "explanation", "losses", "path", "search"]
 
 _COLOURS = 10  # in matplotlib's default cycle, and so the most classes or features that a legend can tell apart
 _MOST_LINES = 500  # of coefficients; more take long to draw, and only fill the picture
+_MOST_BARS = 15  # of an explanation; the last is the sum of the rest
 _MOST_WRITTEN_CELLS = 100  # beyond this, the scores no longer fit in their cells
 _AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}  # or "$5-$10" is set as a formula
 
@@ -293,4 +294,32 @@ def calibration(model: Any, X: MatrixLike, y: Any, *, n_bins: int = 10, ax: "Axe
         CalibrationDisplay(observed, expected, probability).plot(ax=ax, name="curve", **style).line_.set_label(label)
     _legend(ax, ax.lines, fontsize=8, loc="upper left")
     ax.set(xlabel="predicted probability", ylabel="observed frequency")
+    return ax
+
+
+def explanation(values: Any, row: int | None = None, *, ax: "Axes | None" = None) -> "Axes":
+    """Bars of `closs.explain.shapley_values`: one row's values, or by default their mean sizes over all rows.
+
+    With several classes, a row's bars are those of its predicted class, and the mean sizes are added over the classes.
+    """
+    table, names = np.asarray(values.values), list(values.feature_names)
+    if row is None:
+        lengths, label, title = np.abs(table).mean(axis=0).reshape(len(names), -1).sum(axis=1), "mean |value|", ""
+    else:
+        if not (isinstance(row, numbers.Integral) and -len(table) <= row < len(table)):
+            raise ValueError(f"row must be None, or the place of one of the {len(table)} rows explained. Got {row!r}.")
+        own, bases = table[row].reshape(len(names), -1), np.ravel(values.base_values[row])
+        best = int(np.argmax(bases + own.sum(axis=0)))
+        lengths, label = own[:, best], "change of the score"
+        title = f"class {values.output_names[best]}: " if table.ndim == 3 else ""
+        title += f"score {bases[best] + lengths.sum():.3g}, against {bases[best]:.3g} on the background"
+    order = np.argsort(-np.abs(lengths), kind="stable")
+    lengths, names = lengths[order], [names[index] for index in order]
+    if (rest := len(names) - _MOST_BARS + 1) > 1:
+        lengths, names = np.r_[lengths[:-rest], lengths[-rest:].sum()], [*names[:-rest], f"{rest} other columns"]
+    ax = _axes(ax)
+    ax.barh(range(len(names)), lengths, color=np.where(lengths < 0, "C1", "C0").tolist())
+    ax.set_yticks(range(len(names)), names, **_AS_TYPED)
+    ax.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))
+    ax.set_title(title, **_AS_TYPED)
     return ax

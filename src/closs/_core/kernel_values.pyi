@@ -46,3 +46,17 @@ def eliminate_candidates(
 def few_row_scores(
     team: Team, name: str, gamma: float, coef0: float, degree: int, support: Matrix, coefficients: Floats, x: Matrix
 ) -> Floats: ...
+
+SHAPLEY_NODES: int
+SHAPLEY_VECTORS: int
+
+def shapley_sums(
+    name: str,
+    gamma: float,
+    x: Floats,
+    background: Floats,
+    vectors: Floats,
+    coefficients: Floats,
+    starts: Indices,
+    quadrature: Floats,
+) -> Floats: ...
