@@ -35,14 +35,13 @@ def balance(loss, const double[:, ::1] flows not None):
 
 
 def derivative_bounds(loss, int classes):
-    """Bounds on the loss's derivatives in a row's scores: on an entry of the gradient, on its Euclidean norm, and on
-    the largest eigenvalue of T times the Hessian."""
+    """Bounds on the loss's gradient in a row's scores: on an entry, and on its Euclidean norm."""
     cdef c.Curvature kind = find_loss(loss).curvature
     if kind == c.ALL_PAIRS:
-        return 1.0, sqrt(2), 0.5
+        return 1.0, sqrt(2)
     if kind == c.OWN_CLASS_PAIRS:
-        return classes - 1.0, sqrt(classes * (classes - 1.0)), classes / 4.0
-    return 1.0, sqrt(classes - 1), 0.25
+        return classes - 1.0, sqrt(classes * (classes - 1.0))
+    return 1.0, sqrt(classes - 1)
 
 
 def calibration_sums(

@@ -2,7 +2,7 @@
 
 /* Steps taken together gain less than each would alone, by the sum of the inner products of their changes to B. Batches
  * shrink when that overlap passes this share of the gain, and otherwise grow. */
-#define MOST_OVERLAP 0.25
+#define MAX_OVERLAP 0.25
 #define BATCH_SHRINKING 0.8
 #define BATCH_GROWTH 1.04
 #define CEILING_GROWTH 1.002 /* slow, since one batch that overshoots can undo many that did not */
@@ -14,7 +14,7 @@
 
 /* A group moves the intercepts as it steps, unseen by the other groups. Their moves overlap little if there are many
  * classes for each group. Each also costs about as much as a row's step. */
-enum { MOST_GROUPS = 32, GROUP_CLASSES = 4, GROUP_ROWS = 8 };
+enum { MAX_GROUPS = 32, GROUP_CLASSES = 4, GROUP_ROWS = 8 };
 
 typedef struct {
     const Epochs *epochs;
@@ -35,7 +35,7 @@ typedef struct {
     index_t array_size;       /* of a Stepper's arrays */
     double *scratch;          /* STEPPER_ARRAYS of them for each thread that steps */
     double *group_intercepts; /* one for each group */
-    StepTotals totals[MOST_GROUPS];
+    StepTotals totals[MAX_GROUPS];
     double intercept_overlap, norm_changes[MOST_SLICES][SLICE_BLOCKS];
 } Run;
 
@@ -189,7 +189,7 @@ static double next_batch(Run *run, const index_t *rows, index_t left, index_t mo
 
 /* For a batch with that many unlisted rows. It must not depend on the threads, since it changes the steps. */
 static index_t group_count(const Epochs *e, index_t unlisted) {
-    return MAX(e->slice_count, MIN(MIN(unlisted / GROUP_ROWS, e->design->classes / GROUP_CLASSES), MOST_GROUPS));
+    return MAX(e->slice_count, MIN(MIN(unlisted / GROUP_ROWS, e->design->classes / GROUP_CLASSES), MAX_GROUPS));
 }
 
 static void *take(char **memory, size_t bytes) {
@@ -221,7 +221,7 @@ static void shuffle(index_t *rows, index_t count, uint64_t *seed) {
 
 static void resize(BatchSize *size, double overlap, double gain, index_t most_rows) {
     size->ceiling = MIN(overlap > gain ? size->rows / 2 : size->ceiling * CEILING_GROWTH, most_rows);
-    size->rows *= overlap > MOST_OVERLAP * gain ? BATCH_SHRINKING : BATCH_GROWTH;
+    size->rows *= overlap > MAX_OVERLAP * gain ? BATCH_SHRINKING : BATCH_GROWTH;
     size->ceiling = MAX(size->ceiling, 1), size->rows = MAX(MIN(size->rows, size->ceiling), 1);
 }
 

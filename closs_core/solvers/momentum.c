@@ -1,13 +1,13 @@
 #include "solvers/momentum.h"
 #include "runtime/vector.h"
 
-enum { MOST_TASKS = 64, RUN = 512 /* terms summed in the arrays' own precision */ };
+enum { MAX_TASKS = 64, RUN = 512 /* terms summed in the arrays' own precision */ };
 
 typedef struct {
     Iterates x;
     real momentum, along, away;
     index_t tasks;
-    MomentumTotals totals[MOST_TASKS];
+    MomentumTotals totals[MAX_TASKS];
 } Step;
 
 static void extrapolate_part(void *context, index_t task, int thread) {
@@ -35,7 +35,7 @@ MomentumTotals TYPED(extrapolate)(Team *team, Iterates x, double momentum, doubl
               .momentum = (real)momentum,
               .along = (real)along,
               .away = (real)away,
-              .tasks = team_parts(10.0 * x.size, MOST_TASKS)};
+              .tasks = team_parts(10.0 * x.size, MAX_TASKS)};
     team_run(team, s.tasks, extrapolate_part, &s);
     MomentumTotals sum = {0};
     for (const MomentumTotals *part = s.totals; part < s.totals + s.tasks; part++)

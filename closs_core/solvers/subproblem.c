@@ -9,13 +9,16 @@
 #define FACE_FORCING 0.03 /* of its squared residual, where a solve on one face stops, since the face may be wrong */
 #define FACE_SHARE 0.7    /* of the tolerance, for that residual; the rest is for the coefficients off the face */
 #define ON_FACE_SHARE 0.5 /* of the squared residual: with less on the face, a proximal step changes the face */
-#define MOST_HIDDEN 4     /* of the limits: if the damping's pull is larger, the step will not certify the fit */
-#define HIDDEN_SLACK 3    /* the residual of such a step may be this many times that pull */
+#define MAX_DAMPING_ERROR 4 /* the damping term's gradient, in multiples of the limits, for a step to certify the fit */
+#define DAMPING_SLACK 3     /* a step with more may leave a residual of this many times that gradient */
 #define SUFFICIENT_DECREASE 0.01 /* Armijo's constant */
 #define BACKTRACKING 3           /* divides a step that fails */
 #define ROUNDING 1e-15           /* of the terms that make up a change of the model */
+#define PROJECTED_SHARE 0.5      /* of a Newton step's gain: if its projection keeps less, the step takes turns */
+#define DEPENDENT 1e-12          /* a constraint is implied by the others if this share of its pivot is left */
+enum { MAX_TURNS = 128 };        /* on one factor */
 /* Safeguards. The next Newton step goes on from wherever they stop. */
-enum { MOST_ROUNDS = 200, MOST_TRIALS = 30, MOST_SWEEPS = 30 };
+enum { MAX_ROUNDS = 200, MAX_TRIALS = 30, MAX_SWEEPS = 30 };
 
 static double inner(const SubproblemState *s, const double *a, const double *b) {
     return dot(a, b, round_up(s->size, PAD));
@@ -104,7 +107,7 @@ static int is_small(SubproblemState *s, double decrement) {
     if (squared_norm(s, s->residual) > share * share * s->target) return 0;
     if (s->estimating || s->decrease + decrement / 2 >= s->problem->tolerance.certifying) return 1;
     const double hidden = damping_error(s, decrement > 0);
-    return over_limits(s, s->residual) <= share * (hidden > MOST_HIDDEN ? HIDDEN_SLACK * hidden : 1);
+    return over_limits(s, s->residual) <= share * (hidden > MAX_DAMPING_ERROR ? DAMPING_SLACK * hidden : 1);
 }
 
 /* The gradient mapping, which is 0 only at the solution. */
@@ -153,7 +156,7 @@ static void proximal_gradient_step(SubproblemState *s) {
 
 /* Cyclic sweeps, until one leaves the zeros as they were. */
 static void coordinate_descent(SubproblemState *s) {
-    for (int sweep = 0, changes = 1; changes > 0 && sweep < MOST_SWEEPS && !team_stopped(s->problem->team, 0); sweep++) {
+    for (int sweep = 0, changes = 1; changes > 0 && sweep < MAX_SWEEPS && !team_stopped(s->problem->team, 0); sweep++) {
         changes = 0;
         EACH_FEATURE(s->set, f) {
             for (index_t first = f.first; first < f.first + f.count; first += block_size(f)) {
@@ -239,14 +242,71 @@ static index_t try_step(SubproblemState *s, double step) {
     return clipped;
 }
 
+/* The coefficient that first reaches 0 on the way from x + direction along `rest`, and the share of `rest` until then.
+ * It is -1 if none does. */
+static index_t first_to_vanish(const SubproblemState *s, const double *rest, double *share) {
+    index_t first = -1;
+    *share = 1;
+    for (index_t a = 0; a < s->set->starts[s->set->features - s->set->intercept]; a++) {
+        const double reached = s->x[a] + s->direction[a];
+        if (s->x[a] * rest[a] < 0 && -reached / rest[a] < *share) first = a, *share = MAX(-reached / rest[a], 0);
+    }
+    return first;
+}
+
+/* The primal active-set method (Nocedal and Wright 2006, section 16.5), for faces on which columns are nearly dependent:
+ * setting a coefficient to 0 there is harmless only if the others make up for it. It follows the direction until a
+ * coefficient reaches 0, holds that one, and turns towards the minimiser on the smaller face. The factor's inverse P
+ * loses a term z z' for each coefficient held, so a turn costs one solve. */
+static void turn_direction(SubproblemState *s) {
+    const index_t length = round_up(s->size + 1, PAD);
+    double *rest = s->search, *unit = s->preconditioned, share;
+    copy(s, s->direction, rest), clear(s, s->direction);
+    for (int turns = 0;; turns++) {
+        const index_t a = first_to_vanish(s, rest, &share);
+        for (index_t b = 0; b < s->size; b++) s->direction[b] += share * rest[b], rest[b] *= 1 - share;
+        if (a < 0) break;
+        s->direction[a] = -s->x[a];
+        if (turns == MAX_TURNS || team_stopped(s->problem->team, 0)) break;
+        double *z = s->turns + turns * length;
+        clear(s, unit), unit[a] = 1;
+        precondition(s, unit, z);
+        const double unconstrained = z[a];
+        for (const double *earlier = s->turns; earlier < z; earlier += length) axpy(-earlier[a], earlier, z, s->size);
+        if (z[a] > DEPENDENT * unconstrained) {
+            const double scale = 1 / sqrt(z[a]);
+            for (index_t b = 0; b < s->size; b++) z[b] *= scale;
+            axpy(-rest[a] / z[a], z, rest, s->size);
+        } else { /* a sum of zero holds it already */
+            clear(s, z);
+        }
+        for (index_t b = 0; b < s->size; b++) rest[b] *= b != a && s->direction[b] != -s->x[b];
+    }
+    multiply(s, s->direction, s->direction_product);
+}
+
+/* Takes the whole step if its projection keeps enough of the gain, or else tries it with turns. */
+static int take_whole_step(SubproblemState *s, double decrement) {
+    if (try_step(s, 1) && trial_decrease(s) < PROJECTED_SHARE * decrement / 2) {
+        copy(s, s->direction, s->saved), copy(s, s->direction_product, s->saved_product);
+        turn_direction(s);
+        try_step(s, 1);
+        copy(s, s->saved, s->direction), copy(s, s->saved_product, s->direction_product);
+    }
+    const double decrease = trial_decrease(s);
+    if (decrease > 0) accept_trial(s, decrease);
+    return decrease > 0;
+}
+
 /* Shortens the step until the model falls by more than it would at the face's edge. Returns the step, or 0 on failure.
  */
 static double projected_search(SubproblemState *s, double decrement) {
+    if (s->turns && take_whole_step(s, decrement)) return 1;
     double edge = 1, rounding = 0;
     EACH_FEATURE(s->set, f) edge = MIN(edge, f.norm->reach(f.count, s->x + f.first, s->direction + f.first));
     for (index_t a = 0; a < s->size; a++) rounding += ROUNDING * fabs(s->r[a] * s->x[a]);
     double step = 1;
-    for (int trials = 0; trials < MOST_TRIALS; trials++) {
+    for (int trials = 0; trials < MAX_TRIALS; trials++) {
         try_step(s, step);
         const double decrease = trial_decrease(s);
         const double share =
@@ -256,7 +316,7 @@ static double projected_search(SubproblemState *s, double decrement) {
             return step;
         }
         const int beyond = step > edge;
-        step = beyond && (step / BACKTRACKING < edge || trials == MOST_TRIALS / 2 || s->stopped) ? edge
+        step = beyond && (step / BACKTRACKING < edge || trials == MAX_TRIALS / 2 || s->stopped) ? edge
                                                                                                  : step / BACKTRACKING;
     }
     return 0;
@@ -264,7 +324,7 @@ static double projected_search(SubproblemState *s, double decrement) {
 
 static int minimise(SubproblemState *s) {
     double step = 1;
-    for (int round = 0; round < MOST_ROUNDS && !s->stopped && !team_stopped(s->problem->team, 0); round++) {
+    for (int round = 0; round < MAX_ROUNDS && !s->stopped && !team_stopped(s->problem->team, 0); round++) {
         translate_features(s);
         find_residual(s);
         if (is_small(s, 0)) return 1;
@@ -323,7 +383,7 @@ static void solve(SubproblemState *s) {
     if (p->matrix) start_from_estimate(s);
     p->solved = minimise(s);
     find_residual(s);
-    p->certifies = MAX(damping_error(s, 0), over_limits(s, s->residual)) <= MOST_HIDDEN;
+    p->certifies = MAX(damping_error(s, 0), over_limits(s, s->residual)) <= MAX_DAMPING_ERROR;
     p->penalty_change = -penalty_decrease(s, p->start, s->x);
     copy(s, s->x, p->solution);
 }
@@ -341,6 +401,8 @@ void LEVEL(solve_subproblem)(Subproblem *p) {
                           &s.factored_face,
                           &s.direction,
                           &s.direction_product,
+                          &s.saved,
+                          &s.saved_product,
                           &s.residual,
                           &s.search,
                           &s.preconditioned,
@@ -353,13 +415,15 @@ void LEVEL(solve_subproblem)(Subproblem *p) {
     const index_t length = round_up(MAX(s.size, p->set.class_count) + 1, PAD);
     double *numbers = calloc(vector_count * length, sizeof(double));
     index_t *indices = calloc(list_count * length, sizeof(index_t));
+    const int may_turn = p->matrix && !p->set.penalty.norm->grouped;
+    s.turns = may_turn ? calloc(MAX_TURNS * length, sizeof(double)) : NULL;
     p->products = 0, p->factor_terms = p->values_read = 0, p->least_pivot = 1;
-    if (numbers && indices) {
+    if (numbers && indices && (s.turns || !may_turn)) {
         for (index_t v = 0; v < vector_count; v++) *vectors[v] = numbers + v * length;
         for (index_t v = 0; v < list_count; v++) *lists[v] = indices + v * length;
         solve(&s);
     } else {
         team_stop(p->team, OUT_OF_MEMORY);
     }
-    free(numbers), free(indices);
+    free(numbers), free(indices), free(s.turns);
 }

@@ -27,6 +27,7 @@ typedef struct {
     index_t order, *unknowns, *partners, *orders, *factor_starts;
 
     double *direction, *direction_product, *residual, *search, *preconditioned; /* of conjugate gradients */
+    double *saved, *saved_product, *turns; /* a direction before its turns, and theirs; null if it takes none */
     double *trial, *move, *product, *work;                                      /* any function may overwrite these */
 } SubproblemState;
 

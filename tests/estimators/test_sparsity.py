@@ -101,7 +101,7 @@ def test_two_classes_and_no_intercept(classes, fit_intercept, temperature, spars
 @pytest.mark.parametrize("sparsity", ["weights", "features"])
 @pytest.mark.parametrize("temperature", [1.0, 0.0])
 @pytest.mark.parametrize("tol", [1e-2, 1e-7])
-def test_working_sets_and_screening_lose_no_feature(tol, temperature, sparsity):
+def test_working_sets_lose_no_feature(tol, temperature, sparsity):
     rows, labels = words(90, 500, 3)
     model = lasso(C=4, temperature=temperature, sparsity=sparsity, tol=tol)
     best, _ = conic_optimum(model, rows, labels)

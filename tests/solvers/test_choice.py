@@ -109,3 +109,19 @@ def test_a_default_fit_repeats_exactly_whatever_the_free_memory_if_that_is_enoug
         monkeypatch.setattr(memory, "free_memory", lambda free=free: free)
         scores.append(model.fit(X, y).decision_function(X[:50]))
     np.testing.assert_array_equal(*scores)
+
+
+def test_the_lasso_converges_on_large_columns_that_are_nearly_equal():
+    """As a box's two ends are, if only its length tells the class."""
+    X, y = generate(1500, 12, 6, separation=4)
+    X[:, :2] = 2e6 * X[:, 2:3] + [0, 20] * X[:, :2]
+    lasso, ridge = (measure(LinearMCL(l1_ratio=ratio), X, y, "auto", None) for ratio in (1, 0))
+    assert lasso.converged
+    assert lasso.work < 30 * ridge.work
+
+
+def test_the_cold_lasso_costs_a_bounded_multiple_of_the_cold_ridge():
+    X, y = generate(1000, 150, 5, separation=3)
+    lasso, ridge = (measure(LinearMCL(temperature=0, l1_ratio=ratio), X, y, "auto", None) for ratio in (1, 0))
+    assert lasso.converged
+    assert lasso.work < 15 * ridge.work

@@ -37,12 +37,12 @@ FINISHING_PASSES = 5  # over the rows, at most, from the deadline to the certifi
 LONGEST_UNBOUNDED = 20  # steps without a lower bound, so that a stall is noticed
 COMPLEMENTARITY_SHARE = 0.8  # of the allowed gap: once under it, tau is small enough
 RESIDUAL_SHARE = 0.6  # of the allowed gap, for the squared residual of a step that may end the fit
-FORCING, LEAST_FORCING = 0.01, 0.002  # shares of the squared residual that conjugate gradients may leave
+FORCING, MIN_FORCING = 0.01, 0.002  # shares of the squared residual that conjugate gradients may leave
 # The decrement, in allowed gaps, under which the bound tends to pass: at tau = 0, and above.
 FINAL_DECREMENT, FINAL_SMOOTHED_DECREMENT = 10, 0.5
-SLOW_STAGE, MOST_EFFORT = 10, 64  # past this many steps in one stage, each doubles the samples and the accuracy
+SLOW_STAGE, MAX_EFFORT = 10, 64  # past this many steps in one stage, each doubles the samples and the accuracy
 RESTART_TEMPERATURE = 0.1  # of the margin: for each e-fold change of C, and at most for a start of unknown quality
-TIGHTENING, LEAST_TIGHTENING = 0.2, 1e-3  # of the solver's own gap, each time that the returned model misses `tol`
+TIGHTENING, MIN_TIGHTENING = 0.2, 1e-3  # of the solver's own gap, each time that the returned model misses `tol`
 
 # Given coefficients and a bound of the problem that Newton sees, the certificate of the model that the user would get.
 Certify = Callable[[Floats, Bound], Certificate]
@@ -53,6 +53,8 @@ Method_contra = TypeVar("Method_contra", bound=Newton, contravariant=True)
 
 class Steps(Protocol[Method_contra]):
     """Finds Newton's directions: `Equations` for a smooth penalty, and `ProximalSteps` for a sparse one."""
+
+    is_piecewise_linear: bool  # whether the penalty is
 
     @property
     def solver(self) -> str:
@@ -78,14 +80,14 @@ class _Stage:
 
     @property
     def effort(self) -> float:
-        return min(2.0 ** min(max(self.steps - SLOW_STAGE, 0), 30), MOST_EFFORT)
+        return min(2.0 ** min(max(self.steps - SLOW_STAGE, 0), 30), MAX_EFFORT)
 
     def step_tolerance(self, complementarity: float, allowed: float, objective: float, deadline: float) -> Tolerance:
         """The Newton equations are solved roughly, unless the step may end the fit."""
         final = FINAL_SMOOTHED_DECREMENT if self.tau > 0 else FINAL_DECREMENT
         return Tolerance(
             forcing=FORCING / self.effort,
-            least_forcing=LEAST_FORCING / self.effort,
+            least_forcing=MIN_FORCING / self.effort,
             superlinear_scale=objective * self.effort**2 if self.tau == 0 else 0,
             final_decrement=final * allowed if complementarity < COMPLEMENTARITY_SHARE * allowed else -math.inf,
             final_residual=RESIDUAL_SHARE * allowed,
@@ -99,8 +101,12 @@ class _Stage:
         needed = complementarity >= COMPLEMENTARITY_SHARE * allowed or self.steps > SLOW_STAGE
         return self.tau > 0 and solved and needed
 
-    def next(self, margin: float) -> "_Stage":
-        return _Stage(self.C, self.temperature, max(self.tau * TAU_REDUCTION, 1e-15 * margin))
+    def next(self, margin: float, *, tighten: bool) -> "_Stage":
+        """Under a piecewise linear penalty, the cold problem is a linear programme. Its vertex gets harder to find as
+        tau falls, so its stages are solved ever more tightly (Rockafellar 1976)."""
+        tau = max(self.tau * TAU_REDUCTION, 1e-15 * margin)
+        share = max((self.temperature + tau) / margin, MIN_TIGHTENING) if tighten else 1
+        return _Stage(self.C, self.temperature, tau, STAGE_TOLERANCE * share)
 
 
 def continuation(
@@ -117,7 +123,7 @@ def continuation(
         if stop or (since_bound == 0 and _is_within(rule, Certificate(objective, bound), tightening)):
             coefficients = best()
             certificate, tightening = certify(coefficients, best_bound), tightening * TIGHTENING
-            if stop or rule.is_converged(certificate) or tightening < LEAST_TIGHTENING:
+            if stop or rule.is_converged(certificate) or tightening < MIN_TIGHTENING:
                 return progress.result(
                     Point(coefficients, C, T, stage.tau, rows.multipliers), certificate, steps.solver
                 )
@@ -149,7 +155,7 @@ def continuation(
         if rule.display:  # this bound is for display alone, so that `verbose` changes no result
             progress.show(Certificate(objective, max(best_bound, newton.bound(for_display=True))).gap)
         if stage.is_over(step, complementarity, allowed):
-            stage = stage.next(rows.margin)
+            stage = stage.next(rows.margin, tighten=steps.is_piecewise_linear)
 
 
 def _is_within(rule: StoppingRule, own: Certificate, share: float) -> bool:

@@ -23,12 +23,13 @@ from .._types import Floats
 from .choice import cost
 
 ROWS_PER_UNKNOWN = 30  # sampled for Hessian products
-LEAST_ROWS = 4000  # a smaller sample saves nothing beside the overhead of a call
-LEAST_ROW_SHARE = 0.15  # of all rows: a smaller sample saves little beside the passes that every step makes
+MIN_ROWS = 4000  # a smaller sample saves nothing beside the overhead of a call
+MIN_ROW_SHARE = 0.15  # of all rows: a smaller sample saves little beside the passes that every step makes
 FIRST_BUILD_PRODUCTS = 5  # start with the best preconditioner that costs no more than this many products
+MAX_BLOCK_PRODUCTS = 20  # class blocks never save enough iterations if one solve with them costs so many products
 REBUILD_SHARE = 0.5  # rebuild once iterations on an old preconditioner have cost this share of a new one
 STALE_FORCING = 0.05  # an old preconditioner understates the residual, so ask this much more of it
-MOST_ITERATIONS = 2000  # in one step; the next goes on from a better point
+MAX_ITERATIONS = 2000  # in one step; the next goes on from a better point
 SINGLE_RANGE = 1e24  # sums of squares within this of 1 stay clear of float32's limits
 # Terms to sample for each unknown. With 12, the spectrum of a full Hessian is within about 30% of the true one. Class
 # blocks are rough in any case, and gain more from being cheap enough to rebuild at every step.
@@ -37,6 +38,11 @@ FULL_TERMS, BLOCK_TERMS = 12, 4
 
 def size_of(rows: RowSums) -> Size:
     return Size(rows.count, *rows.shape, rows.row_entries, rows.order == "F")
+
+
+def sample_size(unknowns: int, rows: int) -> float:
+    """The rows to sample for Hessian products."""
+    return max(ROWS_PER_UNKNOWN * unknowns, MIN_ROW_SHARE * rows, MIN_ROWS)
 
 
 def product_cost(size: Size, sampled: float, *, single: bool) -> float:
@@ -96,6 +102,8 @@ class Equations:
     would, which keeps the total within a small factor of the best choice in hindsight. `memory` caps their bytes.
     """
 
+    is_piecewise_linear = False
+
     def __init__(self, rows: RowSums, solver: str, memory: float) -> None:
         self.size = size = size_of(rows)
         relative = is_relative(rows.loss)
@@ -105,7 +113,11 @@ class Equations:
             _Option("newton-cholesky", FullHessian(rows), CholeskyCosts(size, relative=relative, full=True)),
         ]
         first, *better = [option for option in options if option.solver == solver] or options
-        self.options = [first, *(option for option in better if option.costs.memory <= memory)]  # the first is in use
+        better = [option for option in better if option.costs.memory <= memory]
+        if better and better[0] is options[1]:
+            slowdown = options[1].costs.solve(single=True) / product_cost(size, rows.count, single=True)
+            better = better[1:] if slowdown > MAX_BLOCK_PRODUCTS else better
+        self.options = [first, *better]  # the first is in use
         self.rows, self.single, self.sampled = rows, rows.allows_single, float(rows.count)
         while self._upgrade_cost() <= FIRST_BUILD_PRODUCTS * self._product_cost():
             del self.options[0]
@@ -133,10 +145,10 @@ class Equations:
                 self._build(option, curvature)
             iteration_cost = self._product_cost() + option.costs.solve(single=self.single)
             budget = self._upgrade_cost() if fresh else self._build_cost(option)
-            most = min(budget / iteration_cost + 2, MOST_ITERATIONS)
+            most = min(budget / iteration_cost + 2, MAX_ITERATIONS)
             done, solved = iteration.run(option.preconditioner, most, 1 if fresh else STALE_FORCING)
             self.cost_since_build += done * iteration_cost
-            if solved or (fresh and most == MOST_ITERATIONS):
+            if solved or (fresh and most == MAX_ITERATIONS):
                 return iteration.direction()
             if fresh:
                 del self.options[0]
@@ -153,7 +165,7 @@ class Equations:
 
     def _sample(self, curvature: Curvature) -> None:
         rows = self.rows
-        size = max(ROWS_PER_UNKNOWN * math.prod(rows.shape), LEAST_ROW_SHARE * rows.count, LEAST_ROWS)
+        size = sample_size(math.prod(rows.shape), rows.count)
         importance = curvature.importance * (size * curvature.oversampling)
         self.sampled = rows.select(importance, curvature.scale, curvature.seed, self.single)
 

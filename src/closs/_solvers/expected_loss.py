@@ -8,7 +8,7 @@ from .._types import Floats
 
 BLOCK_ENTRIES = 2**22  # a row's Hessians under all labels take m^3 doubles
 COOLING = 0.25
-MOST_STEPS = 200  # at one temperature
+MAX_STEPS = 200  # at one temperature
 LONGEST_STEP = 4.0  # in units of the temperature, at first: the curvature can change by e^4 over it
 
 
@@ -40,7 +40,7 @@ def _newton(team: Team, P: Floats, start: Floats, loss: str, temperature: float,
         return np.einsum("ic,ic...->i...", shares, values.reshape(len(scores), m, *values.shape[1:]))
 
     scores, live, reach = start.copy(), np.arange(len(P)), np.full(len(P), LONGEST_STEP * temperature)
-    for _ in range(MOST_STEPS):
+    for _ in range(MAX_STEPS):
         shares, here = P[live], scores[live]
         gradient, hessian = expected("gradient", here, shares), expected("hessian", here, shares)
         step, noise = _step(gradient, hessian, shares, _core.is_relative(loss), temperature)

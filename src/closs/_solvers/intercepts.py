@@ -9,7 +9,7 @@ from .._core import Rows
 from .._types import Floats
 
 CREEPING, SETTLING = 0.6, 0.3  # see `Intercepts._adapt_step`
-STEP_CHANGE, MOST_STEP_GROWTH = 1.5, 40  # in one round, and in all
+STEP_CHANGE, MAX_STEP_GROWTH = 1.5, 40  # in one round, and in all
 
 
 class ConstantColumn(NamedTuple):
@@ -41,7 +41,7 @@ class Intercepts:
             # At small C, the loss alone must move it, and over about the margin or the temperature.
             self.step = step + rows.classes * max(rows.margin, T) / (C * rows.total_weight)
             self.ridge = 0.0 if rows.intercept else self.constant.value**-2
-        self.most_step = min(MOST_STEP_GROWTH * self.step, 1 / self.ridge if self.ridge else math.inf)
+        self.most_step = min(MAX_STEP_GROWTH * self.step, 1 / self.ridge if self.ridge else math.inf)
         self.least_step = self.step = min(self.step, self.most_step)
 
     def begin(self, model: Floats, implied: Floats, q: float) -> Floats:

@@ -36,8 +36,8 @@ CURRENT, CENTRE, LAST = range(3)  # the sets of coefficients that `Epochs` holds
 # Momentum does not, since it stirs up the rows on the margin.
 LOW_TEMPERATURE = 0.03
 LOW_ROUNDS, LOW_PROGRESS = 4, 1 / 3  # progress is slow if this many rounds leave more than this share of the gap
-LOW_BALANCE, LOW_LEAST_Q = 0.3, 0.15  # q then falls, while the residual is under this share of the rows' gaps
-FIRST_CURVATURE, LEAST_CURVATURE = 16, 2  # of a row's step, q C |x|^2 / T; 10 to 30 is about as good a start
+LOW_BALANCE, LOW_MIN_Q = 0.3, 0.15  # q then falls, while the residual is under this share of the rows' gaps
+FIRST_CURVATURE, MIN_CURVATURE = 16, 2  # of a row's step, q C |x|^2 / T; 10 to 30 is about as good a start
 Q_CHANGE = 1.25  # in one round
 BALANCE = 1, 6  # the range in which to hold the residual over the rows' gaps
 MOMENTUM_RAMP = 2  # k rounds after a restart the momentum is at most k / (k + this), as in Nesterov's method
@@ -45,16 +45,16 @@ RESTART_RISE = 2  # of the gap over its least value; smaller rises may be the sa
 # The intercept moves as a feature with this share of the rows' typical |x|^2 would. A larger share slows the ascent,
 # and a smaller one the intercept.
 INTERCEPT_SHARE, LOW_INTERCEPT_SHARE = 0.25, 0.025
-LEAST_GAIN_SHARE, GAIN_REDUCTION, ACTIVE_EFFORT = 0.003, 0.01, 2.0  # for the active set; see epochs.h
+MIN_GAIN_SHARE, GAIN_REDUCTION, ACTIVE_EFFORT = 0.003, 0.01, 2.0  # for the active set; see epochs.h
 RELAXATION = 1.3  # at T = 0; 1 and 1.6 take a tenth to a third more passes
 EXTRA_MARGINS = 3  # times Newton's extra margin: the ascent's last iterate misses the margin at random
-SAMPLE_SHARE, LEAST_SAMPLE = 1 / 16, 256  # of the rows, to estimate the gap to about a third
+SAMPLE_SHARE, MIN_SAMPLE = 1 / 16, 256  # of the rows, to estimate the gap to about a third
 CERTIFY_AT = 0.9  # of the gap allowed, by that estimate
-MOST_RECALIBRATION = 4  # of the estimate, after one failed certificate
+MAX_RECALIBRATION = 4  # of the estimate, after one failed certificate
 # float32 serves until the gap is this small or this many certificates have failed, if curvatures are within this
 # factor of 1.
 SINGLE_GAP, SINGLE_FAILURES, SINGLE_RANGE = 3e-7, 3, 1e12
-MOST_FAILURES = 20  # of certificates that the estimate expected to pass; rounding then stands in the way
+MAX_FAILURES = 20  # of certificates that the estimate expected to pass; rounding then stands in the way
 PATIENCE = 10_000  # passes. At T = 0 the gap can stand still for thousands while multipliers drift to their bounds
 
 
@@ -121,7 +121,7 @@ class LinearAscent:
         self.is_due = gap * self.calibration <= CERTIFY_AT * allowed or gap <= SUM_ROUNDING * objective
         self._adapt(row_gaps, residual)
         self.passes += passes
-        return Round(passes, self.estimate, self.failures >= MOST_FAILURES)
+        return Round(passes, self.estimate, self.failures >= MAX_FAILURES)
 
     def certificate_cost(self) -> float:
         rows = self.rows
@@ -145,7 +145,7 @@ class LinearAscent:
                 "negligible": negligible,
                 "least_violation": T * math.log(max(negligible, 1e-300)),
                 "relaxation": 1 if T else RELAXATION,
-                "least_share": LEAST_GAIN_SHARE,
+                "least_share": MIN_GAIN_SHARE,
                 "reduction": GAIN_REDUCTION,
                 "effort": min(ACTIVE_EFFORT * self.is_low, most_passes - 1),
             }
@@ -167,7 +167,7 @@ class LinearAscent:
         gained most in their last step, so half of the sample is drawn by that."""
         rows, sizes = self.rows, np.sqrt(self.epochs.gains)
         shares = (rows.weights / rows.total_weight + sizes / (sizes.sum() + 1e-300)) / 2
-        chances = np.minimum(max(LEAST_SAMPLE, SAMPLE_SHARE * rows.count) * shares, 1)
+        chances = np.minimum(max(MIN_SAMPLE, SAMPLE_SHARE * rows.count) * shares, 1)
         chosen = np.flatnonzero(self.rng.random(rows.count) < chances)
         weights = self.C * rows.weights[chosen] / chances[chosen]
         sample = ScoredRows(rows.team, rows.labels[chosen], weights, rows.classes, rows.loss, rows.margin, False)
@@ -188,7 +188,7 @@ class LinearAscent:
         elif residual > BALANCE[1] * row_gaps:
             self.next_q = min(self.q * Q_CHANGE, 1)
         elif residual <= BALANCE[0] * row_gaps * (1 - self.q) ** 2:
-            self.next_q = max(self.q / Q_CHANGE, min(1, LEAST_CURVATURE * self.T / self.row_curvature))
+            self.next_q = max(self.q / Q_CHANGE, min(1, MIN_CURVATURE * self.T / self.row_curvature))
 
     def _adapt_when_low(self, row_gaps: float, residual: float) -> None:
         """q starts at 1, and falls only while progress is slow: it lengthens the steps of drifting multipliers."""
@@ -197,7 +197,7 @@ class LinearAscent:
         if residual > BALANCE[1] * row_gaps:
             self.next_q = min(self.q * 2, 1)
         elif self.least_gap > LOW_PROGRESS * self.earlier_gap and residual <= LOW_BALANCE * row_gaps:
-            self.next_q = max(self.q / 2, LOW_LEAST_Q)
+            self.next_q = max(self.q / 2, LOW_MIN_Q)
         self.earlier_gap = self.least_gap
 
     def may_be_converged(self) -> bool:
@@ -224,7 +224,7 @@ class LinearAscent:
         if self.rounds:  # if the fit goes on, the estimate was too low
             self.failures += 1
             self.calibration *= min(
-                max(certificate.gap / max(self.estimate.gap, SUM_ROUNDING), 1.1), MOST_RECALIBRATION
+                max(certificate.gap / max(self.estimate.gap, SUM_ROUNDING), 1.1), MAX_RECALIBRATION
             )
         return Point(self.model, self.C, self.T, 0.0, self.multipliers.T), certificate
 

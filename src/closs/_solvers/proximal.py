@@ -12,19 +12,21 @@ from .working_features import WorkingSetNewton
 # These were tuned one at a time on dense sets and on text, and checked on a grid of hard small problems.
 NEAR_SHARE = 0.9  # of l1: coefficients whose gradient is this large join the working set
 GROWTH = 2  # the most working coefficients for each one in use
-LEAST_ENTERING = 20  # coefficients for each class, or groups, in any case
-RIDGE = 1e-13  # of a coefficient's typical curvature: it makes the Hessian definite, and little else
+MIN_ENTERING = 20  # coefficients for each class, or groups, in any case
+RIDGE = 1e-15  # of a coefficient's typical curvature: it makes the Hessian definite, and little else
 # Without curvature, a coefficient may move a typical row's score by (T + tau) / damping. As in Levenberg and
 # Marquardt's method, the damping falls after a full step and rises after a short one.
-FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING, DAMPING_FALL = 0.3, 1e-9, 1e6, 0.7
-# Between its kinks a cold problem is nearly linear. There the damping alone sets the step, so the decrement does not
-# even halve, and the damping falls faster.
-SLOW_DECREMENT, FAST_DAMPING_FALL = 0.5, 0.25
+FIRST_DAMPING, MIN_DAMPING, MAX_DAMPING, DAMPING_FALL = 0.3, 1e-12, 1e6, 0.7
+# Where the objective is nearly linear, as between the kinks of a cold problem or along the difference of two nearly
+# equal columns, the damping alone sets the step, so it falls faster. The signs are a decrement that does not even halve,
+# or a gain well above the half of the decrement that a Newton step would make.
+SLOW_DECREMENT, LINEAR_GAIN, FAST_DAMPING_FALL = 0.5, 0.65, 0.25
+STUCK = 1e-3  # of a final decrement: if the fit is still not certified, the gradient's rounding is the cause
 MARQUARDT = 0.01  # of the diagonal, times the damping: it spares conjugate gradients the nearly flat directions
 # Times the usual forcing term, for steps that need not certify the fit: a third fewer products, for a step more.
 ROUGH_FORCING = 10
 FADING_DECREMENT = 1e-6  # relative; below it those two fade, so that a tight tolerance is met in few steps
-MOST_DAMPING_RISE = 10  # after one short step
+MAX_DAMPING_RISE = 10  # after one short step
 # A sampled row's predicted multipliers soon leave their domain. So all rows are used once the last decrement is within
 # this factor of a final one.
 NEARLY_FINAL = 30
@@ -37,11 +39,13 @@ class ProximalSteps:
     costs the gap as much as the worst entry's excess. Exact solves soon remove that excess. With iterative ones a few
     rare features keep it for long, so a last step moves only the multipliers, to the nearest ones that are feasible."""
 
+    is_piecewise_linear = True
+
     def __init__(self, solver: str) -> None:
         self.estimates = HessianEstimates(solver)
         self.problem = (math.nan, math.nan)  # C and T of the last step
         self.damping, self.last_decrement, self.has_projected = FIRST_DAMPING, math.inf, False
-        self.is_converging = True
+        self.is_converging, self.tau = True, 0.0
 
     @property
     def solver(self) -> str:
@@ -91,7 +95,8 @@ class ProximalSteps:
 
     def _is_ready_to_project(self, newton: WorkingSetNewton, tolerance: Tolerance) -> bool:
         """Never twice running, since a projection leaves the point as it was."""
-        is_due = self._needs_projection(newton) and not self.has_projected
+        is_stuck = newton.penalty.l2 == 0 and self.last_decrement < STUCK * tolerance.final_decrement
+        is_due = (self._needs_projection(newton) or is_stuck) and not self.has_projected
         return is_due and _slack(newton) <= SLACK_SHARE * tolerance.final_residual
 
     def _descend(
@@ -101,12 +106,17 @@ class ProximalSteps:
         share = MARQUARDT * min(self.damping, 1) if newton.tau == 0 and self.estimates.latest != "matrix" else 0
         terms = Damping(_ridge(newton), sensitivity, share * self._fading(newton))
         outcome = subproblem.solve(newton.working_coefficients, newton.gradient, terms, limits, deadline)
+        before = newton.objective
         step = newton.move_towards(outcome.solution, outcome.penalty_change)
         self.estimates.learn(outcome)
-        is_flat = newton.tau > 0 and step.decrement > SLOW_DECREMENT * self.last_decrement
+        if newton.tau > 0:
+            is_flat = step.decrement > SLOW_DECREMENT * self.last_decrement and newton.tau == self.tau
+        else:
+            is_flat = before - step.objective > LINEAR_GAIN * step.decrement
+        self.tau = newton.tau
         fall = FAST_DAMPING_FALL if is_flat else DAMPING_FALL
-        change = fall if step.step_size == 1 else 1 / max(step.step_size, 1 / MOST_DAMPING_RISE)
-        self.damping = min(max(self.damping * change, LEAST_DAMPING), MOST_DAMPING)
+        change = fall if step.step_size == 1 else 1 / max(step.step_size, 1 / MAX_DAMPING_RISE)
+        self.damping = min(max(self.damping * change, MIN_DAMPING), MAX_DAMPING)
         self.is_converging, self.last_decrement = step.decrement < self.last_decrement, step.decrement
         return step._replace(may_certify=outcome.certifies and step.step_size == 1)
 
@@ -141,7 +151,7 @@ def _working_set(newton: WorkingSetNewton) -> tuple[Indices, Indices, bool]:
     priorities = newton.penalty.priorities(newton.working_coefficients, newton.gradient, metric, NEAR_SHARE)
     columns, classes = np.divmod(np.flatnonzero(priorities.T > 0), newton.classes)
     priorities = priorities[classes, columns]
-    least = LEAST_ENTERING * newton.classes * (newton.classes if newton.penalty.grouped else 1)
+    least = MIN_ENTERING * newton.classes * (newton.classes if newton.penalty.grouped else 1)
     in_use = np.count_nonzero(priorities == math.inf)
     most = int(max(GROWTH * in_use, in_use + least))
     if len(priorities) <= most:

@@ -15,11 +15,11 @@ from .._types import Floats, Indices
 
 NEAR_SHARE = 0.7  # of l1: features whose gradient is this large join the working set, since they may soon be needed
 GROWTH = 3  # the most working features for each one in use
-LEAST_FEATURES = 200  # and so many in any case, for each GROWTH classes or more
+MIN_FEATURES = 200  # and so many in any case, for each GROWTH classes or more
 COPY_SHARE = 0.5  # columns are copied out only if they are fewer than this share of those that they come from
 LONGEST_UNCHECKED = 4  # steps between two gradients of all the candidates
 SETTLED_SHARE = 0.02  # of the working features: while a check finds more missing than this, every step makes one
-GAP_ROUNDING = 1e-12  # of the objective, added to the gap that screening relies on
+ROUNDING = 1e-12  # relative, of the bound on a feature's gradient
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 
@@ -27,7 +27,7 @@ Scalar = TypeVar("Scalar", bound=np.generic)
 class WorkingSetNewton(ProximalNewton):
     """Proximal Newton steps on a working set of features (Johnson and Guestrin 2015; Massias and others 2018).
 
-    `candidates` are the features that safe screening has not shown to be 0 at the optimum. `columns` are those of them
+    `candidates` are the features that are large enough to enter the model at this C. `columns` are those of them
     that the steps work on: the ones in use, and the ones nearest to violating the optimality conditions.
     """
 
@@ -67,9 +67,9 @@ class WorkingSetNewton(ProximalNewton):
     def start(self, coefficients: Floats, C: float, temperature: float, *, has_multipliers: bool = False) -> float:
         # A feature is 0 at the optimum if no multipliers at all could give it a gradient of l1 (El Ghaoui and others
         # 2012). One is always kept, so that no table is empty.
-        entry, norm, _ = _core.derivative_bounds(self.rows.loss, self.classes)
+        entry, norm = _core.derivative_bounds(self.rows.loss, self.classes)
         largest = C * self.absolute_sums * (norm if self.penalty.grouped else entry)
-        is_candidate = largest >= min(self.penalty.l1 * (1 - GAP_ROUNDING), largest.max())
+        is_candidate = largest >= min(self.penalty.l1 * (1 - ROUNDING), largest.max())
         self.candidates = self._worth_copying(np.flatnonzero(is_candidate), self.everything)
         if not is_candidate.all() and coefficients.any():
             coefficients = coefficients * self.with_intercept(is_candidate, True)
@@ -115,10 +115,9 @@ class WorkingSetNewton(ProximalNewton):
         share = penalty.l1 / max(norms.max(), penalty.l1)
         bound = Bound(C * dual_loss * share, 0.0)
         if penalty.l2 > 0 and C * dual_loss - (conjugate := squared_distance / (2 * penalty.l2)) > bound.value:
-            bound, share = Bound(C * dual_loss - conjugate, conjugate), 1.0
+            bound = Bound(C * dual_loss - conjugate, conjugate)
         if predicted and not for_display:
             self._choose_columns(gradient, norms)
-            self._screen(share * norms, self.objective - bound.value + GAP_ROUNDING * self.objective)
         return bound
 
     def use_all_columns(self) -> None:
@@ -142,7 +141,7 @@ class WorkingSetNewton(ProximalNewton):
         priorities = norms.copy()
         priorities[used] = math.inf
         chosen = np.flatnonzero(priorities >= min(NEAR_SHARE * self.penalty.l1, priorities.max()))
-        most = max(GROWTH * len(used), LEAST_FEATURES * max(self.classes // GROWTH, 1))
+        most = max(GROWTH * len(used), MIN_FEATURES * max(self.classes // GROWTH, 1))
         if len(chosen) > most:
             chosen = np.sort(chosen[np.argpartition(priorities[chosen], -most)[-most:]])
         columns = self._worth_copying(candidates[chosen], candidates)
@@ -154,16 +153,6 @@ class WorkingSetNewton(ProximalNewton):
             self._narrowed(gradient, np.searchsorted(candidates, columns)),
         )
         self.columns = columns
-
-    def _screen(self, norms: Floats, gap: float) -> None:
-        """Drops candidates by the gap-safe rule (Ndiaye, Fercoq, Gramfort and Salmon 2017). At T > 0 the dual is
-        strongly concave, so the gap bounds how far each feature's dual norm can be from its value at the optimum."""
-        if self.temperature == 0:
-            return
-        smoothness = _core.derivative_bounds(self.rows.loss, self.classes)[2] / self.temperature
-        radii = np.sqrt(self.C * self.feature_squares[self.candidates]) * math.sqrt(2 * smoothness * max(gap, 0))
-        kept = np.union1d(self.candidates[norms + radii >= self.penalty.l1], self.columns)
-        self.candidates = self._worth_copying(kept, self.candidates)
 
     @staticmethod
     def _worth_copying(columns: Indices, source: Indices) -> Indices:

@@ -28,7 +28,7 @@ REDUCTION = 0.03  # of the gap, that a round aims at
 SET_REDUCTION, LAST_SET_REDUCTION = 0.1, 0.3  # of a working set's own share of the gap, at least
 LAST_STRETCH = 5  # a target within this factor of the last one becomes the last
 LAST_TARGET = 0.7  # of the gap that is left for a working set to reach; its own measure lags by an epoch
-MOST_EPOCHS = 1000  # on one working set, whose scores gather rounding
+MAX_EPOCHS = 1000  # on one working set, whose scores gather rounding
 MOMENTUM = 0.99
 STUCK = 0.9  # an imbalance that keeps this share of itself through a round is not answering to the intercept
 LONGEST_STRIDE = 1e9  # in multiplier updates; a smaller imbalance is rounding
@@ -41,7 +41,7 @@ SCORE_ERROR = 0.25  # from a cache, in units of sqrt(T margin tol); it adds half
 COARSE_SCORE_ERROR = 0.01  # of margin plus temperature, that 16-bit Gram matrices may cause in one round
 CERTIFY_AT = 0.92  # of the gap allowed; leaves room for the error of float32 scores
 SETBACKS = 3  # rounds without a new least gap, after which the ascent turns more careful
-LEAST_PASSES = 0.25  # that a round counts for: it also reads every row's scores
+MIN_PASSES = 0.25  # that a round counts for: it also reads every row's scores
 PATIENCE = 300  # passes without progress
 SLICE_VALUES = 3e7  # kernel values that a working set's ascent reads between two looks at the limits: about 10 ms
 
@@ -84,7 +84,7 @@ class KernelAscent:
             self.estimate = estimate
             raise
         objective, penalty, gap = self.estimate
-        return Round(max(passes, LEAST_PASSES), Certificate(objective, _core.Bound(objective - gap, penalty)))
+        return Round(max(passes, MIN_PASSES), Certificate(objective, _core.Bound(objective - gap, penalty)))
 
     def _round(self, max_passes: float) -> float:
         dual, before, working_set = self.dual, self.estimate, None
@@ -198,7 +198,7 @@ class KernelAscent:
         target = LAST_TARGET * (goal - self._budget(PAIR_DROP_SHARE, goal))
         target = min(target, (LAST_SET_REDUCTION if goal == allowed else SET_REDUCTION) * inside)
 
-        most_steps = min(MOST_EPOCHS * len(chosen), 10 * most_passes * rows.count)
+        most_steps = min(MAX_EPOCHS * len(chosen), 10 * most_passes * rows.count)
         slack = SLACK * rows.margin * math.sqrt(goal / objective) if dual.temperature == 0 else 0
         slice_steps = SLICE_VALUES * len(chosen) / max(working_set.values, SMALL_VALUES)
         while len(chosen) and ascent.steps < most_steps:

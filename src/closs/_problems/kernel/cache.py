@@ -8,7 +8,7 @@ from ... import _core
 from ..._types import Floats, Indices
 from .blocks import KernelBlocks, Values
 
-LEAST_ROWS = 128  # whatever the cap: a batch must fit, and smaller ones converge slowly
+MIN_ROWS = 128  # whatever the cap: a batch must fit, and smaller ones converge slowly
 AWAITED = 2**62  # as a time of last use: the pass under way still needs the row
 
 
@@ -21,7 +21,7 @@ class RowCache:
     def __init__(self, blocks: KernelBlocks, rows: Indices, cap: float, dtype: type) -> None:
         self.blocks, self.rows = blocks, rows
         width = _core.row_stride(len(rows))
-        self.capacity = int(min(max(cap // (np.dtype(dtype).itemsize * width), LEAST_ROWS), len(rows)))
+        self.capacity = int(min(max(cap // (np.dtype(dtype).itemsize * width), MIN_ROWS), len(rows)))
         self.values: Values = _core.aligned_empty((self.capacity, width), dtype)
         self.slot_of = np.full(len(rows), -1)
         self.row_in = np.full(self.capacity, -1)

@@ -12,7 +12,7 @@ from ..._types import Floats, Indices
 from .blocks import EPSILON, KernelBlocks
 
 # Candidates drawn at once. Matrix products want many, but they repeat each other until the rank is about their number.
-FEWEST_CANDIDATES, MOST_CANDIDATES = 48, 128
+FEWEST_CANDIDATES, MAX_CANDIDATES = 48, 128
 KEPT_SHARE = 0.5  # of the candidates, by a selective factor
 ROUNDING_FLOOR = 1e-13  # of a diagonal entry: a smaller residual is mostly the rounding of the elimination
 NOISE_MARGIN = 16  # a residual must also be this many times the error of the kernel's values
@@ -126,7 +126,7 @@ class PivotedCholesky:
     # after the factor's columns, and returns the choice and the Cholesky factor of its block of E.
 
     def _accepted(self, chances: Floats, weakest: float, rank: int) -> tuple[Indices, Floats]:
-        count = min(max(self.rank, FEWEST_CANDIDATES), MOST_CANDIDATES)
+        count = min(max(self.rank, FEWEST_CANDIDATES), MAX_CANDIDATES)
         drawn = self.rng.choice(len(chances), count, p=chances / chances.sum())
         rows, known = self.rows[drawn], self.transposed[:, drawn]
         corner = self.blocks.values(rows, rows) - known.T @ known
@@ -137,7 +137,7 @@ class PivotedCholesky:
         return drawn[chosen], lower
 
     def _most_explaining(self, chances: Floats, weakest: float, rank: int) -> tuple[Indices, Floats]:
-        wanted = min(int(KEPT_SHARE * MOST_CANDIDATES), rank - self.rank)
+        wanted = min(int(KEPT_SHARE * MAX_CANDIDATES), rank - self.rank)
         count = min(max(int(wanted / KEPT_SHARE), FEWEST_CANDIDATES), int(np.count_nonzero(chances)))
         drawn = self.rng.choice(len(chances), count, replace=False, p=chances / chances.sum())
         rest = np.empty((count, len(self._padded_residual)))

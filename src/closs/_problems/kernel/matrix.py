@@ -18,7 +18,7 @@ TINY_BYTES = 4e6  # a float64 matrix of this size is made at once, and serves bo
 WHOLE_BYTES = 128e6
 LONG_PATH = 2  # fits, after which costly values are also kept in float64 for the certificates
 GRAM_SHARE = 0.5  # of the cap, for the Gram matrices of a working set
-LEAST_GRAM_BYTES = 1e6  # whatever the cap
+MIN_GRAM_BYTES = 1e6  # whatever the cap
 ARENA_AHEAD = 64e6  # bytes set aside for the rounds to come; pages cost nothing until they are used
 
 
@@ -29,7 +29,7 @@ class KernelMatrix:
         self.blocks, self.rows, self.cap = blocks, rows, cap
         self.cache: RowCache | None = None
         self.exact: RowCache | None = None
-        self.gram_bytes = max(GRAM_SHARE * cap, LEAST_GRAM_BYTES)
+        self.gram_bytes = max(GRAM_SHARE * cap, MIN_GRAM_BYTES)
         self.arena = np.empty(0, np.uint8)  # for Gram matrices; reused, since new pages cost as much as filling them
         self.fits, self.wants_whole = 0, False
 
@@ -65,7 +65,7 @@ class KernelMatrix:
         if self.cache is None or self.cache.values.itemsize < np.dtype(dtype).itemsize:
             self.cache, self.arena = None, np.empty(0, np.uint8)
             self.cache = RowCache(self.blocks, self.rows, self.cap * (1 if whole_cap else 1 - GRAM_SHARE), dtype)
-            self.gram_bytes = max(min(self.cap - self.cache.values.nbytes, self.cap * GRAM_SHARE), LEAST_GRAM_BYTES)
+            self.gram_bytes = max(min(self.cap - self.cache.values.nbytes, self.cap * GRAM_SHARE), MIN_GRAM_BYTES)
         return self.cache
 
     def add_scores(self, chosen: Indices, coefficients: Floats, scores: Floats, *, single: bool = True) -> None:

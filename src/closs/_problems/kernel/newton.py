@@ -32,7 +32,7 @@ LINEAR_SHARE = 0.7  # of the gap allowed, for the linear problem; E may take the
 # units of tol (margin + T) / C, at which rows with multipliers near 1 leave a term about as large as the gap allowed.
 FIRST_RESIDUAL, FIRST_RESIDUAL_SHARE = 0.3, 1e-3
 RESIDUAL_AIM = 0.1  # of the gap allowed, for E's term when the factor has to grow again
-TIGHTENING, MOST_TIGHTENINGS = 0.2, 3  # of the linear problem's gap, when rounding spoils its model
+TIGHTENING, MAX_TIGHTENINGS = 0.2, 3  # of the linear problem's gap, when rounding spoils its model
 FACTOR_TIME = 0.3  # of the time left under max_time: the rest is for Newton to find a usable model
 FIRST_SAMPLE, SAMPLE_PER_COLUMN = 96, 2  # rows of a sample on which a rank is tried first
 MAX_SAMPLE = 1000  # rows; LAPACK factors it in a fraction of a second, during which no limit is read
@@ -129,7 +129,7 @@ class FactoredNewton:
             if left_out > RESIDUAL_AIM * allowed and self._grow(coefficients, RESIDUAL_AIM * allowed / left_out, rule):
                 continue
             share *= TIGHTENING
-            if result.status == "stalled" or left_out > allowed or share < TIGHTENING ** (MOST_TIGHTENINGS + 1):
+            if result.status == "stalled" or left_out > allowed or share < TIGHTENING ** (MAX_TIGHTENINGS + 1):
                 break
         best = min(attempts, key=lambda attempt: attempt.certificate.objective + attempt.certificate.rounding)
         certificate = best.certificate._replace(bound=bound)

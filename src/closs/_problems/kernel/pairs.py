@@ -16,7 +16,7 @@ FIRST_ROWS, FIRST_ROWS_PER_CLASS = 600, 30  # that may enter an empty support
 NEW_CLASSES = 4  # that each row may gain in a round, or as many as it has
 WAITING_SHARE = 0.1  # of a set's rows: with more left out by these limits, another round is likely
 LOOKAHEAD = 0.3  # of the margin, times the root of the relative gap: about how far the scores have yet to move
-MOST_LOOKAHEAD = 0.1
+MAX_LOOKAHEAD = 0.1
 
 ALL_CLASSES_SHARE = 0.7  # of all pairs: from here on, every row takes every class, and they share one Gram matrix
 SHARED_READ = 0.3  # what it costs to read a row of that matrix for one more class, beside the first
@@ -31,7 +31,7 @@ class WorkingSet:
     def __init__(self, dual: KernelDual, relative_gap: float, rng: np.random.Generator) -> None:
         rows = dual.rows
         self.dual, self.rng = dual, rng
-        lookahead = rows.margin * min(LOOKAHEAD * math.sqrt(max(relative_gap, 0)), MOST_LOOKAHEAD)
+        lookahead = rows.margin * min(LOOKAHEAD * math.sqrt(max(relative_gap, 0)), MAX_LOOKAHEAD)
         growth = LATE_GROWTH if relative_gap < LATE_GAP else GROWTH
         most_new = max(int(growth * np.count_nonzero(dual.sizes)), FIRST_ROWS, FIRST_ROWS_PER_CLASS * rows.classes)
         self.chosen, self.listed, waiting = dual.select(dual.gaps, lookahead, most_new, NEW_CLASSES, self._seed())
