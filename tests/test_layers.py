@@ -13,6 +13,7 @@ PYTHON_LAYERS = [
     ["_types"],
     ["_core"],
     ["_system", "_rows", "_inputs"],
+    ["_kernels"],
     ["_solvers"],
     ["_problems"],
     ["_models"],

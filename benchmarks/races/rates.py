@@ -8,8 +8,8 @@ import numpy as np
 from scipy.linalg.lapack import spotrf
 
 from closs import _core
-from closs._problems.kernel.blocks import KernelSpec
-from closs._problems.kernel.factor import PivotedCholesky
+from closs._kernels.blocks import KernelSpec
+from closs._kernels.factor import PivotedCholesky
 from closs._system.threads import thread_count, thread_team
 
 from .harness import print_header, print_row, timed

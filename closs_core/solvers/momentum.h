@@ -1,4 +1,4 @@
-/* The outer step of the accelerated proximal point method. closs/_solvers/linear_ascent.py gives the method. */
+/* The outer step of the accelerated proximal point method. closs/_solvers/ascent/linear.py gives the method. */
 #pragma once
 #include "runtime/team.h"
 

@@ -1,4 +1,4 @@
-# One Newton step on the smoothed objective. closs/_solvers/continuation.py gives the method and drives it.
+# One Newton step on the smoothed objective. closs/_solvers/newton/ gives the method and drives it.
 
 # `decrement` is -g'd for the gradient g and the direction d. `near_margin` is the weight of the rows with curvature.
 # Unless `may_certify`, the multipliers that the step predicts are known to give a poor bound.

@@ -1,4 +1,4 @@
-# One proximal Newton step (Lee, Sun and Saunders 2014). closs/_solvers/proximal.py chooses what it works on.
+# One proximal Newton step (Lee, Sun and Saunders 2014). closs/_solvers/proximal/ chooses what it works on.
 
 cdef double SLOPE_ROUNDING = 1e-13  # of the objective: the line search cannot judge a smaller decrement
 

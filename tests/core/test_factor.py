@@ -6,8 +6,8 @@ from scipy.linalg import solve_triangular
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from closs import _core
-from closs._problems.kernel.blocks import KernelSpec
-from closs._problems.kernel.factor import PivotedCholesky
+from closs._kernels.blocks import KernelSpec
+from closs._kernels.factor import PivotedCholesky
 from support import blobs
 
 pytestmark = pytest.mark.usefixtures("one_blas_thread")

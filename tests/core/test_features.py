@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from closs import _core, losses
-from closs._problems.kernel.blocks import KernelSpec
+from closs._kernels.blocks import KernelSpec
 from closs._problems.kernel.features import StreamedRows, nystrom_rows
 from closs._problems.kernel.nystrom import choose_basis
 from closs._problems.problem import Settings

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 from closs import _core
 from closs._inputs.matrices import as_matrix
-from closs._problems.kernel.blocks import KernelSpec
+from closs._kernels.blocks import KernelSpec
 
 pytestmark = pytest.mark.usefixtures("one_blas_thread")
 

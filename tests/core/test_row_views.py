@@ -12,7 +12,7 @@ from closs import _core
 from closs._core import Design, Matrix, Team
 from closs._inputs.matrices import RowView, is_sparse
 from closs._inputs.targets import check_targets
-from closs._problems.kernel.blocks import KernelSpec, entry_moments
+from closs._kernels.blocks import KernelSpec, entry_moments
 from closs._problems.kernel.exact import ExactProblem
 from closs._problems.kernel.nystrom import NystromProblem
 from closs._problems.linear import LinearProblem

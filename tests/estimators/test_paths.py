@@ -37,8 +37,12 @@ def test_a_path_gives_the_cold_optima_in_the_order_asked(estimator, solver, path
 @pytest.mark.parametrize("rounding", ["usual", "hidden"])
 def test_a_kernel_path_certifies_each_point_in_float64(loss, rounding, monkeypatch):
     if rounding == "hidden":  # 16 bits are then far too few, so the points pass on the cache and fail in float64
-        for name in ("matrix.COARSE_ERROR", "matrix.TINY_BYTES", "ascent.SMALL_VALUES"):
-            monkeypatch.setattr(f"closs._problems.kernel.{name}", 1e-30)
+        for name in (
+            "_kernels.matrix.COARSE_ERROR",
+            "_kernels.matrix.TINY_BYTES",
+            "_solvers.kernel.ascent.SMALL_VALUES",
+        ):
+            monkeypatch.setattr(f"closs.{name}", 1e-30)
     (X, y), weights = blobs(300, 6, 4, spread=3), np.arange(300) % 5
     estimator = KernelMCL(3, gamma=0.1, loss=loss, solver="dual", tol=1e-8 if rounding == "hidden" else 1e-3)
     for model in temperature_path(estimator, X, y, [2, 1, 0.5, 0.25, 0.05, 0.01], sample_weight=weights):

@@ -17,7 +17,7 @@ from closs import LinearMCL, LinearMCLCV, regularization_path, temperature_path
 from closs._core import Team
 from closs._problems.problem import Settings
 from closs._problems.sparsity import SparseProblem
-from closs._solvers.proximal import ProximalSteps
+from closs._solvers.proximal.steps import ProximalSteps
 from support import LOSSES, blobs, class_rows, loss_values, words
 
 PENALTIES = [(1.0, "weights"), (0.5, "weights"), (1.0, "features"), (0.5, "features")]

@@ -22,7 +22,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, StratifiedK
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from closs import KernelMCL, KernelMCLCV, LinearMCL, LinearMCLCV, plot, regularization_path
-from closs._problems.kernel.certificate import HAS_EXTENDED
+from closs._solvers.kernel.certificate import HAS_EXTENDED
 
 both = pytest.mark.parametrize("kind", [LinearMCLCV, KernelMCLCV])
 pytestmark = pytest.mark.filterwarnings("ignore:The best .* is at the edge")

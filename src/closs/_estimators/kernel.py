@@ -7,9 +7,9 @@ import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
 from .._inputs.given_rows import as_given, is_float_matrix
+from .._kernels.blocks import NAMES, KernelSpec
 from .._models.kernel import KernelModel
 from .._paths.kernel import WITH_GAMMA, KernelSettings
-from .._problems.kernel.blocks import NAMES, KernelSpec
 from .._problems.prediction import primal_coefficients
 from .._system.threads import thread_team
 from .._types import Floats, Indices, MatrixLike, Table

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from .._kernels.blocks import NAMES
 from .._models.cells import CellModel
 from .._models.kernel import KernelModel
 from .._models.model import AffineModel
 from .._paths.cells import JoinedFit
 from .._paths.path import Fit
-from .._problems.kernel.blocks import NAMES
 from .._search.cell_tuning import CellTuning, one_cell_size
 from .._search.spaces import Given
 from .._search.tuning import Tuning

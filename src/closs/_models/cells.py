@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._core import Team
-from .._problems.kernel.blocks import KernelSpec
+from .._kernels.blocks import KernelSpec
 from .._problems.prediction import FEW_ROWS, kernel_scores, linear_scores
 from .._system.side_by_side import side_by_side
 from .._types import Floats, Indices, Table

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._core import Team
 from .._inputs.matrices import row_count
-from .._problems.kernel.blocks import KernelSpec
+from .._kernels.blocks import KernelSpec
 from .._problems.prediction import kernel_scores, precomputed_scores
 from .._types import Floats, Indices, Table
 from .model import AffineModel

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from .. import _core
 from .._core import Team
-from .._problems.kernel.blocks import KernelSpec
+from .._kernels.blocks import KernelSpec
 from .._problems.prediction import primal_coefficients
 from .._system.side_by_side import side_by_side
 from .._types import Floats, Indices, Table

@@ -9,9 +9,9 @@ import numpy as np
 from .._core import Team
 from .._inputs.matrices import take_rows
 from .._inputs.targets import Targets
+from .._kernels.blocks import KernelSpec, entry_moments, resolve_gamma
 from .._models.kernel import KernelModel
 from .._models.model import InverseLink
-from .._problems.kernel.blocks import KernelSpec, entry_moments, resolve_gamma
 from .._problems.kernel.exact import ExactProblem
 from .._problems.kernel.nystrom import LandmarkProblem, NystromProblem
 from .._problems.problem import Settings

@@ -10,18 +10,19 @@ import numpy as np
 
 from .. import _core
 from .._core import Bound, Design, Matrix, Newton, Penalty, Ridge, Rows, Team, WorkingRows
+from .._inputs.statistics import centre, column_squares, row_squares
 from .._rows import RowSums
 from .._solvers import forecasts
-from .._solvers.ascent import ascend
+from .._solvers.ascent.driver import ascend
+from .._solvers.ascent.intercepts import constant_column
+from .._solvers.ascent.linear import LinearAscent
 from .._solvers.choice import Choice, Solver
-from .._solvers.continuation import Certify, Continuation, continuation
-from .._solvers.equations import CholeskyCosts, Equations, size_of
-from .._solvers.linear_ascent import LinearAscent
+from .._solvers.newton.continuation import Certify, Continuation, continuation
+from .._solvers.newton.equations import CholeskyCosts, Equations, size_of
 from .._solvers.result import Certificate, Point, Result
 from .._solvers.stopping import StoppingRule
 from .._system import memory
 from .._types import Floats, Indices, Table
-from .columns import centre, column_squares, constant_column, row_squares
 from .problem import NonFiniteError, Settings
 
 LARGEST_SQUARES = 1e200  # of C times the data's sum of squares; leaves the Hessian room to grow as tau falls

@@ -10,8 +10,8 @@ import scipy.sparse as sp
 from .. import _core
 from .._core import Design, Matrix, Team
 from .._inputs.matrices import RowView, as_matrix, is_sparse, row_count
+from .._kernels.blocks import KernelSpec
 from .._types import Floats, Indices, MatrixLike, Table
-from .kernel.blocks import KernelSpec
 
 # Up to this many rows are scored one by one, without BLAS. Packing the model for more costs about as many passes.
 FEW_ROWS = 6

@@ -10,11 +10,11 @@ import numpy as np
 from .. import _core
 from .._core import Bound, Rows, SparsePenalty
 from .._rows import WorkingSums
-from .._solvers.continuation import Certify, Continuation, continuation
-from .._solvers.proximal import ProximalSteps
+from .._solvers.newton.continuation import Certify, Continuation, continuation
+from .._solvers.proximal.steps import ProximalSteps
+from .._solvers.proximal.working_set import WorkingSetNewton
 from .._solvers.result import Certificate, Point, Result
 from .._solvers.stopping import EXACT, StoppingRule
-from .._solvers.working_features import WorkingSetNewton
 from .._system import memory
 from .._types import Floats
 from .linear import LinearProblem

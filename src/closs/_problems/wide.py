@@ -7,14 +7,14 @@ import numpy as np
 
 from .. import _core
 from .._core import Bound, DeadlineError, Design, Ridge, Rows, Size, Work
+from .._kernels.blocks import KernelSpec
+from .._kernels.factor import Landmarks, PivotedCholesky
 from .._solvers import forecasts
 from .._solvers.choice import cost
-from .._solvers.continuation import Certify
+from .._solvers.newton.continuation import Certify
 from .._solvers.result import Certificate, Point, Result
 from .._solvers.stopping import StoppingRule
 from .._types import Floats
-from .kernel.blocks import KernelSpec
-from .kernel.factor import Landmarks, PivotedCholesky
 from .linear import LinearProblem
 
 WIDE = 2  # columns for each row, from which the factor saves more than it costs

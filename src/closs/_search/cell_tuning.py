@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from .._core import Team
+from .._kernels.blocks import entry_moments
 from .._paths.cells import Cell, CellFit, JoinedFit, fit_cell, join
 from .._paths.kernel import KernelSettings
-from .._problems.kernel.blocks import entry_moments
 from .._solvers.stopping import StoppingRule
 from .._system import memory
 from .._system.side_by_side import side_by_side

@@ -13,8 +13,8 @@ import numpy as np
 
 from .._core import Design, Matrix, Team
 from .._inputs.matrices import as_matrix
+from .._inputs.statistics import centre, column_squares
 from .._inputs.targets import Targets
-from .._problems.columns import centre, column_squares
 from .._types import Floats, Indices, MatrixLike, Table
 
 EQUAL_GAP = 1e-4  # rows are equal if their projections differ by under this share of the mean gap between neighbours

@@ -5,7 +5,7 @@ import math
 
 from .._core import Size, Work
 from .choice import cost
-from .equations import CholeskyCosts, DiagonalCosts, product_cost
+from .newton.equations import CholeskyCosts, DiagonalCosts, product_cost
 
 CALLS_PER_STEP = 10  # into the core, for a Newton step or a round of ascent
 MAX_PASSES = 60

@@ -11,11 +11,11 @@ from distributed import Future
 from ..._core import Team
 from ..._inputs.matrices import as_matrix
 from ..._inputs.targets import class_factors, encode
-from ..._solvers.continuation import Certify
+from ..._kernels.blocks import KernelSpec
+from ..._solvers.newton.continuation import Certify
 from ..._solvers.result import Point, Result
 from ..._solvers.stopping import StoppingRule
 from ..._types import Floats, Indices
-from ..kernel.blocks import KernelSpec
 from ..kernel.nystrom import LandmarkProblem, choose_basis, pool_size
 from ..linear import LinearProblem
 from ..problem import Settings, weight_unit

@@ -13,12 +13,12 @@ from distributed import get_worker, secede
 
 from ..._core import Matrix, Rows, Team
 from ..._inputs.matrices import as_matrix, explain_non_finite
+from ..._inputs.statistics import centre, column_squares
 from ..._inputs.targets import check_labels, check_weights, encode, weigh
+from ..._kernels.blocks import entry_moments
 from ..._system import memory
 from ..._system.threads import serial_blas, thread_count
 from ..._types import Floats, Indices
-from ..columns import centre, column_squares
-from ..kernel.blocks import entry_moments
 from ..kernel.features import Basis, nystrom_rows
 from ..kernel.nystrom import pool_keys
 from ..linear import local_rows

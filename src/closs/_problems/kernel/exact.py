@@ -7,23 +7,23 @@ from dataclasses import replace
 import numpy as np
 
 from ..._core import ScoredRows
+from ..._kernels.blocks import KernelBlocks
+from ..._kernels.checks import checked_diagonal
+from ..._kernels.matrix import KernelMatrix
 from ..._solvers import forecasts
-from ..._solvers.ascent import ascend
+from ..._solvers.ascent.driver import ascend
 from ..._solvers.choice import Choice, Solver, cost
+from ..._solvers.kernel.ascent import HOT, KernelAscent
+from ..._solvers.kernel.certificate import Certifier
+from ..._solvers.kernel.dual import KernelDual
+from ..._solvers.kernel.pairs import FIRST_ROWS
+from ..._solvers.kernel.starts import Starts
 from ..._solvers.result import Point, Result
 from ..._solvers.stopping import StoppingRule
 from ..._system import memory
 from ..._types import Floats, Indices
 from ..problem import Settings
-from .ascent import HOT, KernelAscent
-from .blocks import KernelBlocks
-from .certificate import Certifier
-from .checks import checked_diagonal
-from .dual import KernelDual
-from .matrix import KernelMatrix
-from .newton import FactoredNewton
-from .pairs import FIRST_ROWS
-from .starts import Starts
+from .factored import FactoredNewton
 
 SLOW_WORK = 1.5e11  # multiply-adds to recompute the uncached rows once: a few seconds, and a fit does it many times
 SMALL_CACHE = 0.25  # share of the rows

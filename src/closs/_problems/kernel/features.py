@@ -9,11 +9,11 @@ import numpy as np
 from ... import _core
 from ..._core import Design, Matrix, Rows, Team
 from ..._inputs.matrices import row_count
+from ..._kernels.blocks import KernelSpec
+from ..._kernels.factor import Landmarks
 from ..._system import memory
 from ..._types import Floats, Indices, MatrixLike
 from ..problem import Settings
-from .blocks import KernelSpec
-from .factor import Landmarks
 
 Compute = Callable[[Indices, Floats], None]  # writes the rows with these indices
 

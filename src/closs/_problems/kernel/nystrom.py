@@ -11,16 +11,16 @@ from ... import _core
 from ..._core import Bound
 from ..._inputs.matrices import take_rows
 from ..._inputs.targets import Targets
-from ..._solvers.continuation import Certify
+from ..._kernels.blocks import KernelBlocks
+from ..._kernels.checks import checked_diagonal
+from ..._kernels.factor import Landmarks, PivotedCholesky
+from ..._solvers.newton.continuation import Certify
 from ..._solvers.result import NO_BOUND, Certificate, Point, Result
 from ..._solvers.stopping import StoppingRule
 from ..._system import memory
 from ..._types import Floats, Indices
 from ..linear import LinearProblem
 from ..problem import Settings
-from .blocks import KernelBlocks
-from .checks import checked_diagonal
-from .factor import Landmarks, PivotedCholesky
 from .features import Basis, StreamedRows, nystrom_rows
 
 POOL_FACTOR = 4  # landmarks are picked from a random sample this many times their number

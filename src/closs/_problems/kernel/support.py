@@ -11,9 +11,9 @@ import numpy as np
 from scipy.linalg import cho_solve
 
 from ... import _core
+from ..._kernels.factor import PivotedCholesky
+from ..._solvers.kernel.certificate import Certifier
 from ..._types import Floats, Indices
-from .certificate import Certifier
-from .factor import PivotedCholesky
 
 NEAR_MARGIN = 0.3  # of margin x sqrt(tol), about a score's own error: rows this near to having a loss may support
 ATTEMPTS, WIDENING = 3, 4  # each attempt takes in rows so many times as far from the margin

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from ... import _core
 from ..._core import Bound, ScoredRows
-from ..._solvers.result import Certificate
-from ..._solvers.stopping import StoppingRule
+from ..._kernels.blocks import EPSILON, KernelBlocks
+from ..._kernels.matrix import support_product
 from ..._types import Floats, Indices
-from .blocks import EPSILON, KernelBlocks
-from .matrix import support_product
+from ..result import Certificate
+from ..stopping import StoppingRule
 
 DEVIATIONS = 4  # of a score's error, in its typical sizes; the errors of many rows also partly cancel
 NEGLIGIBLE_ROUNDING = 1e-2  # of the gap allowed: the crudest allowance will then do

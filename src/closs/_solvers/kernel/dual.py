@@ -9,10 +9,10 @@ import numpy as np
 
 from ... import _core
 from ..._core import Bound, ScoredRows
+from ..._kernels.checks import indefinite
+from ..._kernels.matrix import KernelMatrix
 from ..._types import Floats, Indices
 from .certificate import Certifier
-from .checks import indefinite
-from .matrix import KernelMatrix
 from .starts import Start
 
 INDEFINITE_PENALTY = 1e-3  # a penalty this far below 0, as a share of the other terms, is no rounding

@@ -6,9 +6,9 @@ import numpy as np
 
 from ... import _core
 from ..._core import ScoredRows
-from ..._solvers.ascent import rescaled
-from ..._solvers.result import Point
 from ..._types import Floats, Indices
+from ..ascent.driver import rescaled
+from ..result import Point
 
 MOMENTUM = 0.6  # of a path's last move, added to the next start; the whole move would add the two fits' errors too
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from .._core import Damping, Step, Subproblem, SubproblemTolerance, Tolerance
-from .._types import Floats, Indices
-from .hessian_estimates import HessianEstimates
-from .working_features import WorkingSetNewton
+from ..._core import Damping, Step, Subproblem, SubproblemTolerance, Tolerance
+from ..._types import Floats, Indices
+from .estimates import HessianEstimates
+from .working_set import WorkingSetNewton
 
 # These were tuned one at a time on dense sets and on text, and checked on a grid of hard small problems.
 NEAR_SHARE = 0.9  # of l1: coefficients whose gradient is this large join the working set
@@ -18,7 +18,7 @@ RIDGE = 1e-15  # of a coefficient's typical curvature: it makes the Hessian defi
 # Marquardt's method, the damping falls after a full step and rises after a short one.
 FIRST_DAMPING, MIN_DAMPING, MAX_DAMPING, DAMPING_FALL = 0.3, 1e-12, 1e6, 0.7
 # Where the objective is nearly linear, as between the kinks of a cold problem or along the difference of two nearly
-# equal columns, the damping alone sets the step, so it falls faster. The signs are a decrement that does not even halve,
+# equal columns, the damping alone sets the step, so it falls faster. The signs are a decrement that does not halve,
 # or a gain well above the half of the decrement that a Newton step would make.
 SLOW_DECREMENT, LINEAR_GAIN, FAST_DAMPING_FALL = 0.5, 0.65, 0.25
 STUCK = 1e-3  # of a final decrement: if the fit is still not certified, the gradient's rounding is the cause

@@ -4,8 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-from ... import _core
-from ..._types import Floats, Indices
+from .. import _core
+from .._types import Floats, Indices
 from .blocks import KernelBlocks, Values
 from .cache import RowCache
 

@@ -15,15 +15,15 @@ from scipy.linalg.lapack import dpstrf
 
 from ... import _core
 from ..._core import Bound, DeadlineError, Size
+from ..._kernels.factor import Landmarks, PivotedCholesky
 from ..._solvers import forecasts
 from ..._solvers.choice import cost
+from ..._solvers.kernel.certificate import DEVIATIONS, Certifier
 from ..._solvers.result import NO_BOUND, Point, Result
 from ..._solvers.stopping import StoppingRule
 from ..._types import Floats, Indices
 from ..linear import LinearProblem
 from ..problem import Settings
-from .certificate import DEVIATIONS, Certifier
-from .factor import Landmarks, PivotedCholesky
 from .nystrom import LandmarkProblem
 from .support import projected, support_sets
 

@@ -3,9 +3,7 @@
 import numpy as np
 
 from .._core import Design, Matrix, Team
-from .._inputs.matrices import RowView, is_sparse, row_spans
-from .._solvers.intercepts import ConstantColumn
-from .._types import Floats, Table
+from .._types import Floats
 
 SAMPLE_ROWS = 1024  # a shift only has to be near the mean
 
@@ -35,19 +33,3 @@ def row_squares(design: Design) -> Floats:
     """Each shifted row's |x|^2."""
     ones = np.ones((1, len(design.shift)))
     return Design(design.matrix, design.team, 1, design.shift).product(ones, "squares")[:, 0]
-
-
-def constant_column(X: Table) -> ConstantColumn | None:
-    """A last or first column with one non-zero value, as users add in place of an intercept."""
-    for column, is_last in ((X.shape[1] - 1, True), (0, False)):
-        if is_sparse(X):
-            source, starts, ends = row_spans(X)
-            at = ends - 1 if is_last else starts
-            if not ((starts < ends).all() and (source.indices[at] == column).all()):
-                continue
-            values = source.data[at]
-        else:
-            values = X.X[X.rows, column] if isinstance(X, RowView) else X[:, column]
-        if 1e-50 < abs(float(values[0])) < 1e50 and (values == values[0]).all():
-            return ConstantColumn(column, float(values[0]))
-    return None

@@ -5,13 +5,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .. import _core
-from .._core import Coordinates, Outcome, Size, Subproblem, Work
-from .._system import memory
-from .._types import Floats, Indices
-from .choice import cost
-from .equations import FULL_TERMS, MAX_ITERATIONS, SINGLE_RANGE, product_cost, sample_size
-from .working_features import WorkingSetNewton
+from ... import _core
+from ..._core import Coordinates, Outcome, Size, Subproblem, Work
+from ..._system import memory
+from ..._types import Floats, Indices
+from ..choice import cost
+from ..newton.equations import FULL_TERMS, MAX_ITERATIONS, SINGLE_RANGE, product_cost, sample_size
+from .working_set import WorkingSetNewton
 
 Estimate = Literal["diagonal", "blocks", "matrix"]
 
@@ -83,7 +83,7 @@ class HessianEstimates:
             sample *= ALL_ROWS
         sampled = rows.select_coefficients(classes, columns, importance * sample, newton.seed, single)
 
-        size = Size(rows.count, *shape, newton.stored / rows.count + 1, rows.order == "F")
+        size = Size(rows.count, shape[0], shape[1], newton.stored / rows.count + 1, rows.order == "F")
         counts, pairs = np.bincount(classes).astype(float), _core.is_relative(rows.loss)
         terms, max_products = self._choose(_costs(size, counts, sampled, pairs=pairs, single=single))
         subproblem = Subproblem(rows, newton.penalty, Coordinates(classes, columns, shape), scale, self._reserve)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core import Rows
-from .._types import Floats
+from ..._core import Rows
+from ..._inputs.matrices import RowView, is_sparse, row_spans
+from ..._types import Floats, Table
 
 CREEPING, SETTLING = 0.6, 0.3  # see `Intercepts._adapt_step`
 STEP_CHANGE, MAX_STEP_GROWTH = 1.5, 40  # in one round, and in all
@@ -19,12 +20,28 @@ class ConstantColumn(NamedTuple):
     value: float
 
 
+def constant_column(X: Table) -> ConstantColumn | None:
+    """A last or first column with one non-zero value, as users add in place of an intercept."""
+    for column, is_last in ((X.shape[1] - 1, True), (0, False)):
+        if is_sparse(X):
+            source, starts, ends = row_spans(X)
+            at = ends - 1 if is_last else starts
+            if not ((starts < ends).all() and (source.indices[at] == column).all()):
+                continue
+            values = source.data[at]
+        else:
+            values = X.X[X.rows, column] if isinstance(X, RowView) else X[:, column]
+        if 1e-50 < abs(float(values[0])) < 1e50 and (values == values[0]).all():
+            return ConstantColumn(column, float(values[0]))
+    return None
+
+
 class Intercepts:
     """Each class's constant score a, which has the penalty `ridge` |a|^2 / 2: 0 if it is free.
 
     A column of ones would couple all rows, and slow the ascent. So a has a proximal term about its last value, under
     which it moves as the coefficient of a smaller constant would, whose square is `step`. With s the sum over the rows
-    of the dual coefficients at C (a_i in epochs.h), and q as in linear_ascent.py,
+    of the dual coefficients at C (a_i in epochs.h), and q as in linear.py,
 
         a = (1 - q step ridge) last a + q step s.
 

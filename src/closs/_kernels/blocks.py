@@ -11,11 +11,11 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from ... import _core
-from ..._core import Design, Matrix, Team, Work
-from ..._inputs.matrices import RowView, as_matrix, is_sparse, row_count, row_spans, take_rows
-from ..._types import Floats, Indices, MatrixLike, Table
-from ..columns import centre, column_squares, row_squares
+from .. import _core
+from .._core import Design, Matrix, Team, Work
+from .._inputs.matrices import RowView, as_matrix, is_sparse, row_count, row_spans, take_rows
+from .._inputs.statistics import centre, column_squares, row_squares
+from .._types import Floats, Indices, MatrixLike, Table
 
 NAMES = ("linear", "rbf", "poly", "laplacian", "precomputed")
 BLOCK_ROWS, BLOCK_COLUMNS = 256, 2048  # of a call to a Python kernel: 4 MB

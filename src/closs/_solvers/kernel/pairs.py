@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from ... import _core
+from ..._kernels.blocks import Values
 from ..._types import Indices
-from .blocks import Values
 from .dual import KernelDual
 
 # Tuned one at a time on dense sets, for C from 1 to 300 and T of 0 and 0.1. The time is flat around each.

@@ -21,11 +21,11 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from .. import _core
-from .._core import Bound, DeadlineError, Newton, Step, Tolerance
-from .._types import Floats
-from .result import NO_BOUND, SUM_ROUNDING, Certificate, Point, Result
-from .stopping import Progress, StoppingRule, extra_margin
+from ... import _core
+from ..._core import Bound, DeadlineError, Newton, Step, Tolerance
+from ..._types import Floats
+from ..result import NO_BOUND, SUM_ROUNDING, Certificate, Point, Result
+from ..stopping import Progress, StoppingRule, extra_margin
 
 PATIENCE = 100  # steps without progress; the slowest fits that still converge, at huge C |x|^2, need about half
 STAGE_TOLERANCE = 1e-2  # the decrement that ends a stage, for each row near the margin, in units of C (T + tau)

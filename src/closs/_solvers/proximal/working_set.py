@@ -8,10 +8,10 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _core
-from .._core import Bound, ProximalNewton, SparsePenalty
-from .._rows import WorkingSums
-from .._types import Floats, Indices
+from ... import _core
+from ..._core import Bound, ProximalNewton, SparsePenalty
+from ..._rows import WorkingSums
+from ..._types import Floats, Indices
 
 NEAR_SHARE = 0.7  # of l1: features whose gradient is this large join the working set, since they may soon be needed
 GROWTH = 3  # the most working features for each one in use

@@ -10,13 +10,13 @@ import math
 import numpy as np
 
 from ... import _core
-from ..._solvers.ascent import Round, intercept_settled
-from ..._solvers.choice import USEFUL_GAP, cost
-from ..._solvers.result import Certificate, Point
-from ..._solvers.stopping import StoppingRule, extra_margin
+from ..._kernels.matrix import COARSE_ERROR, SINGLE_ERROR
+from ..ascent.driver import Round, intercept_settled
+from ..choice import USEFUL_GAP, cost
+from ..result import Certificate, Point
+from ..stopping import StoppingRule, extra_margin
 from .batches import COLD, batch_round
 from .dual import KernelDual, smallest
-from .matrix import COARSE_ERROR, SINGLE_ERROR
 from .pairs import SMALL_VALUES, WorkingSet
 from .starts import Start
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from ... import _core
-from ..._types import Floats, Indices
+from .. import _core
+from .._types import Floats, Indices
 from .blocks import EPSILON, KernelBlocks
 
 # Candidates drawn at once. Matrix products want many, but they repeat each other until the rank is about their number.

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg.lapack import dpotrf
 
-from ..._types import Floats, Indices
+from .._types import Floats, Indices
 from .blocks import KernelBlocks
 
 LARGEST_VALUE = 1e30  # the cache is float32

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ... import _core
-from ..._types import Floats, Indices
+from .. import _core
+from .._types import Floats, Indices
 from .blocks import KernelBlocks, Values
 
 MIN_ROWS = 128  # whatever the cap: a batch must fit, and smaller ones converge slowly

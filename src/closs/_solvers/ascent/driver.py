@@ -7,11 +7,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .._core import DeadlineError, ScoredRows
-from .._types import Floats
-from .choice import Meter
-from .result import Certificate, Point, Result, better
-from .stopping import Progress, StoppingRule
+from ..._core import DeadlineError, ScoredRows
+from ..._types import Floats
+from ..choice import Meter
+from ..result import Certificate, Point, Result, better
+from ..stopping import Progress, StoppingRule
 
 RESCALE = 0.4  # as C rises, multipliers fall by about this power of it
 SETTLED = 0.1  # the intercept's last move is then a twentieth of a typical score

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from .._core import (
+from ..._core import (
     ClassBlocks,
     ConjugateGradients,
     Curvature,
@@ -18,9 +18,9 @@ from .._core import (
     is_relative,
     padded,
 )
-from .._rows import RowSums
-from .._types import Floats
-from .choice import cost
+from ..._rows import RowSums
+from ..._types import Floats
+from ..choice import cost
 
 ROWS_PER_UNKNOWN = 30  # sampled for Hessian products
 MIN_ROWS = 4000  # a smaller sample saves nothing beside the overhead of a call

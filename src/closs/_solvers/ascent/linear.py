@@ -19,16 +19,16 @@ import math
 
 import numpy as np
 
-from .. import _core
-from .._core import Bound, Epochs, Ridge, Rows, ScoredRows, Work
-from .._types import Floats
-from .ascent import Round, intercept_settled, negligible_multiplier, rescaled
-from .choice import cost
-from .continuation import Certify
-from .equations import size_of
+from ... import _core
+from ..._core import Bound, Epochs, Ridge, Rows, ScoredRows, Work
+from ..._types import Floats
+from ..choice import cost
+from ..newton.continuation import Certify
+from ..newton.equations import size_of
+from ..result import NO_BOUND, SUM_ROUNDING, Certificate, Point
+from ..stopping import StoppingRule, extra_margin
+from .driver import Round, intercept_settled, negligible_multiplier, rescaled
 from .intercepts import ConstantColumn, Intercepts
-from .result import NO_BOUND, SUM_ROUNDING, Certificate, Point
-from .stopping import StoppingRule, extra_margin
 
 CURRENT, CENTRE, LAST = range(3)  # the sets of coefficients that `Epochs` holds
 
@@ -223,9 +223,7 @@ class LinearAscent:
         certificate = self.certify_model(self.model, self.bound)
         if self.rounds:  # if the fit goes on, the estimate was too low
             self.failures += 1
-            self.calibration *= min(
-                max(certificate.gap / max(self.estimate.gap, SUM_ROUNDING), 1.1), MAX_RECALIBRATION
-            )
+            self.calibration *= min(max(certificate.gap / max(self.estimate.gap, SUM_ROUNDING), 1.1), MAX_RECALIBRATION)
         return Point(self.model, self.C, self.T, 0.0, self.multipliers.T), certificate
 
 

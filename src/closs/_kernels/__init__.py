@@ -1,0 +1,1 @@
+"""Kernel functions, and the ways to hold a kernel matrix: in blocks, in a cache or as a factor."""

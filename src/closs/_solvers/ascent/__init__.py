@@ -1,0 +1,1 @@
+"""Dual coordinate ascent: its driver, and the ascent on a linear problem."""

@@ -1,0 +1,1 @@
+"""Dual coordinate ascent on the exact kernel problem."""

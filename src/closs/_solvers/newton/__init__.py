@@ -1,0 +1,1 @@
+"""Newton's method with continuation in the temperature."""

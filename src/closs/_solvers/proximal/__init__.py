@@ -1,0 +1,1 @@
+"""Proximal Newton steps, for the penalties that make coefficients exactly 0."""
