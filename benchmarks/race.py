@@ -13,6 +13,7 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
         deploying,
         kernel,
         large,
+        levels,
         linear,
         paths,
         prediction,
@@ -62,6 +63,7 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
         "busy": [lambda: threads.speedup(sets(list(threads.FITS)), busy=True)],
         "serial": [lambda: threads.shares(sets(list(threads.FITS | threads.LARGE_FITS)))],
         "rates": [rates.table],
+        "levels": [lambda: levels.fits(sets(list(levels.FITS)))],
     }
 
 

@@ -3,13 +3,13 @@
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 include "runtime/declarations.pxi"
-include "runtime/coefficients_declarations.pxi"
+include "runtime/algebra/declarations.pxi"
 include "losses/declarations.pxi"
 include "design/declarations.pxi"
 include "trees/declarations.pxi"
 include "penalties/sparse_declarations.pxi"
 include "rows/declarations.pxi"
-include "rows/working_declarations.pxi"
+include "rows/working/declarations.pxi"
 include "kernels/values_declarations.pxi"
 include "solvers/declarations.pxi"
 include "solvers/epochs_declarations.pxi"

@@ -59,8 +59,8 @@ def test_python_imports_go_down():
 
 def test_c_includes_go_down():
     uses = {
-        (path.parent.name, folder)
-        for path in CORE.glob("*/*.[ch]")
+        (path.relative_to(CORE).parts[0], folder)
+        for path in CORE.rglob("*.[ch]")
         for folder in re.findall(r'#include "(\w+)/', path.read_text(encoding="utf-8"))
     }
     assert ("solvers", "rows") in uses

@@ -1,4 +1,5 @@
 /* CSR rows. Coefficients keep their classes contiguous, so each stored entry meets one run of memory. */
+#define SHORT_VECTORS
 #include "design/design.h"
 
 typedef struct {
@@ -22,7 +23,7 @@ static size_t chunk_bytes(const Design *d) { return sizeof(Chunk) + d->chunk_row
 
 /* The scratch holds one Row, and then a number for each class. */
 static size_t row_bytes(const Design *d) {
-    return round_up(sizeof(Row) + (d->matrix.longest_row + 1) * sizeof(RowEntry), PAD * sizeof(double));
+    return round_up(sizeof(Row) + (d->matrix.longest_row + 1) * sizeof(RowEntry), CLASS_PAD * sizeof(double));
 }
 static size_t scratch_bytes(const Design *d) { return row_bytes(d) + d->classes * sizeof(double); }
 static double *class_scratch(const Design *d, void *scratch) { return (double *)((char *)scratch + row_bytes(d)); }
@@ -98,6 +99,11 @@ static void load(const Design *d, const index_t *rows, index_t count, Entries en
     Chunk *chunk = buffer;
     chunk->entries = entries;
     memcpy(chunk->rows, rows, count * sizeof(index_t));
+}
+
+static void square(const Design *d, void *chunk, index_t count) {
+    (void)d, (void)count;
+    ((Chunk *)chunk)->entries = SQUARES;
 }
 
 static void multiply(const Design *d, const void *buffer, index_t count, const void *coefficients, double *out,
@@ -210,5 +216,5 @@ static void add_columns(const Design *d, const Addition *a, Columns range, void 
 }
 
 const DesignOps LEVEL(csr_ops) = {
-    model_bytes, chunk_bytes, scratch_bytes, import_coefficients,      export_sums, load,
+    model_bytes, chunk_bytes, scratch_bytes, import_coefficients,      export_sums, load,       square,
     multiply,    accumulate,  gram,          {row_scores, row_update}, cut_columns, add_columns};

@@ -1,6 +1,6 @@
 /* Dense rows. Each chunk is packed once, which is the only place that knows the dtype, the strides and the shift. */
 #include "design/design.h"
-#include "runtime/matmul.h"
+#include "runtime/algebra/matmul.h"
 
 /* Sums are made this many columns at a time, so that their bits do not depend on how threads share the columns. It is
  * a whole number of matmul's tiles, and the least that it hands to BLAS. */
@@ -52,13 +52,17 @@ static void pack(const Design *d, const index_t *rows, index_t count, real *out)
     pack_rows(&d->matrix, d->shift, rows, count, out, width);
 }
 
+static void square(const Design *d, void *chunk, index_t count) {
+    real *x = chunk;
+    for (index_t k = 0, end = count * width_of(d); k < end; k += REAL_LANES) REAL_AT(x + k) *= REAL_AT(x + k);
+}
+
 static void load(const Design *d, const index_t *rows, index_t count, Entries entries, void *chunk) {
     const index_t width = width_of(d);
     real *x = chunk;
     pack(d, rows, count, x);
     memset(x + count * width, 0, (round_up(count, PAD) - count) * width * sizeof(real));
-    if (entries == SQUARES)
-        for (index_t k = 0; k < count * width; k += REAL_LANES) REAL_AT(x + k) *= REAL_AT(x + k);
+    if (entries == SQUARES) square(d, chunk, count);
 }
 
 static void multiply(const Design *d, const void *chunk, index_t count, const void *coefficients, double *out,
@@ -153,5 +157,5 @@ static void add_columns(const Design *d, const Addition *a, Columns range, void 
 }
 
 const DesignOps TYPED(dense_ops) = {
-    model_bytes, chunk_bytes, scratch_bytes, import_coefficients,      export_sums, load,
+    model_bytes, chunk_bytes, scratch_bytes, import_coefficients,      export_sums, load,       square,
     multiply,    accumulate,  gram,          {row_scores, row_update}, cut_columns, add_columns};

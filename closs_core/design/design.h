@@ -58,6 +58,8 @@ typedef struct {
     void (*export_sums)(const Design *, char *sums, index_t parts, size_t step, Columns, double *out);
 
     void (*load)(const Design *, const index_t *rows, index_t count, Entries, void *chunk);
+    /* Turns a chunk of VALUES into one of SQUARES. */
+    void (*square)(const Design *, void *chunk, index_t count);
     /* out[j * stride + i] = row i . coefficients of class j, and 0 for the rows that pad `count` */
     void (*multiply)(const Design *, const void *chunk, index_t count, const void *coefficients, double *out,
                      index_t stride, void *scratch);

@@ -1,6 +1,6 @@
 #include "kernels/factor.h"
-#include "runtime/blas.h"
-#include "runtime/matmul.h"
+#include "runtime/algebra/blas.h"
+#include "runtime/algebra/matmul.h"
 
 /* Right-hand sides in one task: enough to repay BLAS's packing of the other operand, and few enough to stay in L2. */
 enum { PIECE = 192 };

@@ -1,3 +1,4 @@
+#define SHORT_VECTORS
 #include "kernels/few_rows.h"
 #include "kernels/functions.h"
 
@@ -24,8 +25,7 @@ INLINE void dense_sums(const KernelKind kind, const int single, const Request *r
                        double *out) {
     const Matrix *s = r->support;
     const index_t last = s->columns - LANES;
-    mask fresh;
-    for (int l = 0; l < LANES; l++) fresh[l] = -(last + l >= round_up(last, LANES));
+    const mask fresh = lane_numbers(0) >= (double)(round_up(last, LANES) - last);
 #define LOAD(at) (single ? load_floats((const float *)s->values + (at)) : (vec)AT((const double *)s->values + (at)))
     for (index_t i = 0; i < count; i += 4) {
         index_t starts[4];

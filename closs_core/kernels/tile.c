@@ -1,5 +1,5 @@
 #include "kernels/tile.h"
-#include "runtime/matmul.h"
+#include "runtime/algebra/matmul.h"
 
 #define REAL_EPSILON (1.0 / (double)(1ull << FRACTION_BITS))
 #define LARGEST_HALF_NORM (sizeof(real) == sizeof(float) ? 1e30 : 1e300) /* beyond it, a product could overflow */
@@ -126,9 +126,11 @@ INLINE void sparse_products(const int overlap, Compressed left, index_t first, i
     }
 }
 
+enum { LAPLACIAN_VECTORS = 2 + (TILE_ROWS > 4) }; /* a difference takes a register too */
+
 /* log2 of the Laplacian kernel for four dense rows and `vectors` vectors of a panel. */
 INLINE void laplacian_block(const int vectors, const real *rows[4], const Panel *p, index_t k, real *out) {
-    vreal sums[4][2] = {{{0}}};
+    vreal sums[4][LAPLACIAN_VECTORS] = {{{0}}};
     for (index_t f = 0; f < p->side.matrix->columns; f++) UNROLLED(int r = 0; r < 4; r++) {
             EACH_HELD(vectors)
             sums[r][v] += real_abs(rows[r][f] - REAL_AT(p->entries + f * p->padded + k + v * REAL_LANES));
@@ -142,8 +144,9 @@ static void laplacian_exponents(const real *left, index_t width, index_t count, 
         const real *rows[4];
         for (int r = 0; r < 4; r++) rows[r] = left + MIN(i + r, count - 1) * width;
         index_t k = 0;
-        for (; k + 2 * REAL_LANES <= p->padded; k += 2 * REAL_LANES) laplacian_block(2, rows, p, k, out);
-        if (k < p->padded) laplacian_block(1, rows, p, k, out);
+        for (; k + LAPLACIAN_VECTORS * REAL_LANES <= p->padded; k += LAPLACIAN_VECTORS * REAL_LANES)
+            laplacian_block(LAPLACIAN_VECTORS, rows, p, k, out);
+        for (; k < p->padded; k += REAL_LANES) laplacian_block(1, rows, p, k, out);
     }
 }
 

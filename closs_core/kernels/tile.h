@@ -6,8 +6,8 @@
 #pragma once
 #include "kernels/functions.h"
 
-/* A strip is as many columns of a tile as the sixteen registers of AVX2 can hold sums for. */
-enum { STRIP_VECTORS = 12, STRIP = STRIP_VECTORS * REAL_LANES };
+/* A strip is the columns of a tile whose sums are held in registers. With wider ones the tile would outgrow L1. */
+enum { STRIP_VECTORS = MIN(12, 384 / VECTOR_BYTES), STRIP = STRIP_VECTORS * REAL_LANES };
 
 /* Rows in CSR form. */
 typedef struct {

@@ -3,7 +3,7 @@
  * The left rows are packed once, a batch at a time. A task packs one panel of right rows, and takes it through the
  * left rows a tile at a time. */
 #include "kernels/tile.h"
-#include "runtime/matmul.h"
+#include "runtime/algebra/matmul.h"
 
 /* Rows of a tile and of a panel. A narrow tile stays in L1 between its steps; from WIDE_FROM columns on, where matmul
  * turns to BLAS, tiles are large enough to repay its packing. Stored values need long runs of each row. */

@@ -123,11 +123,13 @@ static void dual_step(int count, double *z, double *omega, double q_ii, double T
     const int hard = T <= 1e-12 * q_ii; /* entropy is below rounding */
     const double scale = 1 / (hard ? q_ii : T), stiffness = q_ii * scale;
     vec wrong = {0};
-    for (int j = count; j < size; j++) z[j] = omega[j] = 0;
-    for (int j = 0; j < size; j += LANES)
-        wrong += AT(omega + j), AT(z + j) = AT(z + j) * scale + stiffness * AT(omega + j);
-    omega[count] = MAX(1 - sum_lanes(wrong), 0), z[count] = stiffness * omega[count];
-    for (int j = count + 1; j < size; j++) z[j] = -1e300;
+    for (int j = 0; j < size; j += LANES) wrong += only(lane_numbers(j) < (double)count, AT(omega + j));
+    const vec own = splat(MAX(1 - sum_lanes(wrong), 0));
+    for (int j = 0; j < size; j += LANES) { /* the row's own class follows the wrong ones */
+        const mask is_wrong = lane_numbers(j) < (double)count, is_own = lane_numbers(j) == (double)count;
+        const vec share = AT(omega + j) = choose(is_wrong, AT(omega + j), only(is_own, own));
+        AT(z + j) = choose(is_wrong, AT(z + j) * scale, unless(is_own, splat(-1e300))) + stiffness * share;
+    }
     if (hard)
         project_row(size, z, omega);
     else

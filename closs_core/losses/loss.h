@@ -12,7 +12,7 @@ enum { MAX_TILE_ROWS = 256 }; /* few enough that tiles share out well, and that 
 /* Some rows, laid out for vectors: entry (class j, row i) of each array is at [j * stride + i]. */
 typedef struct {
     int classes;
-    index_t rows; /* padded to a multiple of PAD, and at most MAX_TILE_ROWS */
+    index_t rows; /* padded to whole vectors, and at most MAX_TILE_ROWS */
     index_t stride;
     const int32_t *labels;
 } Tile;
@@ -49,7 +49,7 @@ typedef struct {
 
     /* Maximises one row's dual over `count` of its wrong classes, the other multipliers being 0.
      * `q_ii` is C w |x|^2, the dual's curvature for the row.
-     * Arrays are writable up to round_up(count + 1, PAD), and `work` to three times that. */
+     * Arrays are writable up to round_up(count + 1, CLASS_PAD), and `work` to three times that. */
     void (*dual_step)(int count, double *z, double *omega, double q_ii, double T, double *work);
 
     /* Overwrites scores with the log-probabilities for which they minimise the expected loss, at T > 0.

@@ -88,7 +88,8 @@ INLINE vec solve_multiplier(vec target, double q_ii, double T, vec *slope) {
 /* Turns violations into the targets of solve_multiplier, and returns the padded count. */
 INLINE int set_targets(int count, double *z, const double *omega, double q_ii) {
     const int size = round_up(count, LANES);
-    for (int j = 0; j < size; j++) z[j] = j < count ? z[j] + q_ii * omega[j] : -1e150;
+    for (int j = 0; j < size; j += LANES)
+        AT(z + j) = choose(lane_numbers(j) < (double)count, AT(z + j) + q_ii * AT(omega + j), splat(-1e150));
     return size;
 }
 

@@ -13,7 +13,7 @@ typedef struct Visit {
 } Visit;
 
 static index_t task_features(Layout layout) { return ceil_div(TASK_ENTRIES, layout.classes); }
-static index_t thread_space(Layout layout) { return round_up(3 * layout.classes, 2 * PAD); }
+static index_t thread_space(Layout layout) { return round_up(3 * layout.classes, PAD); }
 
 static void run_task(void *context, index_t task, int thread) {
     const Visit *v = context;

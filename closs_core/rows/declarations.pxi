@@ -1,5 +1,5 @@
 cdef extern from "rows/rows.h" nogil:
-    enum: NEAR_MARGIN, TRACES
+    enum: NEAR_MARGIN, OMEGA_DOT_Z, SMOOTHED_LOSS, TRACES
     ctypedef struct Rows:
         const Loss *loss
         double margin, ordinary_leverage
@@ -24,12 +24,20 @@ cdef extern from "rows/rows.h" nogil:
         const double *importance
         double scale
         uint64_t seed
+    ctypedef struct Survey:
+        double temperature, smoothing, gradient_share
+        const double *floors
+        const double *metric
+        uint64_t seed
+        Table multipliers
+        float *factors
     ctypedef enum Formula:
         VALUE, GRADIENT, HESSIAN, HESSIAN_DIAGONAL, PROBABILITIES, LOG_PROBABILITIES
     double rows_measure "DISPATCH(rows_measure)"(const Data *, const Rows *, const double *, double)
     double rows_rounding "DISPATCH(rows_rounding)"(
         const Data *, const Rows *, const double *, const double *, void *, double
     )
+    double rows_survey "DISPATCH(rows_survey)"(const Data *, const Rows *, Survey, const double *, double *, void *)
     void rows_evaluate "DISPATCH(rows_evaluate)"(const Data *, const Rows *, Evaluation, Table, double *, double *)
     void rows_line "DISPATCH(rows_line)"(const Data *, const Rows *, const double *, double, double, double, double *)
     index_t rows_hessian_blocks "DISPATCH(rows_hessian_blocks)"(const Data *, const Rows *, Sampling, int, int, void *)

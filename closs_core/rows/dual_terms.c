@@ -15,7 +15,7 @@ static void predict(Work *w, const Rows *rows, Evaluation e, double *omega) {
     const Tile tile = tile_of(w, rows);
     const double *slopes = held(w, rows->slopes, w->first);
     double *d = w->tiles[1];
-    derive_at(w, rows, e.temperature, e.tau, omega, d);
+    derive_at(w, rows, e.temperature, e.tau, omega, d, NULL);
     EACH_ENTRY(&tile) AT(d + at) = AT(slopes + at);
     curvature_product(rows->loss, &tile, held(w, rows->curvature, w->first), d);
     EACH_VECTOR(&tile) {

@@ -75,7 +75,7 @@ static void update_multipliers(Work *w, const Point *p) {
         return;
     }
     if (p->e.old_temperature > 0) {
-        derive_at(w, rows, p->e.old_temperature, p->e.old_tau, z, w->tiles[1]);
+        derive_at(w, rows, p->e.old_temperature, p->e.old_tau, z, w->tiles[1], NULL);
     } else {
         read_tile(w, p->given, z);
         rows->loss->project(&tile, z);
@@ -100,7 +100,8 @@ static void visit_evaluate(Work *w, void *context) {
 
     if (e.step_size != 0) EACH_ENTRY(&tile) AT(violations + at) += e.step_size * AT(slopes + at);
     if (e.update_multipliers && e.tau > 0) update_multipliers(w, context);
-    derive_at(w, rows, e.temperature, e.tau, omega, e.memory > 0 ? s : curvature);
+    derive_at(w, rows, e.temperature, e.tau, omega, e.memory > 0 ? s : curvature, sizes);
+    w->totals[SMOOTHED_LOSS] += dot(sizes, weights, w->padded);
     if (e.memory > 0) EACH_ENTRY(&tile) AT(curvature + at) = AT(s + at) + e.memory * (AT(curvature + at) - AT(s + at));
     curvature_diagonal(rows->loss, &tile, curvature, s);
 
@@ -151,7 +152,8 @@ static void visit_line(Work *w, void *context) {
         rows->loss->value(&tile, z, line.T, values);
         EACH_ENTRY(&tile) AT(z + at) += AT(offsets + at);
     }
-    rows->loss->derive(&tile, z, line.T + line.tau, s, line.tau > 0 ? NULL : values);
+    double *smoothed = line.tau > 0 ? w->columns[1] : values;
+    rows->loss->derive(&tile, z, line.T + line.tau, s, smoothed);
 
     const double coupled = rows->loss->curvature == ALL_PAIRS;
     vec first = {0}, second = {0};
@@ -160,11 +162,11 @@ static void visit_line(Work *w, void *context) {
         EACH_CLASS(&tile) mean += AT(z + at) * AT(d + at), square += AT(s + at) * AT(d + at) * AT(d + at);
         first += AT(weights + i) * mean, second += AT(weights + i) * (square - coupled * mean * mean);
     }
-    w->totals[0] += dot(values, weights, w->padded);
+    w->totals[0] += dot(values, weights, w->padded), w->totals[3] += dot(smoothed, weights, w->padded);
     w->totals[1] += sum_lanes(first), w->totals[2] += sum_lanes(second) / (line.T + line.tau);
 }
 
 void LEVEL(rows_line)(const Data *data, const Rows *rows, const double *direction, double step_size, double T,
                       double tau, double *totals) {
-    sweep(data, (Pass){visit_line, &(Line){rows, step_size, T, tau}, direction, NULL, totals, 3});
+    sweep(data, (Pass){visit_line, &(Line){rows, step_size, T, tau}, direction, NULL, totals, 4});
 }

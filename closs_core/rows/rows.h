@@ -44,7 +44,7 @@ typedef struct {
 
 /* The totals of an evaluation, each summed with the rows' weights. Each class's share of the Hessian's trace follows.
  */
-enum { MASS, SQUARED_MASS, NEAR_MARGIN, OMEGA_DOT_Z, TRACES };
+enum { MASS, SQUARED_MASS, NEAR_MARGIN, OMEGA_DOT_Z, SMOOTHED_LOSS, TRACES };
 
 /* How to sample curvature: a term is kept with chance min(1, weight * leverage * importance of its classes). */
 typedef struct {
@@ -52,6 +52,19 @@ typedef struct {
     double scale; /* multiplies the Hessian */
     uint64_t seed;
 } Sampling;
+
+/* A pass that needs none of the per-row state above. It draws row i, of weight w, with the chance
+ *
+ *     w sum_j (h_j + floors[j] + gradient_share |r_j|) sum_k metric[j, k] x_k^2,
+ *
+ * where r is the gradient of its loss at `temperature`, and h the diagonal of T times its Hessian at `smoothing`. */
+typedef struct {
+    double temperature, smoothing, gradient_share;
+    const double *floors, *metric;
+    uint64_t seed;
+    Table multipliers; /* for the result */
+    float *factors;    /* for the result: 1 / the row's chance, or 0 if it is not drawn */
+} Survey;
 
 typedef enum { VALUE, GRADIENT, HESSIAN, HESSIAN_DIAGONAL /* times T */, PROBABILITIES, LOG_PROBABILITIES } Formula;
 
@@ -64,21 +77,24 @@ INLINE double *held(const Work *w, double *array, index_t row) {
     return array + row / w->stride * w->stride * w->data->design.classes + row % w->stride;
 }
 
-/* The multipliers and curvature weights at the current point. */
-INLINE void derive_at(const Work *w, const Rows *rows, double T, double tau, double *omega, double *s) {
+/* The multipliers and curvature weights at the current point, and the smoothed losses if `values` is given. */
+INLINE void derive_at(const Work *w, const Rows *rows, double T, double tau, double *omega, double *s, double *values) {
     const Tile tile = tile_of(w, rows);
     const double *violations = held(w, rows->violations, w->first), *offsets = held(w, rows->offsets, w->first);
     if (tau > 0)
         EACH_ENTRY(&tile) AT(omega + at) = AT(violations + at) + AT(offsets + at);
     else
         EACH_ENTRY(&tile) AT(omega + at) = AT(violations + at);
-    rows->loss->derive(&tile, omega, T, s, NULL);
+    rows->loss->derive(&tile, omega, T, s, values);
 }
 
 PER_LEVEL(double(const Data *, const Rows *, const double *coefficients, double T), rows_measure);
 /* `buffer` takes the design's model_bytes. */
 PER_LEVEL(double(const Data *, const Rows *, const double *coefficients, const double *squared, void *buffer, double T),
           rows_rounding);
+/* Returns the loss. `buffer` takes the design's model_bytes, and a tile must be one chunk. */
+PER_LEVEL(double(const Data *, const Rows *, Survey, const double *coefficients, double *gradient, void *buffer),
+          rows_survey);
 PER_LEVEL(void(const Data *, const Rows *, Evaluation, Table given, double *gradient, double *totals), rows_evaluate);
 PER_LEVEL(void(const Data *, const Rows *, const double *direction, double step_size, double T, double tau,
                double *totals),

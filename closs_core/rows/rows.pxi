@@ -4,6 +4,8 @@
 cdef double MIN_PACKED_BYTES = 8e6, MAX_PACKED_BYTES = 64e6
 cdef double OUTLIER_LEVERAGE = 10  # times the median
 
+OMEGA_DOT_Z, SMOOTHED_LOSS = c.OMEGA_DOT_Z, c.SMOOTHED_LOSS  # places in the totals of `evaluate`
+
 cdef dict FORMULAS = {
     "value": c.VALUE,
     "gradient": c.GRADIENT,
@@ -193,7 +195,11 @@ cdef class Rows(ScoredRows):
         self.raw.sampled_labels = <int32_t *>self.hold(np.zeros(step, np.int32))
         self.raw.many = <index_t *>self.hold(np.zeros(self.data.parts, np.int64))
         self.raw.few = <index_t *>self.hold(np.zeros(self.data.parts, np.int64))
-        self.multipliers = np.empty((m, self.count))
+        self.hold_multipliers()
+
+    cdef hold_multipliers(self):
+        if self.multipliers is None:
+            self.multipliers = np.empty((self.classes, self.count))
 
     cdef c.Table multiplier_table(self, multipliers) except *:
         return table(self.multipliers if multipliers is None else multipliers, self.classes, self.count)
@@ -228,6 +234,31 @@ cdef class Rows(ScoredRows):
         self.team.check()
         return rise
 
+    def survey(self, coefficients, double temperature, chances):
+        coefficients, metric = self.design.conform(coefficients), self.design.conform(chances.metric)
+        floors = np.require(chances.floors, np.float64, "CA")
+        self.hold_multipliers()
+        gradient, factors = self.design.empty(), np.empty(self.count, np.float32)
+        buffer = aligned_empty((self.data.ops.model_bytes(&self.data.design),), np.uint8)
+        cdef c.Survey survey = c.Survey(
+            temperature, chances.smoothing, chances.gradient_share, sized(floors, self.classes),
+            <double *>address(metric), chances.seed, self.multiplier_table(None), <float *>address(factors),
+        )
+        cdef c.Data data = self.data
+        data.tile_rows = data.design.chunk_rows
+        cdef const double *start = <double *>address(coefficients)
+        cdef double *sums = <double *>address(gradient)
+        cdef void *space = address(buffer)
+        cdef double loss
+        with nogil:
+            loss = c.rows_survey(&data, &self.raw, survey, start, sums, space)
+        self.count_losses()
+        self.count_losses()
+        self.team.work.products(self.design.size(), self.count, 3, False)
+        self.team.check()
+        drawn = np.flatnonzero(factors > 0)
+        return loss, gradient, drawn, factors[drawn]
+
     def evaluate(self, settings):
         self.evaluation = settings
         cdef c.Table given = self.multiplier_table(None)
@@ -244,7 +275,7 @@ cdef class Rows(ScoredRows):
 
     def line(self, direction, double step_size, double temperature, double tau):
         direction = None if direction is None else self.design.conform(direction)
-        totals = np.empty(3)
+        totals = np.empty(4)
         cdef const double *start = <double *>address(direction)
         cdef double *scalars = <double *>address(totals)
         with nogil:

@@ -15,7 +15,10 @@ typedef int64_t index_t;
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 /* Padded lengths are multiples of this: a whole number of vectors at every level and precision. */
-enum { PAD = 8 };
+enum { PAD = 16 };
+/* Classes are few, so they are padded less: to whole vectors of doubles, and to whole SHORT_VECTORS of floats. */
+enum { CLASS_PAD = 8 };
+enum { TILE_REACH = 3 * PAD }; /* the columns of the widest register tile */
 
 INLINE index_t ceil_div(index_t a, index_t b) { return (a + b - 1) / b; }
 INLINE index_t round_up(index_t a, index_t b) { return ceil_div(a, b) * b; }

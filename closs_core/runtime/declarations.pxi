@@ -1,4 +1,4 @@
-cdef extern from "runtime/blas.h":
+cdef extern from "runtime/algebra/blas.h":
     ctypedef int blas_int
     ctypedef struct Blas:
         void *gemm
@@ -8,7 +8,7 @@ cdef extern from "runtime/blas.h":
 
 cdef extern from "runtime/team.h" nogil:
     ctypedef int64_t index_t
-    enum: PAD, CACHE_LINE, MAX_THREADS, RUNNING, INTERRUPTED, OUT_OF_MEMORY, OUT_OF_TIME
+    enum: PAD, CLASS_PAD, CACHE_LINE, MAX_THREADS, RUNNING, INTERRUPTED, OUT_OF_MEMORY, OUT_OF_TIME
 
     ctypedef struct Team:
         int threads, stopped

@@ -2,9 +2,10 @@
 
 int closs_level;
 
+#define NAME_IF_SUPPORTED(unused, level, is_supported) (is_supported) ? #level : NULL
+
+/* A level needs all that those before it need, so the supported ones come first. */
 const char *level_name(int index) {
-#ifdef CLOSS_HAVE_AVX2
-    if (index == 1 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return "avx2";
-#endif
-    return index == 0 ? "baseline" : NULL;
+    const char *names[] = {EACH_LEVEL(NAME_IF_SUPPORTED, ), NULL};
+    return names[index];
 }

@@ -119,6 +119,10 @@ cpdef index_t padded(index_t length):
     return (length + c.PAD - 1) // c.PAD * c.PAD
 
 
+cdef index_t padded_classes(index_t classes):
+    return (classes + c.CLASS_PAD - 1) // c.CLASS_PAD * c.CLASS_PAD
+
+
 # L1's sets repeat every 4 KB, so float32 rows a multiple of this many entries apart reach at most four of them.
 cdef index_t ALIASING_LENGTH = 256
 
@@ -126,7 +130,7 @@ cdef index_t ALIASING_LENGTH = 256
 cpdef index_t row_stride(index_t length):
     """A padded length at which successive rows do not compete for the same cache sets."""
     length = padded(length)
-    return length + 2 * c.PAD if length % ALIASING_LENGTH == 0 else length
+    return length + c.PAD if length % ALIASING_LENGTH == 0 else length
 
 
 def aligned_empty(shape, dtype=np.float64):

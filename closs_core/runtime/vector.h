@@ -1,51 +1,13 @@
-/* SIMD vectors at the width of the level being compiled: AVX2, or else SSE2 / NEON through the compiler. */
+/* SIMD vectors at the level being compiled, whose header is in simd/.
+ *
+ * A file whose vectors run across the classes of a sparse row, or along a short row, defines SHORT_VECTORS before its
+ * includes. Its vectors then have at most 32 bytes, since longer ones would hold mostly padding. */
 #pragma once
-#include "runtime/base.h"
-
-#ifdef __SSE2__
-#include <immintrin.h>
+#ifdef CLOSS_LEVEL_HEADER
+#include CLOSS_LEVEL_HEADER
+#else /* a file that is compiled only once */
+#include "runtime/simd/baseline.h"
 #endif
-
-#ifdef __AVX2__
-#define VECTOR_BYTES 32
-#else
-#define VECTOR_BYTES 16
-#endif
-
-typedef double vec __attribute__((vector_size(VECTOR_BYTES)));
-typedef int64_t mask __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint64_t bits __attribute__((vector_size(VECTOR_BYTES)));
-typedef real vreal __attribute__((vector_size(VECTOR_BYTES)));
-enum { LANES = VECTOR_BYTES / sizeof(double), REAL_LANES = VECTOR_BYTES / sizeof(real) };
-
-/* AT(p) is the vector of doubles at p, and REAL_AT(p) the vector of reals, to read or assign; p need not be aligned. */
-typedef double loose_vec __attribute__((vector_size(VECTOR_BYTES), aligned(8)));
-typedef real loose_vreal __attribute__((vector_size(VECTOR_BYTES), aligned(4)));
-#define AT(p) (*(loose_vec *)(p))
-#define REAL_AT(p) (*(loose_vreal *)(p))
-
-/* LANES values of a narrower type, to be converted to or from a vec. */
-typedef float narrow_float __attribute__((vector_size(LANES * sizeof(float)), aligned(4)));
-typedef real narrow_real __attribute__((vector_size(LANES * sizeof(real)), aligned(4)));
-
-/* A loop over the rows or vectors of a register tile. */
-#define UNROLLED _Pragma("GCC unroll 4") for
-
-INLINE vec load_floats(const float *p) {
-#ifdef __AVX2__
-    return _mm256_cvtps_pd(_mm_loadu_ps(p));
-#else
-    return __builtin_convertvector(*(const narrow_float *)p, vec);
-#endif
-}
-
-INLINE vec load_ints(const int32_t *p) {
-#ifdef __AVX2__
-    return _mm256_cvtepi32_pd(_mm_loadu_si128((const __m128i *)p));
-#else
-    return (vec){p[0], p[1]};
-#endif
-}
 
 INLINE void store_reals(real *p, vec v) { *(narrow_real *)p = __builtin_convertvector(v, narrow_real); }
 
@@ -54,31 +16,11 @@ INLINE vec splat(double x) { return x - (vec){0}; }
 INLINE vec only(mask m, vec a) { return (vec)(m & (mask)a); }
 INLINE vec unless(mask m, vec a) { return (vec)(~m & (mask)a); }
 INLINE vec vabs(vec a) { return unless((mask)splat(-0.0), a); }
-
-#ifdef __AVX2__
-INLINE vec choose(mask m, vec a, vec b) { return _mm256_blendv_pd(b, a, (vec)m); }
-INLINE vec vmax(vec a, vec b) { return _mm256_max_pd(a, b); }
-INLINE vec vmin(vec a, vec b) { return _mm256_min_pd(a, b); }
-INLINE int any(mask m) { return _mm256_movemask_pd((vec)m); }
-INLINE double sum_lanes(vec a) { return (a[0] + a[2]) + (a[1] + a[3]); }
-#else
-INLINE vec choose(mask m, vec a, vec b) { return (vec)((m & (mask)a) | (~m & (mask)b)); }
-INLINE vec vmax(vec a, vec b) { return choose(a > b, a, b); }
-INLINE vec vmin(vec a, vec b) { return choose(a < b, a, b); }
-INLINE int any(mask m) { return (m[0] | m[1]) != 0; }
-INLINE double sum_lanes(vec a) { return a[0] + a[1]; }
-#endif
-
-INLINE double max_lanes(vec a) {
-    double top = a[0];
-    for (int l = 1; l < LANES; l++) top = MAX(top, a[l]);
-    return top;
-}
-
-INLINE double sum_reals(vreal a) {
-    double sum = 0;
-    for (int l = 0; l < REAL_LANES; l++) sum += a[l];
-    return sum;
+/* first, first + 1, and so on. A mask made of these spares a loop that pads an array, whose scalar stores would stall
+ * the next vector load. */
+INLINE vec lane_numbers(int first) {
+    static const double numbers[] = {0, 1, 2, 3, 4, 5, 6, 7};
+    return (double)first + AT(numbers);
 }
 
 INLINE vec vclip(vec a, double low, double high) { return vmin(vmax(a, splat(low)), splat(high)); }
@@ -90,10 +32,7 @@ INLINE real dot(const real *a, const real *b, index_t count) {
     for (; k + 4 * REAL_LANES <= count; k += 4 * REAL_LANES)
         for (int v = 0; v < 4; v++) sums[v] += REAL_AT(a + k + v * REAL_LANES) * REAL_AT(b + k + v * REAL_LANES);
     for (; k < count; k += REAL_LANES) sums[0] += REAL_AT(a + k) * REAL_AT(b + k);
-    vreal all = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    real sum = 0;
-    for (int l = 0; l < REAL_LANES; l += 2) sum += all[l] + all[l + 1];
-    return sum;
+    return sum_reals((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
 /* y += a x */

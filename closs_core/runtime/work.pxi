@@ -64,7 +64,7 @@ cdef class Work:
         """One pass over `rows` rows, with `count` products of each with the coefficients or their transpose."""
         cdef double entries = rows * size.entries, precision = 1 if single else 2
         self.add(SPARSE_ENTRY if size.sparse else DENSE_ENTRY, entries * precision)
-        cdef double classes = padded(<index_t>size.classes) if size.sparse else size.classes
+        cdef double classes = padded_classes(<index_t>size.classes) if size.sparse else size.classes
         self.add(SPARSE_TERM if size.sparse else DENSE_TERM, entries * classes * count * precision)
         self.add(MEMORY_BYTE, max(8 * entries - CACHED_BYTES, 0))
         self.add(CLASS_TERM, rows * (size.classes + 2) * count)

@@ -1,6 +1,6 @@
 #include "solvers/cholesky.h"
-#include "runtime/blas.h"
-#include "runtime/matmul.h"
+#include "runtime/algebra/blas.h"
+#include "runtime/algebra/matmul.h"
 
 /* A right-looking factorisation in panels, with its own threads over serial BLAS: OpenBLAS's pool would spin against
  * ours, could not be interrupted, and is slow at the orders of a few hundred that most fits have. */
@@ -12,31 +12,42 @@ typedef struct {
     real *inverses;                 /* of the panel's pivots */
 } Panel;
 
+enum { BLOCK = MAX(8, REAL_LANES) }; /* rows that are eliminated together, in registers */
+
+/* Factors a block on the diagonal, and overwrites what lies below it. False if a pivot is not positive. */
+INLINE int factor_corner(real *corner, index_t rows, index_t stride, real *inverses) {
+    for (index_t i = 0; i < rows; i++) {
+        real *row = corner + i * stride;
+        for (index_t k = 0; k < BLOCK; k += REAL_LANES) {
+            vreal entry = REAL_AT(row + k);
+            for (index_t l = 0; l < i; l++) entry -= corner[l * stride + i] * REAL_AT(corner + l * stride + k);
+            REAL_AT(row + k) = entry;
+        }
+        if (!(row[i] > 0 && row[i] < INFINITY)) return 0;
+        inverses[i] = (real)(1 / sqrt(row[i]));
+        for (index_t k = 0; k < BLOCK; k++) row[k] = k < i ? 0 : row[k] * inverses[i];
+    }
+    return 1;
+}
+
 /* Applies the panel's rows from `first` up to each row, to that row's columns in [from, to), and scales it. On the
  * diagonal block this also finds the pivots; false if one is not positive. */
 static int eliminate(const Panel *p, index_t from, index_t to) {
     const int diagonal = from == p->first;
     const index_t stride = p->stride;
-    for (index_t top = p->first; top < p->last; top += PAD) {
-        const index_t rows = MIN(PAD, p->last - top), start = MAX(from, top);
+    for (index_t top = p->first; top < p->last; top += BLOCK) {
+        const index_t rows = MIN(BLOCK, p->last - top), start = MAX(from, top);
         const real *above = p->u + p->first * stride;
         matmul(SUBTRACT, rows, to - start, top - p->first, above + top, 1, stride, above + start, stride,
                p->u + top * stride + start, stride);
         real *corner = p->u + top * stride + top, *inverses = p->inverses + top - p->first;
-        for (index_t i = 0; diagonal && i < rows; i++)
-            for (index_t k = i; k < PAD; k++) {
-                real entry = corner[i * stride + k];
-                for (index_t l = 0; l < i; l++) entry -= corner[l * stride + i] * corner[l * stride + k];
-                if (k == i && !(entry > 0 && entry < INFINITY)) return 0;
-                if (k == i) inverses[i] = (real)(1 / sqrt(entry));
-                corner[i * stride + k] = entry * inverses[i];
-            }
-        for (index_t k = diagonal ? top + PAD : from; k < to; k += REAL_LANES) {
-            vreal solved[PAD];
-            _Pragma("GCC unroll 8") for (index_t i = 0; i < PAD; i++) {
+        if (diagonal && !factor_corner(corner, rows, stride, inverses)) return 0;
+        for (index_t k = diagonal ? top + BLOCK : from; k < to; k += REAL_LANES) {
+            vreal solved[BLOCK];
+            _Pragma("GCC unroll 16") for (index_t i = 0; i < BLOCK; i++) {
                 if (i == rows) break;
                 vreal entry = REAL_AT(p->u + (top + i) * stride + k);
-                _Pragma("GCC unroll 8") for (index_t l = 0; l < i; l++) entry -= corner[l * stride + i] * solved[l];
+                _Pragma("GCC unroll 16") for (index_t l = 0; l < i; l++) entry -= corner[l * stride + i] * solved[l];
                 REAL_AT(p->u + (top + i) * stride + k) = solved[i] = entry * inverses[i];
             }
         }
@@ -105,8 +116,8 @@ static real *block_at(const Blocks *b, index_t index) { return (real *)b->blocks
 /* out = sign * the symmetric matrix whose upper triangle `block` holds */
 static void spread(const Blocks *b, const real *block, real sign, real *out, index_t stride) {
     const index_t d = b->columns, width = b->width;
-    for (index_t top = 0; top < d; top += 2 * PAD) {
-        const index_t bottom = MIN(d, top + 2 * PAD);
+    for (index_t top = 0; top < d; top += PAD) {
+        const index_t bottom = MIN(d, top + PAD);
         for (index_t k = 0; k < bottom; k++)
             for (index_t i = MAX(top, k + 1); i < bottom; i++) out[i * stride + k] = sign * block[k * width + i];
         for (index_t i = top; i < bottom; i++)
@@ -124,7 +135,7 @@ static void assemble_class(void *context, index_t j, int thread) {
     real *rows = a->u + j * d * stride;
     (void)thread;
     for (index_t i = 0; i < d; i++) {
-        const index_t from = MAX(0, j * d + i - 3 * PAD); /* as far below the diagonal as a register tile reaches */
+        const index_t from = MAX(0, j * d + i - TILE_REACH);
         memset(rows + i * stride + from, 0, ((j + 1) * d - from) * sizeof(real));
         memset(rows + i * stride + order, 0, (round_up(order, PAD) - order) * sizeof(real));
     }

@@ -1,3 +1,4 @@
+#define SHORT_VECTORS
 #include "solvers/row_step.h"
 
 /* Steps taken together gain less than each would alone, by the sum of the inner products of their changes to B. Batches
@@ -119,7 +120,7 @@ INLINE void prefetch_step(const Run *run, index_t near, index_t far) {
     __builtin_prefetch(e->labels + later), __builtin_prefetch(e->weights + later), __builtin_prefetch(e->norms + later);
     __builtin_prefetch(list_of(e, later), 1);
     ClassList list = list_of(e, row);
-    for (index_t j = 0; list[0] == UNLISTED && j < MIN(m, 256); j += PAD)
+    for (index_t j = 0; list[0] == UNLISTED && j < MIN(m, 256); j += CACHE_LINE / sizeof(double))
         __builtin_prefetch(e->multipliers + row * m + j, 1);
     for (int t = 1; t < list[0]; t++) __builtin_prefetch(e->multipliers + row * m + list[t], 1);
     for (index_t s = 0; s < e->slice_count; s++)
@@ -147,7 +148,7 @@ static void step_group(void *context, index_t group, int thread) {
     const index_t m = e->design->classes, count = run->batch.count;
     const index_t first = count * group / run->groups, end = count * (group + 1) / run->groups;
     Stepper stepper = stepper_for(run, group, thread), *s = &stepper;
-    memcpy(s->intercepts, e->intercepts, round_up(m, PAD) * sizeof(double));
+    memcpy(s->intercepts, e->intercepts, round_up(m, CLASS_PAD) * sizeof(double));
     for (index_t i = first; i < end; i++) {
         prefetch_step(run, MIN(i + 2, end - 1), MIN(i + 6, end - 1));
         ClassList list = run->lists[i];
@@ -197,7 +198,7 @@ static void *take(char **memory, size_t bytes) {
 }
 
 static int begin(Run *run, const Epochs *e, EpochSettings settings) {
-    const index_t rows = e->most_rows, stride = e->slices->stride, size = round_up(e->design->classes + 2, PAD);
+    const index_t rows = e->most_rows, stride = e->slices->stride, size = round_up(e->design->classes + 2, CLASS_PAD);
     const size_t row_bytes = 3 * sizeof(index_t) + e->list_stride * sizeof(int32_t) + stride * sizeof(real);
     const index_t groups = group_count(e, rows), arrays = groups + MIN(groups, e->team->threads) * STEPPER_ARRAYS;
     char *memory = team_memory(e->team, rows * row_bytes + arrays * size * sizeof(double) + 6 * CACHE_LINE);

@@ -12,7 +12,7 @@
  *
  * Steps that are taken together can overshoot. The update measures by how much, and the size of the batches follows. */
 #pragma once
-#include "design/slices.h"
+#include "design/slices/slices.h"
 #include "losses/loss.h"
 #include "runtime/team.h"
 

@@ -45,7 +45,7 @@ cdef class Epochs:
         if (multipliers.shape[0], multipliers.shape[1]) != (rows.count, rows.classes) or matrix.raw.compute != NULL:
             raise ValueError("dual ascent needs stored rows, and a multiplier for each row and class")
         self.rows, self.arrays = rows, [multipliers, norms]
-        self.intercepts = np.zeros(padded(rows.classes))[:rows.classes]
+        self.intercepts = np.zeros(padded_classes(rows.classes))[:rows.classes]
         self.ops = &c.epoch_ops_f32 if single else &c.epoch_ops_f64
         cdef c.Epochs *e = &self.raw
         e.team, e.loss, e.design, e.seed = &rows.team.raw, rows.raw.loss, &rows.data.design, seed
@@ -69,7 +69,7 @@ cdef class Epochs:
 
     cdef cut_slices(self, Matrix matrix, const index_t[::1] firsts, dtype):
         cdef c.Epochs *e = &self.raw
-        cdef index_t m = self.rows.classes, stride = padded(m), s, width, used = 0
+        cdef index_t m = self.rows.classes, stride = padded_classes(m), s, width, used = 0
         cdef index_t *entries = NULL
         cdef c.Slice *own
         e.slice_count = firsts.shape[0] - 1

@@ -18,7 +18,7 @@ static double factor(SubproblemState *s, int thread, void (*fill)(SubproblemStat
 
 /* Clears the parts of row i that the factorisation reads, but that lie outside the upper triangle. */
 static void clear_margins(double *row, index_t i, index_t order) {
-    const index_t from = MAX(0, i - 3 * PAD); /* as far below the diagonal as a register tile reaches */
+    const index_t from = MAX(0, i - TILE_REACH);
     memset(row + from, 0, (i - from) * sizeof(double));
     memset(row + order, 0, (matrix_stride(order) - order) * sizeof(double));
 }

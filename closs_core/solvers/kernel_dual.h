@@ -7,7 +7,7 @@
  * and class j's scores are K beta_j + a_j. A free intercept a asks that each class's coefficients sum to zero. That
  * constraint is met by an augmented Lagrangian, whose multipliers are the intercepts. */
 #pragma once
-#include "kernels/cache.h"
+#include "kernels/cache/cache.h"
 #include "losses/loss.h"
 
 typedef struct {

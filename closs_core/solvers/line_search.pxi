@@ -5,25 +5,33 @@ cdef int MOST_TRIALS = 40  # enough to shrink a step by 1e-19
 cdef double MOST_GROWTH = 4  # of the step size in one trial, until the minimiser is bracketed
 cdef double SAFEGUARD = 0.05  # a trial must lie this share of the bracket away from its ends
 cdef double NARROW_BRACKET = 1e-3  # relative width at which the slope is taken to jump there
+cdef double VALUE_ROUNDING = 1e-10  # of the smoothed objective: a smaller rise may be rounding
 
 
 cdef (double, double) line_search(
     rows, Penalty penalty, Vector point, Vector direction, double C, double temperature, double tau, double decrement,
-    double longest
+    double smoothed_loss, double longest
 ) except *:
     """Minimises the smoothed objective along `direction`, by a safeguarded Newton iteration on its slope.
 
-    The slope at 0 is -decrement. Returns the step size, which is at most `longest`, and the summed loss there at the
-    target temperature. There is no test of sufficient decrease; the driver keeps the best point.
+    At 0, the slope is -decrement and the summed loss is `smoothed_loss`. Returns the step size, which is at most
+    `longest`, and the summed loss there at the target temperature.
+
+    A small slope is not enough. Where a few rows have next to no curvature, the objective falls steeply, and then rises
+    gently to far above its start. So it must not have risen, as in Hager and Zhang's (2005) approximate Wolfe test.
     """
-    cdef double low = 0, high = INFINITY, step_size = 1, loss, slope, curvature, guess
+    cdef double low = 0, high = INFINITY, step_size = 1, loss, slope, curvature, guess, smoothed, rise
     cdef (double, double) from_penalty
     cdef int trial
+    cdef bint has_risen
     for trial in range(MOST_TRIALS):
-        loss, slope, curvature = rows.line(None if trial else direction.array, step_size, temperature, tau).tolist()
+        totals = rows.line(None if trial else direction.array, step_size, temperature, tau)
+        loss, slope, curvature, smoothed = totals.tolist()
         from_penalty = penalty.line_derivatives(point, direction, step_size)
         slope, curvature = from_penalty[0] + C * slope, from_penalty[1] + C * curvature
-        if fabs(slope) <= SLOPE_SHARE * decrement or (slope < 0 and step_size >= longest):
+        rise = step_size * (from_penalty[0] - step_size * from_penalty[1] / 2) + C * (smoothed - smoothed_loss)
+        has_risen = slope > 0 and rise > VALUE_ROUNDING * (C * fabs(smoothed_loss) + fabs(from_penalty[0]))
+        if (fabs(slope) <= SLOPE_SHARE * decrement and not has_risen) or (slope < 0 and step_size >= longest):
             return step_size, loss
         if slope < 0:
             low = step_size

@@ -28,6 +28,7 @@ cdef class Newton:
     cdef Vector point, slope  # B, and the gradient of F there
     cdef readonly double smoothing  # T + tau at the last linearisation; 0 before the first
     cdef double loss  # summed at `point`, at temperature T
+    cdef double smoothed_loss  # likewise at the last linearisation, at T + tau and with the offsets
     cdef double pending_step  # along the last direction, which the rows' violations have yet to take
     cdef double typical_multiplier  # 0 if the rows hold no multipliers
     cdef readonly double near_margin
@@ -96,7 +97,7 @@ cdef class Newton:
         self.slope.scale(self.C)
         self.complete_gradient()
 
-        mass, squared_mass, self.near_margin, omega_dot_z = self.totals[:c.TRACES].tolist()
+        mass, squared_mass, self.near_margin, omega_dot_z, self.smoothed_loss = self.totals[:c.TRACES].tolist()
         self.tau, self.smoothing, self.pending_step, self.seed = tau, smoothing, 0, self.seed + 2
         self.typical_multiplier = min(max(squared_mass / mass, 1e-100), 1) if mass > 0 else 1e-100
         self.near_margin = min(self.near_margin, NEAR_MARGIN_PER_MASS * mass)
@@ -132,7 +133,8 @@ cdef class Newton:
         cdef Vector along = self.point.like(direction)
         cdef double decrement = -self.slope.dot(along)
         self.pending_step, self.loss = line_search(
-            self.rows, self.penalty, self.point, along, self.C, self.temperature, self.tau, decrement, INFINITY
+            self.rows, self.penalty, self.point, along, self.C, self.temperature, self.tau, decrement,
+            self.smoothed_loss, INFINITY
         )
         self.point = self.point.copy()
         self.point.add(self.pending_step, along)

@@ -5,7 +5,7 @@
 
 /* Rows are visited in groups of this many, whose gaps are computed together in vectors. The groups are made at random
  * once, and shuffled in each epoch. */
-enum { GROUP = PAD };
+enum { GROUP = 8 };
 
 /* A row is skipped while its gap is under this share of the mean. From 0.1 to 1 the time changes little. */
 #define SKIPPED_GAP 0.4
@@ -59,8 +59,8 @@ void LEVEL(pairs_load)(PairSet *set, const index_t *chosen, const uint8_t *liste
 }
 
 INLINE void add_stored(const Storage storage, float amount, const char *values, float *sums, index_t count) {
-    UNROLLED(index_t k = 0; k < count; k += REAL_LANES)
-    REAL_AT(sums + k) += amount * stored_vector(storage, values + k * storage);
+    _Pragma("GCC unroll 4") for (index_t k = 0; k < count; k += REAL_LANES)
+        REAL_AT(sums + k) += amount * stored_vector(storage, values + k * storage);
 }
 
 INLINE const char *gram_row(const Gram *gram, index_t place) {
@@ -294,7 +294,7 @@ static void extrapolate(PairSet *set, double most_momentum, const Buffers *b) {
 
 void LEVEL(pairs_ascend)(Team *team, PairSet *set, PairTarget target, int thread) {
     KernelDual *d = set->dual;
-    const index_t size = round_up(d->classes + 1, PAD), buffers = (5 + 2 * GROUP) * size;
+    const index_t size = round_up(d->classes + 1, CLASS_PAD), buffers = (5 + 2 * GROUP) * size;
     double *memory = calloc(buffers + ceil_div(set->count, GROUP), sizeof(double));
     if (!memory) {
         team_stop(team, OUT_OF_MEMORY);

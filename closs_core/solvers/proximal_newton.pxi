@@ -49,7 +49,8 @@ cdef class ProximalNewton(Newton):
         cdef double decrement = max(-self.slope.dot(along) - penalty_change, 0)
         cdef double rounding = SLOPE_ROUNDING * self.objective
         self.pending_step, self.loss = line_search(
-            self.rows, chord, self.point, along, self.C, self.temperature, self.tau, decrement + rounding, 1
+            self.rows, chord, self.point, along, self.C, self.temperature, self.tau, decrement + rounding,
+            self.smoothed_loss, 1
         )
         if self.pending_step < 1:
             target = self.point.copy()

@@ -28,12 +28,12 @@ INLINE int32_t *list_of(const Epochs *e, index_t row) { return e->lists + row * 
  * Returns about the gain in the dual objective, less the part from the row's own class. */
 INLINE double solve_row(Stepper *s, int count, double cost, double norm) {
     const double q_ii = MAX(cost * norm, 1e-100), T = s->settings.T, negligible = s->settings.negligible;
-    for (int j = 0; j < count; j += LANES) AT(s->old + j) = AT(s->omega + j);
+    for (int j = 0; j < count; j += LANES) AT(s->old + j) = only(lane_numbers(j) < (double)count, AT(s->omega + j));
     s->epochs->loss->dual_step(count, s->z, s->omega, q_ii / s->settings.relaxation, T, s->work);
-    for (int j = count; j % LANES; j++) s->omega[j] = s->old[j] = 0;
     vec gain = {0};
     for (int j = 0; j < count; j += LANES) {
-        const vec omega = AT(s->omega + j) = only(AT(s->omega + j) > negligible, AT(s->omega + j));
+        const mask is_kept = (lane_numbers(j) < (double)count) & (AT(s->omega + j) > negligible);
+        const vec omega = AT(s->omega + j) = only(is_kept, AT(s->omega + j));
         const vec change = omega - AT(s->old + j);
         gain += change * change * (T > 0 ? q_ii + 2 * T / (omega + AT(s->old + j) + 1e-100) : splat(q_ii));
     }
@@ -90,13 +90,13 @@ static double step_all(Stepper *s, index_t row, real *amounts) {
     s->z[own] = s->z[last], omega[own] = omega[last]; /* the last class takes the place of the row's own */
     const double gain = solve_row(s, last, cost, norm);
     omega[last] = omega[own], old[last] = old[own], omega[own] = old[own] = 0;
-    for (int j = m; j % LANES; j++) omega[j] = old[j] = 0;
     memcpy(held, omega, m * sizeof(double));
     relist(e, row, omega);
 
     /* The amounts sum to zero: through the row's own class for a relative loss, and otherwise by centring. */
     vec totals = {0}, squares = {0}, products = {0};
-    for (int j = 0; j < m; j += LANES) totals += AT(old + j) = cost * (AT(old + j) - AT(omega + j));
+    for (int j = 0; j < m; j += LANES)
+        totals += AT(old + j) = only(lane_numbers(j) < (double)m, cost * (AT(old + j) - AT(omega + j)));
     const double total = sum_lanes(totals);
     if (is_relative(e->loss))
         old[own] = -total;

@@ -2,7 +2,7 @@
  * the sparsity penalty, over a working set of coefficients. */
 #pragma once
 #include "penalties/norm.h"
-#include "rows/working_rows.h"
+#include "rows/working/working_rows.h"
 #include "runtime/team.h"
 #include "solvers/cholesky.h"
 
@@ -76,7 +76,7 @@ typedef struct {
 } Subproblem;
 
 /* The row length of `matrix`. Its rows end in at least one zero, and do not compete for the same cache sets. */
-INLINE index_t matrix_stride(index_t order) { return round_up(order + 1, 2 * PAD) + PAD; }
+INLINE index_t matrix_stride(index_t order) { return round_up(order + 1, PAD) + PAD / 2; }
 
 PER_LEVEL(void(Subproblem *), solve_subproblem);
 

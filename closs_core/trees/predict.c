@@ -1,7 +1,7 @@
 /* Sums of trees' values. */
 #include "trees/trees.h"
 
-enum { TILE_ROWS = 128 }; /* go through every tree together, so that both they and the tree stay in cache */
+enum { TASK_ROWS = 128 }; /* go through every tree together, so that both they and the tree stay in cache */
 
 typedef struct {
     const Matrix *x;
@@ -37,7 +37,7 @@ static void predict_tile(void *context, index_t tile, int thread) {
     (void)thread;
     const Prediction *job = context;
     const Matrix x = *job->x;
-    const index_t first = tile * TILE_ROWS, end = MIN(first + TILE_ROWS, x.rows);
+    const index_t first = tile * TASK_ROWS, end = MIN(first + TASK_ROWS, x.rows);
     for (index_t t = 0; t < job->trees; t++) {
         double *totals = job->totals + t % job->classes;
         for (index_t i = first; i < end; i++) totals[i * job->classes] += tree_value(job->nodes + job->roots[t], &x, i);
@@ -47,5 +47,5 @@ static void predict_tile(void *context, index_t tile, int thread) {
 void add_tree_values(Team *team, const Matrix *x, const TreeNode *nodes, const index_t *roots, index_t trees,
                      index_t classes, double *totals) {
     Prediction job = {x, nodes, roots, trees, classes, totals};
-    team_run(team, ceil_div(x->rows, TILE_ROWS), predict_tile, &job);
+    team_run(team, ceil_div(x->rows, TASK_ROWS), predict_tile, &job);
 }

@@ -59,7 +59,8 @@ class RowSums(Protocol):
         """The gradient, and the totals that rows.h lists."""
 
     def line(self, direction: Floats | None, step_size: float, temperature: float, tau: float) -> Floats:
-        """The loss, and two derivatives of the smoothed loss, at a step along `direction` (None: the last one)."""
+        """The loss at a step along `direction` (None: the last one); then the smoothed loss's first and second
+        derivatives there, and its value."""
 
     def select(self, importance: Floats, scale: float, seed: int, single: bool) -> float:
         """Samples the rows for `hessian_product`, and returns about how many."""

@@ -53,7 +53,7 @@ def test_newton_sums(kernel, storage, stored_rows, loss):
     assert full.build(_core.Curvature(1 / T, np.ones(LANDMARKS + 1), everything, 1, 0), 1, single=False)
     np.testing.assert_allclose(full.solve(_core.centred(product) + V), V, atol=1e-8)
 
-    assert rows.line(V, 0, T, 0)[1:] == pytest.approx([(gradient * V).sum(), (product * V).sum()])
+    assert rows.line(V, 0, T, 0)[1:3] == pytest.approx([(gradient * V).sum(), (product * V).sum()])
     assert rows.line(None, 0.3, T, 0)[0] == pytest.approx(w @ loss_values(A @ (W + 0.3 * V).T, y, loss, T))
 
 

@@ -17,7 +17,7 @@ from support import run_python
 def test_other_simd_levels_pass_the_same_tests(level):
     env, tests = {**os.environ, "CLOSS_SIMD": level}, Path(__file__).parents[1]
     assert run_python("from closs import _core; print(_core.SIMD_LEVEL)", env).strip() == level
-    chosen = ["core/test_losses.py", "core/test_sums.py", "estimators/test_linear.py::test_iris_objectives"]
+    chosen = [f"core/test_{name}.py" for name in ("losses", "sums", "factor", "levels")]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-x", *chosen], cwd=tests, env=env, capture_output=True, text=True
     )

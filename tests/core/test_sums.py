@@ -78,7 +78,8 @@ def test_newton_sums(loss, storage, single, n, p, m, size):
     assert whole.build(_core.Curvature(1 / T, ridge, everything, 1, 0), 1, single=single)
     np.testing.assert_allclose(whole.solve(_core.centred(multiply(V)) + V), V, atol=atol)
 
-    value, first, second = rows.line(V, 0, T, 0)
+    value, first, second, smoothed = rows.line(V, 0, T, 0)
+    assert value == smoothed
     assert (first, second) == pytest.approx(((gradient * V).sum(), (multiply(V) * V).sum()))
     assert rows.line(None, 0.3, T, 0)[0] == pytest.approx(w @ loss_values(A @ (W + 0.3 * V).T, y, loss, T)) != value
 
@@ -160,3 +161,15 @@ def test_balanced_flows_circulate_and_lose_little(m, density):
     np.testing.assert_allclose((keep * flows).sum(axis=0), (keep * flows).sum(axis=1), atol=1e-13 * flows.sum())
     chain = np.triu(flows)  # has no cycle, so nothing can stay
     assert (_core.balance("crammer_singer", chain) * chain).sum() <= 1e-11 * chain.sum()
+
+
+@pytest.mark.parametrize("tau", [0, 0.5])
+def test_a_step_that_overshoots_onto_a_gentle_slope_is_cut_back(tau):
+    """Newton's directions do so on rare indicator columns, whose few rows lose their curvature."""
+    X, y = np.ones((100, 1)), (np.arange(100) < 5).astype(int)
+    rows = _core.Rows(_core.Design(_core.Matrix(X), _core.Team(1), 2), y, np.ones(100), "crammer_singer", 1.0)
+    rows.prepare(None)
+    newton = _core.Newton(rows, _core.Ridge(1), 100, 0)
+    before = newton.start(np.zeros((2, 1)), 1e4, 1)
+    newton.linearise(tau, 0, 0, update_multipliers=True, averaged=False)
+    assert newton.advance(np.array([[100.0], [-100.0]])).objective < before

@@ -206,7 +206,7 @@ def test_the_sums_over_rows_against_numpy(client):
         np.testing.assert_allclose(rows.hessian_diagonal() / T, np.einsum("ijj->ji", curvature) @ A**2, atol=1e-8)
         blocks = rows.hessian_blocks(np.full(3, 1e12), 1 / T, 0, False, False, None)[:, :6, :6]
         np.testing.assert_allclose(np.triu(blocks), np.triu(np.einsum("ijj,ia,ib->jab", curvature, A, A)), atol=1e-8)
-        np.testing.assert_allclose(rows.line(V, 0, T, 0)[1:], [(gradient * V).sum(), (product * V).sum()])
+        np.testing.assert_allclose(rows.line(V, 0, T, 0)[1:3], [(gradient * V).sum(), (product * V).sum()])
         rows.line(0 * V, 0, T, 0)  # so that the predicted multipliers are those at W
         flows = rows.flows(None, True) * (1 - np.eye(3))
         np.testing.assert_allclose(flows, own.T @ (w[:, None] * omega * (1 - own)), atol=1e-9)

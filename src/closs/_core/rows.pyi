@@ -6,6 +6,8 @@ from .design import Design
 from .runtime import Team
 
 LOSSES: tuple[str, ...]
+OMEGA_DOT_Z: int
+SMOOTHED_LOSS: int
 
 def is_relative(loss: str) -> bool: ...
 def balance(loss: str, flows: Floats) -> Floats: ...

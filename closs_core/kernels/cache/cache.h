@@ -25,14 +25,11 @@ INLINE float unit_of(Storage storage) { return storage == COARSE ? 1.0f / COARSE
 
 /* A vector of stored values, in units of unit_of. The storage is COARSE, or that of `real`. */
 INLINE vreal stored_vector(const Storage storage, const char *at) {
-    if (storage != COARSE) return REAL_AT(at);
-#if defined(__AVX2__) && defined(CLOSS_SINGLE)
-    return _mm256_cvtepi32_ps(_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)at)));
-#else
-    typedef uint16_t counts __attribute__((vector_size(REAL_LANES * sizeof(uint16_t)), aligned(2)));
-    typedef int32_t words __attribute__((vector_size(REAL_LANES * sizeof(int32_t))));
-    return __builtin_convertvector(__builtin_convertvector(*(const counts *)at, words), vreal);
+#ifdef CLOSS_SINGLE
+    if (storage == COARSE) return load_counts((const uint16_t *)at);
 #endif
+    (void)storage;
+    return REAL_AT(at);
 }
 
 /* Adds a change's effect to all scores, while one thread runs the task `beside`, if given. The float64 copy takes

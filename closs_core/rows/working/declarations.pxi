@@ -1,4 +1,4 @@
-cdef extern from "rows/working_rows.h" nogil:
+cdef extern from "rows/working/working_rows.h" nogil:
     ctypedef struct PackedRow:
         pass
     ctypedef struct PackedHessian:

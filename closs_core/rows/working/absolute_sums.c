@@ -1,4 +1,4 @@
-#include "rows/working_rows.h"
+#include "rows/working/working_rows.h"
 
 static void visit_rows(Work *w, void *context) {
     const Rows *rows = context;

@@ -1,11 +1,10 @@
 /* Slices of dense rows. Rows that use all classes go through matrix products, and the others class by class.
  *
  * The products are never BLAS's, whose rounding depends on how a product is divided. */
-#include "design/slices.h"
-#include "runtime/matmul.h"
+#include "design/slices/slices.h"
+#include "runtime/algebra/matmul.h"
 
 enum { CACHED_CLASSES = 32 }; /* their coefficients stay in L1 while the rows pass; too few for BLAS to take over */
-enum { TILE_CLASSES = 4, TILE_VECTORS = 3 }; /* with three vectors of a row and one amount, the registers of AVX2 */
 
 static index_t width_of(const Slice *s) { return round_up(s->columns, PAD); }
 
@@ -52,7 +51,7 @@ typedef struct {
 /* Applies `count` such rows to the tile of coefficients that starts at class j and column k. */
 INLINE void update_tile(const int classes, const int vectors, const Slice *s, const FullRow *rows, index_t count,
                         index_t j, index_t k) {
-    vreal moves[TILE_CLASSES][TILE_VECTORS] = {{{0}}};
+    vreal moves[TILE_ROWS][TILE_VECTORS] = {{{0}}};
     for (index_t i = 0; i < count; i++) {
         vreal x[TILE_VECTORS];
         UNROLLED(int v = 0; v < vectors; v++) x[v] = REAL_AT(rows[i].x + k + v * REAL_LANES);
@@ -97,11 +96,10 @@ static void update(const Design *d, const Slice *s, const Changes *changes, Rang
                 REAL_AT(column_changes + k) += add_move(amount * REAL_AT(x + k), to + k);
         }
     }
-    for (index_t j = 0; full_count && j < d->classes; j += TILE_CLASSES) { /* a spare class gets zeros */
-        if (d->classes - j > 2)
-            update_classes(TILE_CLASSES, s, full, full_count, j, first, end);
-        else
-            update_classes(2, s, full, full_count, j, first, end);
+    for (index_t j = 0, now; full_count && j < d->classes; j += now) {
+        now = next_tile_rows(d->classes - j, TILE_ROWS);
+#define UPDATE(classes) update_classes(classes, s, full, full_count, j, first, end)
+        WITH_CONSTANT(now, TILE_ROWS, UPDATE)
     }
     for (index_t b = blocks.first, k = first; b < blocks.end; b++) {
         vreal sums = {0};

@@ -1,5 +1,6 @@
 /* Products of cached kernel rows with changes of their coefficients. */
-#include "kernels/cache.h"
+#include "kernels/cache/cache.h"
+#include "runtime/algebra/matmul.h"
 
 /* Rows are taken GROUP at a time across half of SPAN columns, which stay in L1 while each class with a coefficient uses
  * them. When most coefficients are not 0, DEPTH rows at a time meet all classes in register tiles instead. */
@@ -56,7 +57,7 @@ INLINE void add_groups(const Storage storage, const Product *p, index_t first, i
 INLINE void add_tile(const Storage storage, const int reads, const int classes, const int vectors,
                      const char *const *rows, vreal kept[][3], index_t depth, index_t k, const real *amounts,
                      index_t step, real *sums) {
-    vreal tile[4][3];
+    vreal tile[TILE_ROWS][3];
     UNROLLED(int j = 0; j < classes; j++)
     UNROLLED(int v = 0; v < vectors; v++) tile[j][v] = REAL_AT(sums + j * SPAN + k + v * REAL_LANES);
     for (index_t i = 0; i < depth; i++, amounts += step) {
@@ -88,13 +89,10 @@ INLINE void add_all_classes(const Storage storage, const Product *p, index_t fir
                 if ((at += CACHE_LINE / storage) >= length) fetched -= at - length, at = 0, row++;
             }
             for (index_t j = 0, now; j < m; j += now) {
-                now = m - j == 5 || m - j == 6 || m - j == 9 ? 3 : MIN(4, m - j);
-#define TILE(R, C, V)                                                                                                  \
-    case R * 32 + C * 4 + V:                                                                                           \
-        add_tile(storage, R, C, V, rows, kept, depth, k, p->amounts + top * m + j, m, sums + j * SPAN);                \
-        break;
-#define TILES(C) TILE(0, C, 1) TILE(0, C, 3) TILE(1, C, 1) TILE(1, C, 3)
-                switch ((j == 0) * 32 + now * 4 + vectors) { TILES(1) TILES(2) TILES(3) TILES(4) }
+                now = next_tile_rows(m - j, TILE_ROWS);
+#define TILE(R, C, V) add_tile(storage, R, C, V, rows, kept, depth, k, p->amounts + top * m + j, m, sums + j * SPAN)
+#define TILES(C) j == 0 ? (vectors == 3 ? TILE(1, C, 3) : TILE(1, C, 1)) : vectors == 3 ? TILE(0, C, 3) : TILE(0, C, 1)
+                WITH_CONSTANT(now, TILE_ROWS, TILES)
             }
         }
     }
@@ -154,7 +152,7 @@ void TYPED(cache_product)(Team *team, KernelChange change, index_t columns, Tabl
         }
     /* A column's sum does not depend on the span that holds it, so the spans may follow the number of threads. */
     const index_t spans = MAX(round_up(ceil_div(columns, groups ? SPAN / 2 : SPAN), 4), 2 * team->threads);
-    const index_t span = round_up(ceil_div(columns, spans), 6 * PAD);
+    const index_t span = round_up(ceil_div(columns, spans), 3 * PAD);
     team_run(team, (present ? ceil_div(columns, span) : 0) + (beside != NULL), multiply_span,
              &(Product){k, classes, columns, span, groups, amounts, (real *)memory, unit_of(k.storage) / inverse,
                         scores, beside, context});

@@ -1,5 +1,6 @@
 /* Slices of CSR rows. A column's coefficients are contiguous, so each stored entry meets one run of memory. */
-#include "design/slices.h"
+#define SHORT_VECTORS
+#include "design/slices/slices.h"
 
 typedef struct {
     real *coefficients; /* of the entry's column */
@@ -7,8 +8,8 @@ typedef struct {
     int32_t block;
 } Entry;
 
-/* Columns are dealt to the blocks in turn, which evens out their entries. PAD at a time fill whole cache lines. */
-INLINE int32_t block_of(index_t column) { return (int32_t)((uint64_t)column / PAD % SLICE_BLOCKS); }
+/* Columns are dealt to the blocks in turn, which evens out their entries. Eight at a time fill whole cache lines. */
+INLINE int32_t block_of(index_t column) { return (int32_t)((uint64_t)column / 8 % SLICE_BLOCKS); }
 
 /* The packed batch: where each row ends, and then its entries. */
 INLINE Entry *entries_after(const index_t *ends, index_t rows) { return (Entry *)(ends + rows); }
@@ -42,7 +43,7 @@ INLINE index_t pack_row(const int single, const int wide, const Design *d, const
     const Matrix x = {.values = d->matrix.values, .indices = d->matrix.indices, .single = single, .wide = wide};
     const index_t start = s->entries[row * s->entries_step], count = s->entries[row * s->entries_step + 1] - start;
     const index_t first = s->first, stride = s->stride;
-    const index_t one = list ? list[1] : 0, other = list ? list[list[0]] : MIN(stride - 1, 2 * PAD);
+    const index_t one = list ? list[1] : 0, other = list ? list[list[0]] : MIN(stride - 1, 2 * CLASS_PAD);
     const double *shift = d->shift;
     real *coefficients = s->coefficients;
     for (index_t e = 0; e < count; e++) {
@@ -58,7 +59,7 @@ INLINE index_t pack_row(const int single, const int wide, const Design *d, const
 /* Classes are taken this many vectors at a time, in registers. */
 enum { MAX_VECTORS = 6 };
 #define BY_VECTORS(stride, CALL)                                                                                       \
-    for (index_t j = 0; j < (stride); j += MAX_VECTORS * REAL_LANES) switch (((stride) - j) / REAL_LANES) {            \
+    for (index_t j = 0; j < (stride); j += MAX_VECTORS * REAL_LANES) switch (((stride)-j) / REAL_LANES) {              \
         case 1: CALL(1); break;                                                                                        \
         case 2: CALL(2); break;                                                                                        \
         case 3: CALL(3); break;                                                                                        \
@@ -166,10 +167,10 @@ static void update_entries(const Entry *row, index_t count, index_t stride, Clas
         default: scatter_listed(list[0], row, count, list + 1, amounts, products);
         }
     else
-        switch (stride / PAD) {
-        case 1: scatter(PAD, row, count, amounts, products); break;
-        case 2: scatter(2 * PAD, row, count, amounts, products); break;
-        case 3: scatter(3 * PAD, row, count, amounts, products); break;
+        switch (stride / CLASS_PAD) {
+        case 1: scatter(CLASS_PAD, row, count, amounts, products); break;
+        case 2: scatter(2 * CLASS_PAD, row, count, amounts, products); break;
+        case 3: scatter(3 * CLASS_PAD, row, count, amounts, products); break;
         default: scatter(stride, row, count, amounts, products);
         }
 }

@@ -1,6 +1,6 @@
 /* Chosen columns of cached kernel rows. */
-#include "kernels/cache.h"
-#include "runtime/matmul.h"
+#include "kernels/cache/cache.h"
+#include "runtime/algebra/matmul.h"
 
 enum {
     TASK_ROWS = 32,     /* their mirror image fills whole cache lines */

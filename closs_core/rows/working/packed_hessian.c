@@ -1,6 +1,7 @@
 /* The Hessian of CSR rows on a working set of coefficients. */
+#define SHORT_VECTORS
 #include "rows/sampling.h"
-#include "rows/working_rows.h"
+#include "rows/working/working_rows.h"
 
 typedef struct {
     int32_t place;
@@ -112,21 +113,17 @@ INLINE void add_vectors(const int vectors, const Entry *entries, index_t count, 
 
 /* Runs CALL(vectors) on each run of classes from j, with a constant number of vectors. */
 #define CASE(V, CALL)                                                                                                  \
-    case V: CALL(V); break;
+    case V:                                                                                                            \
+        CALL(V);                                                                                                       \
+        break;
 #define EACH_RUN(width, CALL)                                                                                          \
     for (index_t j = 0; j < (width); j += MAX_VECTORS * REAL_LANES)                                                    \
-        switch (MIN(MAX_VECTORS, ((width) - j) / REAL_LANES)) {                                                        \
+        switch (MIN(MAX_VECTORS, ((width)-j) / REAL_LANES)) {                                                          \
             CASE(1, CALL)                                                                                              \
             CASE(2, CALL)                                                                                              \
             CASE(3, CALL)                                                                                              \
             CASE(4, CALL) CASE(5, CALL) CASE(6, CALL) CASE(7, CALL) CASE(8, CALL) CASE(9, CALL) CASE(10, CALL)         \
         }
-
-INLINE real lane_total(vreal a) {
-    real sum = 0;
-    for (int l = 0; l < REAL_LANES; l += 2) sum += a[l] + a[l + 1];
-    return sum;
-}
 
 /* As `curvature_product` of losses/tile.h. Scores are taken from the own class's, which may hold nearly all the weight.
  */
@@ -134,10 +131,10 @@ INLINE void row_product(const PackedRow *row, const real *s, int relative, index
     const real own = relative ? d[row->label] : 0;
     vreal pull = {0}, total = {0};
     for (index_t j = 0; j < width; j += REAL_LANES) pull += REAL_AT(s + j) * (REAL_AT(d + j) - own);
-    const real mean = lane_total(pull) * (real)row->coupling;
+    const real mean = sum_reals(pull) * (real)row->coupling;
     for (index_t j = 0; j < width; j += REAL_LANES)
         total += REAL_AT(d + j) = REAL_AT(s + j) * ((REAL_AT(d + j) - own) - mean);
-    if (relative) d[row->label] = -lane_total(total);
+    if (relative) d[row->label] = -sum_reals(total);
 }
 
 INLINE real row_diagonal(const PackedRow *row, const real *s, index_t j) {

@@ -1,11 +1,10 @@
-#include "runtime/matmul.h"
-#include "runtime/blas.h"
+#include "runtime/algebra/matmul.h"
+#include "runtime/algebra/blas.h"
 
 /* BLAS takes over when every dimension reaches this: its packing is then a small part of the product. */
 enum { BLAS_FROM = 96 };
 
-/* 4 x 3 vectors of sums, three of B and one of A fill the sixteen registers of AVX2. */
-enum { TILE_ROWS = 4, TILE_VECTORS = 3, TILE_COLUMNS = TILE_VECTORS * REAL_LANES };
+enum { TILE_COLUMNS = TILE_VECTORS * REAL_LANES };
 
 INLINE void outer_tile(const int rows, const int vectors, Update update, index_t depth, const real *a, index_t a_row,
                        index_t a_depth, const real *b, index_t ldb, real *c, index_t ldc) {
@@ -30,12 +29,10 @@ INLINE void outer_tile(const int rows, const int vectors, Update update, index_t
 static void outer_strip(Update update, index_t rows, index_t vectors, index_t depth, const real *a, index_t a_row,
                         index_t a_depth, const real *b, index_t ldb, real *c, index_t ldc) {
     while (rows > 0) {
-        /* Three rows still hide the latency of a multiply-add; one or two do not. */
-        index_t now = rows == 5 || rows == 6 || rows == 9 ? 3 : MIN(rows, TILE_ROWS);
-#define CASE(R, V)                                                                                                     \
-    case R * 4 + V: outer_tile(R, V, update, depth, a, a_row, a_depth, b, ldb, c, ldc); break;
-#define CASES(R) CASE(R, 1) CASE(R, 2) CASE(R, 3)
-        switch (now * 4 + vectors) { CASES(1) CASES(2) CASES(3) CASES(4) }
+        const index_t now = next_tile_rows(rows, TILE_ROWS);
+#define OUTER(R, V) outer_tile(R, V, update, depth, a, a_row, a_depth, b, ldb, c, ldc)
+#define OUTER_TILE(R) vectors == 3 ? OUTER(R, 3) : vectors == 2 ? OUTER(R, 2) : OUTER(R, 1)
+        WITH_CONSTANT(now, TILE_ROWS, OUTER_TILE)
         rows -= now, a += now * a_row, c += now * ldc;
     }
 }
@@ -74,34 +71,14 @@ void gram_update(Update update, index_t order, index_t depth, const real *a, ind
     }
 }
 
-/* out[v] = the sum of the lanes of sums[v], for four vectors */
-INLINE void sum_four(const vreal sums[4], real *out) {
-#if defined(__AVX2__) && defined(CLOSS_SINGLE)
-    __m256 all = _mm256_hadd_ps(_mm256_hadd_ps(sums[0], sums[1]), _mm256_hadd_ps(sums[2], sums[3]));
-    _mm_storeu_ps(out, _mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1));
-#elif defined(__AVX2__)
-    __m256d low = _mm256_unpacklo_pd(sums[0], sums[1]) + _mm256_unpackhi_pd(sums[0], sums[1]);
-    __m256d high = _mm256_unpacklo_pd(sums[2], sums[3]) + _mm256_unpackhi_pd(sums[2], sums[3]);
-    AT(out) = _mm256_blend_pd(low, high, 12) + _mm256_permute2f128_pd(low, high, 0x21);
-#else
-    UNROLLED(int v = 0; v < 4; v++) {
-        real sum = 0;
-        UNROLLED(int l = 0; l < REAL_LANES; l++) sum += sums[v][l];
-        out[v] = sum;
-    }
-#endif
-}
-
 INLINE void inner_tile(const int rows, index_t depth, const real *a, const real *b, real *c, index_t ldc) {
-    vreal sums[3][4] = {{{0}}};
+    vreal sums[INNER_TILE_ROWS][4] = {{{0}}};
     for (index_t k = 0; k < depth; k += REAL_LANES) {
-        vreal left[3];
+        vreal left[INNER_TILE_ROWS];
         UNROLLED(int i = 0; i < rows; i++) left[i] = REAL_AT(a + i * depth + k);
         UNROLLED(int j = 0; j < 4; j++) {
             vreal right = REAL_AT(b + j * depth + k);
-#ifdef __AVX2__
-            __asm__("" : "+x"(right)); /* load it once, not once per product */
-#endif
+            HOLD_IN_REGISTER(right);
             UNROLLED(int i = 0; i < rows; i++) sums[i][j] += left[i] * right;
         }
     }
@@ -115,12 +92,10 @@ void matmul_transposed(index_t rows, index_t columns, index_t depth, const real 
         return;
     }
     while (rows > 0) {
-        index_t now = rows == 4 ? 2 : MIN(rows, 3);
-        for (index_t j = 0; j < columns; j += 4) {
-            if (now == 3) inner_tile(3, depth, a, b + j * depth, c + j, ldc);
-            if (now == 2) inner_tile(2, depth, a, b + j * depth, c + j, ldc);
-            if (now == 1) inner_tile(1, depth, a, b + j * depth, c + j, ldc);
-        }
+        const index_t now = next_tile_rows(rows, INNER_TILE_ROWS);
+#define INNER_TILES(R)                                                                                                 \
+    for (index_t j = 0; j < columns; j += 4) inner_tile(R, depth, a, b + j * depth, c + j, ldc)
+        WITH_CONSTANT(now, INNER_TILE_ROWS, INNER_TILES)
         rows -= now, a += now * depth, c += now * ldc;
     }
 }
@@ -128,21 +103,8 @@ void matmul_transposed(index_t rows, index_t columns, index_t depth, const real 
 void transpose(index_t rows, index_t columns, const real *from, index_t from_step, real *to, index_t to_step) {
     for (index_t k = 0; k < columns; k += 4) {
         index_t i = 0;
-#if defined(__SSE2__) && defined(CLOSS_SINGLE)
-        for (__m128 block[4]; k + 4 <= columns && i + 4 <= rows; i += 4) {
-            UNROLLED(int r = 0; r < 4; r++) block[r] = _mm_loadu_ps(from + (i + r) * from_step + k);
-            _MM_TRANSPOSE4_PS(block[0], block[1], block[2], block[3]);
-            UNROLLED(int r = 0; r < 4; r++) _mm_storeu_ps(to + (k + r) * to_step + i, block[r]);
-        }
-#elif defined(__AVX2__)
-        for (; k + 4 <= columns && i + 4 <= rows; i += 4) UNROLLED(int c = 0; c < 4; c += 2) {
-                const double *at = from + i * from_step + k + c; /* two columns, from rows 0 and 2, and rows 1 and 3 */
-                const __m256d even = _mm256_loadu2_m128d(at + 2 * from_step, at);
-                const __m256d odd = _mm256_loadu2_m128d(at + 3 * from_step, at + from_step);
-                AT(to + (k + c) * to_step + i) = _mm256_unpacklo_pd(even, odd);
-                AT(to + (k + c + 1) * to_step + i) = _mm256_unpackhi_pd(even, odd);
-            }
-#endif
+        for (; k + 4 <= columns && i + 4 <= rows; i += 4)
+            transpose_four(from + i * from_step + k, from_step, to + k * to_step + i, to_step);
         for (index_t c = k; c < MIN(k + 4, columns); c++)
             for (index_t r = i; r < rows; r++) to[c * to_step + r] = from[r * from_step + c];
     }

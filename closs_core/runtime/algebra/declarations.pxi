@@ -1,4 +1,4 @@
-cdef extern from "runtime/coefficients.h" nogil:
+cdef extern from "runtime/algebra/coefficients.h" nogil:
     ctypedef struct Coefficients:
         double *at
         index_t classes, columns

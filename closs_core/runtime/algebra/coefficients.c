@@ -1,4 +1,4 @@
-#include "runtime/coefficients.h"
+#include "runtime/algebra/coefficients.h"
 
 enum { STRIP = 128 }; /* columns taken together, so that their sums stay in L1 */
 

@@ -122,7 +122,7 @@ cdef class WorkingRows(Rows):
         self.ops = &c.packed_ops_f32 if self.single else &c.packed_ops_f64
         is_working = np.bincount(self.working_set.columns, minlength=self.shape[1]) > 0
         places = self.buffers["places"] = np.where(is_working, is_working.cumsum() - 1, -1).astype(np.int32)
-        h.size, h.features, h.width = self.working_set.size, is_working.sum(), padded(self.classes)
+        h.size, h.features, h.width = self.working_set.size, is_working.sum(), padded_classes(self.classes)
         h.classes, h.columns = &self.working_set.classes[0], &self.working_set.columns[0]
         h.places = <int32_t *>address(places)
         h.rows = <c.PackedRow *>self.buffer("rows", self.count * sizeof(c.PackedRow))

@@ -1,0 +1,3 @@
+#include "runtime/algebra/blas.h"
+
+Blas closs_blas[2];

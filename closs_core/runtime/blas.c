@@ -1,3 +1,0 @@
-#include "runtime/blas.h"
-
-Blas closs_blas[2];
