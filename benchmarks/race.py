@@ -20,6 +20,7 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
         rates,
         solvers,
         sparsity,
+        tables,
         threads,
         tuned,
     )
@@ -52,6 +53,12 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
         "search": [lambda: paths.searches(sets(["satimage", "dna", "optdigits", "pendigits"]), limit)],
         "tuned-kernel": [lambda: tuned.kernel(sets(tuned.TUNED_KERNEL), limit)],
         "tuned-linear": [lambda: tuned.linear(sets(tuned.TUNED_LINEAR), limit)],
+        "tables": [lambda: tables.against("LightGBM", chosen or tables.names("tables"), 3000)],
+        "tables-catboost": [lambda: tables.against("CatBoost", chosen or tables.names("tables"), 3000)],
+        "tables-large": [
+            lambda: tables.against("LightGBM", sets(tables.LARGE), 10_000),
+            lambda: tables.against("LightGBM", sets(tables.LARGE), None),
+        ],
         "rows": [large.rows],
         "large-kernels": [lambda: large.kernels(sets(list(large.KERNEL_FITS)))],
         "cells": [lambda: cells.against_lightgbm(sets(cells.TABLES))],

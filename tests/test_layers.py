@@ -21,7 +21,7 @@ PYTHON_LAYERS = [
     ["_search"],
     ["_boosting"],
     ["_estimators"],
-    ["_grid_search"],
+    ["_grid_search", "_tables"],
     ["_export"],
     ["losses"],
     ["boosting", "dask", "explain", "onnx", "plot"],

@@ -38,7 +38,7 @@ def quality(model: Any, X: Any, y: Any) -> Quality:
     confidence, right = P.max(axis=1), model.classes_[P.argmax(axis=1)] == y
     bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
     return Quality(
-        100 * float(np.mean(model.predict(X) != y)),
+        100 * float(np.mean(np.ravel(model.predict(X)) != y)),
         float(log_loss(y[seen], P[seen], labels=model.classes_)),
         float(np.abs(np.bincount(bins, confidence - right)).sum() / len(y)),
     )

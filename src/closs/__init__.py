@@ -14,6 +14,7 @@ from ._estimators.local_kernel_cv import LocalKernelMCLCV
 from ._estimators.paths import regularization_path, temperature_path
 from ._grid_search.search import PathSearchCV
 from ._solvers.report import FitReport
+from ._tables.estimator import TabularMCL
 
 __all__ = [
     "FitReport",
@@ -24,6 +25,7 @@ __all__ = [
     "LinearMCLCV",
     "LocalKernelMCLCV",
     "PathSearchCV",
+    "TabularMCL",
     "boosting",
     "explain",
     "losses",

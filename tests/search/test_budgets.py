@@ -8,13 +8,13 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from search_support import Gaussians, both
 from sklearn import config_context
 from sklearn.metrics import get_scorer
 from sklearn.metrics.pairwise import rbf_kernel
 
 from closs import KernelMCLCV, LinearMCL, LinearMCLCV, PathSearchCV
 from closs._search import tuning
+from search_support import Gaussians, both
 
 
 def peak_bytes(call):

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp, softmax
-from search_support import Gaussians, both
 from sklearn.metrics import log_loss
 from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
 from closs import GentleBoostC, KernelMCLCV, LinearMCLCV, _core
 from closs._search.calibration import HeldOut, calibrate
+from search_support import Gaussians, both
 
 
 @pytest.mark.parametrize("rows", [1, 7, 32, 101])

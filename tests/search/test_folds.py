@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from search_support import Gaussians, both
 
 from closs import KernelMCLCV, LinearMCLCV
+from search_support import Gaussians, both
 
 
 def held_out_rows(X, y, *, cv=None, **arguments):
@@ -56,7 +56,7 @@ def test_a_table_of_counts_over_a_few_levels(kind):
     rng, rates = np.random.default_rng(0), np.array([0.1, 0.8, 0.35, 0.6, 0.2, 0.9])
     yes = rng.binomial(400, rates)
     model = kind().fit(np.tile(np.eye(6), (2, 1)), np.repeat([True, False], 6), np.r_[yes, 400 - yes])
-    np.testing.assert_allclose(model.predict_proba(np.eye(6))[:, 1], yes / 400, atol=0.02)
+    np.testing.assert_allclose(model.predict_proba(np.eye(6))[:, 1], yes / 400, atol=0.025)  # a standard error
 
 
 @pytest.mark.parametrize("cv", [None, 4])
@@ -101,6 +101,13 @@ def test_too_few_rows_give_a_cautious_default(kind, sizes):
     assert model.score(world.X_test, world.y_test) > 1 / len(sizes) + 0.2
     assert world.overconfidence(model) < 0.1
     assert world.regret(model) < 0.9 * np.log(len(sizes))
+
+
+def test_a_fill_value_does_not_make_unlike_rows_count_as_equal():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.integers(3, size=400), rng.normal(size=400)]
+    y, X[0, 1] = X[:, 1] > 0, 1e15
+    assert KernelMCLCV(gammas=[1.0]).fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.93
 
 
 def test_one_weight_moves_the_choice_only_a_little():

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from scipy.stats import ortho_group
-from search_support import Gaussians, both
 from sklearn.linear_model import LogisticRegression
 
 from closs import KernelMCLCV, LinearMCLCV
+from search_support import Gaussians, both
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])

@@ -23,7 +23,6 @@ from .saving import Saveable
 Attributes = dict[str, Any]  # fitted ones, by name
 
 _THREADS_RULE = {"n_threads": COMMON_RULES["n_threads"]}
-_FEW_VALUES = 10_000  # up to this many, a mask of the finite ones is quicker than scikit-learn's check
 
 
 class _needs_warmth:
@@ -52,6 +51,8 @@ def _plain_rows(X: MatrixLike, names: np.ndarray[Any, Any] | None) -> Table | No
         if not (hasattr(X, "iloc") and X.ndim == 2 and len(X) <= FEW_ROWS and X.columns.tolist() == names.tolist()):
             return None
         X = X.to_numpy()
+        if X.dtype.kind == "f" and not np.isfinite(X).all():
+            return None
     elif type(X) in (sp.csr_array, sp.csr_matrix):
         with contextlib.suppress(ValueError):
             return Matrix(X).source  # which has checked its arrays
@@ -106,7 +107,7 @@ class MarginClassifier(ClassifierMixin, ExplainsForeignParameters, Saveable):
 
     def _training_rows(self, X: MatrixLike, columns: Columns) -> Table:
         """X as the core reads it. The number and names of its columns go to `columns`."""
-        return check_matrix(columns, X, reset=True)
+        return check_matrix(columns, X, reset=True, owner=type(self).__name__)
 
     def _rows_to_predict(self, X: MatrixLike) -> Table:
         """X as the core reads it, if its columns are those of the fit."""
@@ -116,9 +117,7 @@ class MarginClassifier(ClassifierMixin, ExplainsForeignParameters, Saveable):
         return check_matrix(self, X, reset=False)
 
     def _refuse_non_finite(self, X: Table) -> None:
-        values = X if isinstance(X, np.ndarray) else X.data
-        if values.size > _FEW_VALUES or not np.isfinite(values).all():
-            explain_non_finite(X, type(self).__name__)
+        explain_non_finite(X)
 
     def _checked_model(self) -> Model:
         if not self.__sklearn_is_fitted__():

@@ -129,7 +129,7 @@ class GentleBoostC(MarginClassifier):
         name, columns = type(self).__name__, Columns()
         check.check_parameters(name, vars(self), _RULES)
         X = self._training_rows(X, columns)
-        explain_non_finite(X, name)
+        explain_non_finite(X)
         targets = check_targets(X, y, sample_weight, self.class_weight, name)
         check_consistent_length(targets.labels, groups)
         seed, m = check.draw_seed(self.random_state), int(targets.active.sum())
@@ -189,7 +189,7 @@ class GentleBoostC(MarginClassifier):
 
     def _rows_to_predict(self, X: MatrixLike) -> Table:
         X = super()._rows_to_predict(X)
-        explain_non_finite(X, type(self).__name__)  # a tree would send NaN down one side
+        explain_non_finite(X)  # a tree would send NaN down one side
         return X
 
     def _stages(self, X: MatrixLike) -> tuple[TreeModel, Iterator[Floats], Team]:

@@ -89,9 +89,10 @@ class TunedMCL(BaseMCL):
         settings: PathSettings,
         started: float,
         adapted: Callable[[Tuning, Bar], Tuning],
+        name: str | None = None,
     ) -> Attributes:
         """The fitted attributes. On a cluster, X is a sample, and `adapted` gives a tuning that refits on all rows."""
-        name, scorer = type(self).__name__, self._scorer(X, labels, targets, columns)
+        name, scorer = name or type(self).__name__, self._scorer(X, labels, targets, columns)
         self._warn_if_slow(X, targets)
 
         with thread_team(self.n_threads) as team, progress_bar(self.verbose, name, " fits") as bar:

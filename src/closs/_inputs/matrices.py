@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from .._types import Indices, MatrixLike, Table
+from .tables import ColumnError, first_text_column
 
 _FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": False}
+_USE_TABULAR = "closs.TabularMCL takes text, dates and missing values as they are."
 
 MAX_BLOCK_ENTRIES = 2**20  # that `RowView.blocks` copies at a time, on average
 
@@ -76,12 +78,25 @@ def take_rows(X: MatrixLike, rows: Indices) -> MatrixLike:
     return X[rows] if hasattr(X, "shape") else [X[row] for row in rows.tolist()]
 
 
-def check_matrix(estimator: Any, X: MatrixLike, *, reset: bool) -> Table:
-    """Float rows that the core can read. Whether they are finite shows in the core's first pass, at no extra cost."""
-    return _converted(X, lambda data: validate_named(estimator, data, reset=reset, **_FORMAT))
+def check_matrix(estimator: Any, X: MatrixLike, *, reset: bool, owner: str | None = None) -> Table:
+    """Float rows that the core can read. Whether an array is finite shows in the core's first pass, at no extra cost.
+
+    Errors name `owner`, if `estimator` only stands in for it.
+    """
+    options = _FORMAT | {"estimator": owner or estimator}
+    try:
+        rows = _converted(X, lambda data: validate_named(estimator, data, reset=reset, **options))
+    except (ValueError, TypeError) as error:
+        label = None if "feature names" in str(error) else first_text_column(X)
+        if label is None:
+            raise
+        raise ColumnError(f"Column {label} of X does not hold numbers: {error}. {_USE_TABULAR}") from None
+    if hasattr(X, "columns") and hasattr(estimator, "feature_names_in_"):  # while the names are at hand
+        explain_non_finite(rows, estimator.feature_names_in_)
+    return rows
 
 
-def validate_named(estimator: Any, X: MatrixLike, *, reset: bool, **options: Any) -> MatrixLike:
+def validate_named(estimator: Any, /, X: MatrixLike, *, reset: bool, **options: Any) -> MatrixLike:
     """scikit-learn's `validate_data`, which before its version 1.9 cannot see the column names of polars 2."""
     names: Any = None if hasattr(X, "iloc") else getattr(X, "column_names", None) or getattr(X, "columns", None)
     has_names = isinstance(names, list) and all(isinstance(name, str) for name in names)  # of pyarrow or polars
@@ -99,7 +114,7 @@ def validate_named(estimator: Any, X: MatrixLike, *, reset: bool, **options: Any
             "The feature names should match those that were passed during fit, in the same order. "
             f"Column {place} was {ours!r} in the fit, but is {theirs!r} in X."
         )
-    return X if options.get("skip_check_array") else check_array(X, input_name="X", estimator=estimator, **options)
+    return X if options.get("skip_check_array") else check_array(X, input_name="X", **options)
 
 
 def refuse_masked(values: Any, name: str) -> None:
@@ -189,7 +204,16 @@ def _require(holds: bool, fault: str) -> None:
         raise ValueError(f"X is a corrupt sparse matrix: {fault}.")
 
 
-def explain_non_finite(X: Table, owner: str) -> None:
-    """Raises scikit-learn's own error if X holds NaN or infinity."""
+def explain_non_finite(X: Table, names: Any = None) -> None:
+    """Raises an error that names a column, if X holds NaN or infinity."""
+    values = X if isinstance(X, np.ndarray) else X.data
     with np.errstate(all="ignore"):
-        assert_all_finite(X, input_name="X", estimator_name=owner)
+        if np.isfinite(values.sum()):
+            return
+    step = max(MAX_BLOCK_ENTRIES * len(values) // values.size, 1)
+    for first in range(0, len(values), step):
+        for row, *others in np.argwhere(~np.isfinite(values[first : first + step]))[:1]:
+            place = int(others[0] if others else X.indices[first + row])
+            fault = "NaN" if np.isnan(values[first + row, *others]) else "infinity or a value too large for its type"
+            label = place if names is None else repr(names[place])
+            raise ValueError(f"Input X contains {fault}, in column {label}. {_USE_TABULAR}")

@@ -5,11 +5,12 @@ shifted or rounded, so such changes leave the folds as they were.
 """
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import joblib
 import numpy as np
+import scipy.sparse as sp
 
 from .._core import Design, Matrix, Team
 from .._inputs.matrices import as_matrix
@@ -19,6 +20,7 @@ from .._types import Floats, Indices, MatrixLike, Table
 
 EQUAL_GAP = 1e-4  # rows are equal if their projections differ by under this share of the mean gap between neighbours
 ROUNDING = 1e-12  # a relative difference that sums in float64 can make
+BLOCK_ENTRIES = 2**18  # of X, copied at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,7 @@ class DistinctRows:
             rows = X if isinstance(X, list | tuple) else np.asarray(X)
             ranks = np.unique([joblib.hash(rows[row]) for row in used], return_inverse=True)[1]
         else:
-            ranks = _ranks(_projections(numbers, targets, rng, team, is_kernel_matrix)[used])
+            ranks = _confirmed(numbers, used, _ranks(_projections(numbers, targets, rng, team, is_kernel_matrix)[used]))
         values = rng.permutation(ranks.max() + 1)[ranks]
         keys = values * len(targets.classes) + targets.labels[used]
         _, first, examples = np.unique(keys, return_index=True, return_inverse=True)
@@ -50,9 +52,19 @@ class DistinctRows:
         """The rows must have weight."""
         return self.examples[np.searchsorted(self.used, rows)]
 
-    def first_rows(self, rows: Indices) -> Indices:
-        """One row for each example among these, in the random order."""
-        return self.rows[np.unique(self.examples_of(rows))]
+    def merged(self, targets: Targets) -> Targets:
+        """The same problem, with each example's weight on one of its rows, and those rows in the random order.
+
+        A kernel solver's route then depends neither on the order of the rows, nor on repeats in place of weights.
+        """
+        rows = np.flatnonzero(targets.weights)
+        _, first, examples = np.unique(self.examples_of(rows), return_index=True, return_inverse=True)
+        order, count = rows[first], len(targets.labels)
+        weights, sample_weights = (
+            np.asarray(np.bincount(order[examples], each[rows], count), np.float64)
+            for each in (targets.weights, targets.sample_weights)
+        )
+        return replace(targets, weights=weights, sample_weights=sample_weights, order=order)
 
     @property
     def value_count(self) -> int:
@@ -99,3 +111,14 @@ def _ranks(projections: Floats) -> Indices:
     ranks = np.empty(count, np.intp)
     ranks[order] = np.argsort(np.argsort(ordered[is_new, 0]))[np.cumsum(is_new) - 1]
     return ranks
+
+
+def _confirmed(X: Table, rows: Indices, ranks: Indices) -> Indices:
+    """Gives a new rank to each row that differs from the first of its rank. A huge outlier can hide a whole column."""
+    firsts = np.unique(ranks, return_index=True)[1][ranks]
+    copies, differs = np.flatnonzero(firsts != np.arange(len(ranks))), np.zeros(len(ranks), bool)
+    width = X.nnz / X.shape[0] if sp.issparse(X) else X.shape[1]
+    for block in np.array_split(copies, 1 + int(len(copies) * width) // BLOCK_ENTRIES):
+        one, other = X[rows[block]], X[rows[firsts[block]]]
+        differs[block] = np.ravel(abs(one - other).sum(axis=1) > ROUNDING * abs(other).sum(axis=1))
+    return np.where(differs, ranks.max() + np.cumsum(differs), ranks)

@@ -56,9 +56,6 @@ class Fold:
 
     If `class_totals` are given, the training rows of each class are weighted to that total. The intercepts follow the
     classes' totals, and at small C the scores grow with them. So only such a fold's calibration suits the refit.
-
-    A loose fit depends on the solver's route. If `distinct` is given, a kernel solver gets each example once, in their
-    random order, so that neither the order of the rows nor repeats in place of weights change that route.
     """
 
     X: Table
@@ -66,7 +63,7 @@ class Fold:
     split: Split
     class_totals: Floats | None
     team: Team
-    distinct: DistinctRows | None = None
+    distinct: DistinctRows | None = None  # to merge a kernel model's equal rows
 
     @property
     def test_weights(self) -> Floats:
@@ -94,13 +91,9 @@ class Fold:
             return settings.open(RowView(self.X, train), own, self.team)
         # A kernel model has a coefficient for each row. The rows keep their numbers, so that it can start other fits.
         rows = len(targets.labels)
-        if self.distinct is not None:
-            _, first, examples = np.unique(self.distinct.examples_of(train), return_index=True, return_inverse=True)
-            train, labels = train[first], labels[first]
-            weights, counts = (np.asarray(np.bincount(examples, each), np.float64) for each in (weights, counts))
-        own = Targets(targets.classes, active, np.zeros(rows, np.int32), np.zeros(rows), np.zeros(rows), train)
+        own = Targets(targets.classes, active, np.zeros(rows, np.int32), np.zeros(rows), np.zeros(rows))
         own.labels[train], own.weights[train], own.sample_weights[train] = labels, weights, counts
-        return settings.open(self.X, own, self.team)
+        return settings.open(self.X, own if self.distinct is None else self.distinct.merged(own), self.team)
 
     def fit(
         self, candidate: Candidate, shared: PathSettings, rule: StoppingRule, last: FoldFit | None, keep_open: bool

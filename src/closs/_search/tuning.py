@@ -120,9 +120,13 @@ class Tuning:
         return Outcome(trials, best, fit, validated.calibration, finished, len(fold.split.train), fold)
 
     @property
+    def _is_exact_kernel(self) -> bool:
+        return isinstance(self.settings, KernelSettings) and self.settings.n_components is None
+
+    @property
     def _time_exponent(self) -> int:
         """The power of the number of rows that a fit's time grows as."""
-        return 2 if isinstance(self.settings, KernelSettings) and self.settings.n_components is None else 1
+        return 2 if self._is_exact_kernel else 1
 
     def _time_left(self) -> float:
         return max(self.refit_rule.deadline - time.perf_counter(), 0)
@@ -221,7 +225,8 @@ class Tuning:
         if validated.size < math.inf or not self._time_left():
             return None
         rule = replace(self.refit_rule, started=time.perf_counter())
-        path = candidate.settings(self.settings).open(self.X, self.targets, self.team)
+        targets = self.distinct.merged(self.targets) if self._is_exact_kernel else self.targets
+        path = candidate.settings(self.settings).open(self.X, targets, self.team)
         fit = path.solve(candidate.C, candidate.temperature, rule, _mean_point(validated.fits, self.targets))
         loosest = max(self.fold_rule.tol, *(each.report.gap for each in validated.fits))
         return None if fit.report.status == "max_time" and fit.report.gap > loosest else fit

@@ -48,7 +48,7 @@ class Partition:
 
     def __init__(self, X: Any, y: Any, weights: Any, team: Team) -> None:
         self.X, self.y, self.team = as_matrix(X), check_labels(y, "closs.dask.fit"), team
-        explain_non_finite(self.X, "closs.dask.fit")
+        explain_non_finite(self.X)
         self.sample_weights = check_weights(weights, len(self.y))
 
     def class_totals(self) -> tuple[Any, Any, bool]:

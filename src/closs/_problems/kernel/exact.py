@@ -37,8 +37,8 @@ FACTOR_COPIES = 3  # the factor, its room to grow, and the linear problem's copy
 class ExactProblem:
     """Points have a coefficient for each of the caller's rows. Those of weight 0 take no part.
 
-    `cap` is the bytes for kernel values. It and the largest factor are settled here, once for all fits. If some rows
-    have weight 0, the solvers take the others in the given `order`.
+    `cap` is the bytes for kernel values. It and the largest factor are settled here, once for all fits. The solvers
+    take the rows that have weight in the given `order`.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class ExactProblem:
         order: Indices | None = None,
     ) -> None:
         self.blocks, self.settings, self.cap = blocks, settings, cap
-        self.count, self.used = len(labels), np.flatnonzero(weights) if order is None or weights.all() else order
+        self.count, self.used = len(labels), np.flatnonzero(weights) if order is None else order
         m, n, budget = settings.classes, len(self.used), memory.Budget()
         state = n * (100 * m + 200) + 32 * m * m
         budget.require(state, "The exact kernel fit", memory.FEWER_CLASSES)
@@ -112,8 +112,6 @@ class ExactProblem:
             )
 
     def _for_all_rows(self, point: Point) -> Point:
-        if len(self.used) == self.count and self.settings.intercept:
-            return point
         coefficients = np.zeros((self.settings.classes, self.count + self.settings.intercept))
         coefficients[:, self.used] = point.coefficients[:, :-1]
         coefficients[:, self.count :] = point.coefficients[:, -1:]

@@ -27,8 +27,7 @@ class Starts:
 
     def coefficients(self, point: Point) -> Floats:
         """Classes x rows."""
-        whole = len(self.used) == point.coefficients.shape[1] - self.rows.intercept
-        return point.coefficients[:, : len(self.used)] if whole else point.coefficients[:, self.used]
+        return point.coefficients[:, self.used]
 
     def at(self, point: Point) -> Start:
         """The point's own point, as new arrays."""

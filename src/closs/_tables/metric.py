@@ -1,0 +1,149 @@
+"""A search that first learns the table's metric, inside each fold, so that no held-out row has shaped it."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .._core import Team
+from .._inputs.tables import Column
+from .._models.kernel import KernelModel
+from .._models.model import AffineModel
+from .._paths.path import Fit
+from .._search.calibration import Calibration
+from .._search.cell_tuning import one_cell_size
+from .._search.folds import Candidate, Fold, FoldFit
+from .._search.outward import Space
+from .._search.splits import Split, Splits
+from .._search.tuning import Outcome, Tuning
+from .._system.side_by_side import side_by_side
+from .._types import Floats, Table
+from .encoding import Encoding
+from .stretching import stretched
+
+TableScorer = Callable[[Encoding, Fit, AffineModel, Calibration, Fold], float]
+
+# The encoded rows have a known scale, so the search can start close to its end. C is for rows of weight 1.
+FIRST_C, FIRST_GAMMA, FIRST_TEMPERATURE, WARMER = 3.0, 1.0, 0.3, [1.0]
+MAX_ROUNDS, MIN_GAIN = 3, 0.01  # another round follows one that lowered the held-out loss by this share
+MAX_LEARNING_SAMPLE = 5000  # examples
+LEARNING_SHARE = 0.25  # of `max_time`
+
+
+class Round(NamedTuple):
+    """An encoding for each fold, and its fit."""
+
+    encodings: list[Encoding]
+    fits: list[FoldFit]
+    score: float
+
+
+@dataclass(eq=False)
+class MetricTuning:
+    """It stands in for a `Tuning` of the table under the first encoding, and leaves its results in the last fields."""
+
+    columns: dict[int, Column]
+    first: Encoding
+    scorer: TableScorer | None
+    tuning: Tuning = field(init=False)
+    states: np.ndarray = field(init=False)  # columns x rows
+    encoded: list[tuple[Table, Encoding]] = field(default_factory=list)  # the rows of the search, and their encodings
+    final: Encoding = field(init=False)
+    importances: Floats = field(init=False)
+
+    def around(self, tuning: Tuning) -> Self:
+        self.tuning, self.states = tuning, np.zeros((len(self.columns), len(tuning.X)), np.uint8)
+        self.importances = np.full(len(self.columns), 1 / len(self.columns))
+        for place in self.first.used:
+            self.states[place] = self.first.codes[place].states(self.columns[place])
+        return self
+
+    def run(self, space: Space, splits: Splits, calibration_splits: Splits, _: object) -> Outcome:
+        """The refit has the mean of the folds' metrics. Cells have one metric, learned in the first fold."""
+        tuning, as_given = self.tuning, splits is not calibration_splits
+        C = FIRST_C * splits.rows / tuning.targets.weights.sum()
+        space = Space(None, None, [FIRST_TEMPERATURE], C, FIRST_GAMMA, max_C_step=space.max_C_step, warmer=WARMER)
+        has_cells = len(tuning.distinct.used) > one_cell_size(None)
+        searched = replace(splits, each=splits.each[:1]) if has_cells else splits.for_search()
+        size = min(tuning.search_size(space.first, searched), MAX_LEARNING_SAMPLE)
+        size = size if size < tuning.examples_of_largest(searched) else math.inf
+        rounds, best = self._best_round(space.first, searched, size)
+        self.final, starts = Encoding.mean(best.encodings), best.fits if size == math.inf else []
+
+        if not has_cells:
+            learned = dict(zip(searched.each, best.encodings, strict=True))
+            others = [split for split in dict.fromkeys(splits.each + calibration_splits.each) if split not in learned]
+            if others:
+                learned |= zip(
+                    others, self._after(rounds, space.first, replace(splits, each=others), size), strict=True
+                )
+            own = {split: replace(split, X=self._kept_rows(encoding)) for split, encoding in learned.items()}
+            splits = replace(splits, each=[own[split] for split in splits.each])
+            each = [own[split] for split in calibration_splits.each]
+            calibration_splits = replace(calibration_splits, each=each) if as_given else splits
+            tuning = replace(tuning, starts=starts)
+        tuning = replace(tuning, X=self._kept_rows(self.final))
+        outcome = tuning.run(space, splits, calibration_splits, self._score if self.scorer else None)
+        if outcome.fold is not None:
+            self.final = self._encoding_of(outcome.fold)
+        return outcome
+
+    def _best_round(self, candidate: Candidate, splits: Splits, size: float) -> tuple[int, Round]:
+        rounds: list[Round] = []
+        for latest in self._rounds(candidate, splits, size):
+            is_last = bool(rounds) and latest.score - rounds[-1].score < MIN_GAIN * abs(rounds[-1].score)
+            rounds.append(latest)
+            if is_last or len(rounds) > MAX_ROUNDS:
+                break
+        best = int(np.argmax([each.score for each in rounds])) if splits.in_sample_units is None else 0
+        return best, rounds[best]
+
+    def _after(self, rounds: int, candidate: Candidate, splits: Splits, size: float) -> Sequence[Encoding]:
+        """The encodings after so many rounds, or as many as there is time for."""
+        encodings, importances = [self.first] * len(splits.each), self.importances
+        for done, latest in enumerate(self._rounds(candidate, splits, size) if rounds else ()):
+            encodings = latest.encodings
+            if done == rounds:
+                break
+        self.importances = importances
+        return encodings
+
+    def _rounds(self, candidate: Candidate, splits: Splits, size: float) -> Iterator[Round]:
+        """Fits every fold, stretches its encoding by its fit, and starts again, until time runs out."""
+        rule, encodings, fits = self.tuning.fold_rule, [self.first] * len(splits.each), list[FoldFit]()
+        deadline = rule.started + LEARNING_SHARE * (rule.deadline - rule.started)
+        while True:
+            each = [self._encoded(split, encoding) for split, encoding in zip(splits.each, encodings, strict=True)]
+            with self.tuning.validation(replace(splits, each=each), size, deadline) as validation:
+                fits = [replace(fit, path=None) for fit in validation.fit(candidate, fits)]
+                trial = validation.score(candidate, fits)
+            self.tuning.on_trial(trial)
+            yield Round(encodings, fits, trial.score if trial.status != "max_time" else -math.inf)
+            if trial.status == "max_time" or not self.first.used:
+                return
+            results = side_by_side(self._stretched, list(zip(encodings, fits, strict=True)), self.tuning.team)
+            encodings = [encoding for encoding, _ in results]
+            self.importances = np.mean([effects / effects.sum() for _, effects in results], axis=0)
+
+    def _stretched(self, fitted: tuple[Encoding, FoldFit], team: Team) -> tuple[Encoding, Floats]:
+        encoding, model = fitted[0], fitted[1].fit.model()
+        assert isinstance(model, KernelModel)
+        order = np.argsort(self.tuning.distinct.examples_of(model.support))
+        return stretched(self.first, encoding, model, self.states[:, model.support], order, team)
+
+    def _encoded(self, split: Split, encoding: Encoding) -> Split:
+        rows = self.tuning.X if encoding is self.first else encoding.encode(self.columns, len(self.tuning.X))
+        return replace(split, X=rows)
+
+    def _kept_rows(self, encoding: Encoding) -> Table:
+        self.encoded.append((encoding.encode(self.columns, len(self.tuning.X)), encoding))
+        return self.encoded[-1][0]
+
+    def _encoding_of(self, fold: Fold) -> Encoding:
+        return next(encoding for rows, encoding in self.encoded if rows is fold.X)
+
+    def _score(self, fit: Fit, model: AffineModel, calibration: Calibration, fold: Fold) -> float:
+        assert self.scorer is not None
+        return self.scorer(self._encoding_of(fold), fit, model, calibration, fold)
