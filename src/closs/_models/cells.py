@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.spatial.distance import cdist
 
 from .._core import Team
 from .._kernels.blocks import KernelSpec
@@ -13,7 +14,7 @@ from .._types import Floats, Indices, Table
 from .kernel import KernelModel
 from .model import AffineModel
 
-BLOCK_DISTANCES = 2**19  # computed at once, so that they stay in the cache
+BLOCK_DISTANCES = 2**17  # computed at once, so that they stay in the cache
 
 
 class Centres:
@@ -28,12 +29,12 @@ class Centres:
         self.directions = np.multiply(offsets, -2, out=offsets)
 
     def blocks(self, rows: int) -> list[slice]:
-        step = max(min(BLOCK_DISTANCES // len(self.constants), 8192), 256)
+        step = max(min(BLOCK_DISTANCES // len(self.constants), 8192), 64)
         return [slice(first, first + step) for first in range(0, rows, step)]
 
     def excess_squares(self, X: Table, team: Team) -> Floats:
         """|x - c|^2 - |x - o|^2, of shape rows x centres."""
-        squares = linear_scores(X, self.directions, team)
+        squares: Floats = linear_scores(X, self.directions, team) if sp.issparse(X) else X @ self.directions.T
         squares += self.constants
         return squares
 
@@ -76,6 +77,8 @@ class CellModel(AffineModel):
         return KernelModel(self.classes, self.active, self.link, self.intercept[index], self.spec, *expansion)
 
     def cells_of(self, X: Table, team: Team) -> Indices:
+        if X.shape[0] <= FEW_ROWS and isinstance(X, np.ndarray):  # with no set-up, and no BLAS
+            return np.asarray(cdist(X, self.centres, "sqeuclidean").argmin(axis=1))
         return Centres(self.centres).nearest(X, team)
 
     def margin_vectors(self, X: Table, team: Team) -> Floats:
@@ -107,9 +110,8 @@ def _margin_vectors(cell: KernelModel, X: Table, team: Team) -> Floats:
     is_batch = X.shape[0] > FEW_ROWS and isinstance(X, np.ndarray) and X.shape[1] == cell.vectors.shape[1]
     if not is_batch or (varying := varying_columns(cell.spec, cell.vectors)) is None:
         return cell.margin_vectors(X, team)
-    (rows, vectors), (other_rows, other_vectors) = (
-        (X.compress(mask, axis=1), cell.vectors.compress(mask, axis=1)) for mask in (varying, ~varying)
-    )
+    rows, vectors = X.compress(varying, axis=1), cell.vectors.compress(varying, axis=1)
     products = kernel_scores(cell.spec, rows, vectors, cell.checked_expansion()[1], team)
-    products *= kernel_scores(cell.spec, other_rows, other_vectors[:1], np.ones((1, 1)), team)
+    metric = "sqeuclidean" if cell.spec.kernel == "rbf" else "cityblock"
+    products *= np.exp(-cell.spec.gamma * cdist(X[:, ~varying], cell.vectors[:1, ~varying], metric))
     return cell._with_intercept(products)

@@ -24,9 +24,7 @@ from .splits import Split, Splits
 from .tuning import TIGHTENING, Outcome, Tuning
 
 DEFAULT_SIZES = (1000, 4000)
-# The larger default size takes several times as long. So it is a candidate only if it improves the score by this share
-# for each example, which is 1% for 100,000 of them, or by the second share if that is less.
-GAIN_PER_EXAMPLE, AMPLE_GAIN = 1e-7, 0.05
+MAX_EXAMPLES_FOR_BOTH = 400_000  # with more, only the smaller size is tried, as the larger takes several times as long
 ENOUGH_TEST_ROWS, MAX_TEST_ROWS = 2000, 20_000  # in all the default folds, and in any one fold
 MIN_CELLS_IN_MEMORY = 4  # the cache is shared among so many cells, whatever the number of threads
 # Shares of `max_time`: by the first the rows have their cells, and by the second the search ends. The calibration and
@@ -129,7 +127,7 @@ class CellTuning(Tuning):
 
     def plan(self) -> list[Cells]:
         """The cells of each size, or none if the rows fit in one."""
-        distinct, sizes = self.distinct, self.sizes or DEFAULT_SIZES
+        distinct, sizes = self.distinct, self.sizes or default_sizes(self.examples)
         if len(distinct.used) <= one_cell_size(self.sizes):
             return []
         sample = distinct.rows[: sample_size(self.examples, sizes)]
@@ -156,17 +154,12 @@ class CellTuning(Tuning):
         rule = replace(self.fold_rule, deadline=self._time_at(SEARCH_SHARE))
         sampled = [(division, division.cells.searched) for division in divisions.values()]
         validations = self._validations(sampled, splits, rule, scorer, as_given=as_given)
-        needed = 0 if self.sizes else min(GAIN_PER_EXAMPLE * self.examples, AMPLE_GAIN)
         for size, validation in zip(divisions, validations, strict=False):
             search = Search(validation, space, lambda trial, size=size: self.on_trial(_with_size(trial, size)))  # type: ignore[misc]
             try:
                 if trials:
-                    best = _best(trials)
-                    trial = search.trial(best.candidate._replace(cell_size=None))
-                    if trial.status == "max_time":
+                    if search.trial(_best(trials).candidate._replace(cell_size=None)).status == "max_time":
                         raise OutOfTime
-                    if 0 < trial.score - best.score < needed * abs(best.score):
-                        break
                 elif splits.in_sample_units is None:
                     search.run()
                 else:
@@ -326,6 +319,10 @@ class CellTuning(Tuning):
     def join(self, fits: list[CellFit], centres: Floats, candidate: Candidate, started: float) -> JoinedFit:
         settings, seconds = self.cell_settings(candidate), time.perf_counter() - started
         return join(fits, centres, self.targets, settings, candidate.C, candidate.temperature, seconds)
+
+
+def default_sizes(examples: float) -> Sequence[int]:
+    return DEFAULT_SIZES if examples <= MAX_EXAMPLES_FOR_BOTH else DEFAULT_SIZES[:1]
 
 
 def one_cell_size(sizes: Sequence[int] | None) -> int:

@@ -20,9 +20,10 @@ from .._types import Floats, Indices, Table
 
 SAMPLE_PER_CELL, MIN_SAMPLE = 40, 20_000  # rows from which the centres are found
 MIN_CELL_SHARE = 0.1  # of the mean cell; a smaller one holds only outliers, and goes to its neighbours
+MAX_BISECTED = 100  # clusters in one call of scikit-learn's, whose time grows with the square of their number
 FAR_OUTLIER = 1e8  # times the median squared distance; such a row would spoil the arithmetic of k-means
 # A row trains the cells whose centres are at most so many times as far as its nearest, but no more than so many.
-OVERLAP, MAX_CELLS_OF_A_ROW = 1.15, 4
+OVERLAP, MAX_CELLS_OF_A_ROW = 1.2, 5
 # In multiples of the cell size: a cell takes its neighbours' rows up to the first, and its own up to the second.
 MAX_WITH_OVERLAP, MAX_OWN = 2, 4
 # The search and the calibration each take as many cells as hold so many rows, and no fewer than so many cells.
@@ -67,7 +68,7 @@ def plan_cells(X: Table, labels: Indices, examples: float, sizes: Sequence[int],
 
 
 def _centres(X: Table, count: int, seed: int, team: Team) -> Floats:
-    """Bisecting k-means always splits the largest cluster, so its cells are of like size, and its time is n log k."""
+    """About `count` of them. Outliers get none."""
     X = X.astype(np.float64)
     if sp.issparse(X):
         X, middle = sp.csr_array((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), X.shape), np.zeros(1)
@@ -75,13 +76,22 @@ def _centres(X: Table, count: int, seed: int, team: Team) -> Floats:
         middle = np.median(X, axis=0)
     squares = Centres(np.zeros((1, X.shape[1])) + middle).origin_squares(X)
     X = X[np.flatnonzero(squares <= (FAR_OUTLIER * np.median(squares) or math.inf))]
-    means = BisectingKMeans(min(count, X.shape[0]), bisecting_strategy="largest_cluster", random_state=seed % 2**32)
-    # With more threads, its sums would be rounded in an order that varies.
+    # With more threads, the sums of k-means would be rounded in an order that varies.
     with threadpool_limits(1, "openmp"), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        centres = np.ascontiguousarray(means.fit(X).cluster_centers_)
+        centres = _bisect(X, count, seed % 2**32)
     sizes = np.bincount(Centres(centres).nearest(X, team), minlength=len(centres))
     return np.asarray(centres[sizes > MIN_CELL_SHARE * sizes.mean()])
+
+
+def _bisect(X: Table, count: int, seed: int) -> Floats:
+    """Bisecting k-means always splits the largest cluster, so its cells are of like size."""
+    clusters = min(count if count <= MAX_BISECTED else math.isqrt(count), X.shape[0])
+    means = BisectingKMeans(clusters, bisecting_strategy="largest_cluster", random_state=seed).fit(X)
+    parts = [rows for rows in rows_by_cell(means.labels_, clusters) if len(rows)]
+    if count <= MAX_BISECTED or len(parts) == 1:
+        return np.ascontiguousarray(means.cluster_centers_)
+    return np.vstack([_bisect(X[rows], max(round(count * len(rows) / X.shape[0]), 1), seed) for rows in parts])
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,7 @@ from .._system import memory
 from .._system.threads import thread_team
 from .._types import Floats, Indices
 from .calibration import HeldOut, calibrate
-from .cell_tuning import DEFAULT_SIZES, MIN_CELLS_IN_MEMORY, CellTuning, Choice, one_cell_size
+from .cell_tuning import DEFAULT_SIZES, MIN_CELLS_IN_MEMORY, CellTuning, Choice, default_sizes, one_cell_size
 from .cells import MAX_OWN, Cells, Members, plan_cells, sample_size, within_limits
 from .folds import Candidate, Scorer
 from .outward import Space
@@ -100,11 +100,10 @@ def cell_sample(
     """
     if data.count <= one_cell_size(given):
         return data.sample(seed, data.count), [], data.count
-    sizes = given or DEFAULT_SIZES
-    size = sample_size(data.count, sizes)
+    size = sample_size(data.count, given or DEFAULT_SIZES)
     sample = data.sample(seed, size)
     examples = min(sample.population(size), data.count)
-    plans = plan_cells(sample.X, sample.labels, examples, sizes, seed, team)
+    plans = plan_cells(sample.X, sample.labels, examples, given or default_sizes(examples), seed, team)
     limit = sum(MAX_OWN * cells.size * len(cells.calibrating) for cells in plans)
     return data.sample(seed, limit, functools.partial(_in_sampled_cells, plans)), plans, examples
 
