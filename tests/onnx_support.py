@@ -20,10 +20,13 @@ def run_export(model, rows):
     for entry in runner.get_inputs():
         values = rows[[entry.name]] if hasattr(rows, "columns") else rows
         if entry.type == "tensor(string)":
-            feed[entry.name] = np.array(values.fillna("") if hasattr(values, "fillna") else values, object).reshape(
-                -1, 1
-            )
+            feed[entry.name] = np.array(
+                values.astype(object).fillna("") if hasattr(values, "fillna") else values, object
+            ).reshape(-1, 1)
         else:
+            if hasattr(values, "columns") and values.dtypes.iloc[0].kind in "mM":
+                zero = np.datetime64(0, "s") if values.dtypes.iloc[0].kind == "M" else np.timedelta64(0, "s")
+                values = (values.to_numpy() - zero) / np.timedelta64(1, "s")
             feed[entry.name] = np.asarray(values, float)
     return runner.run(None, feed)
 

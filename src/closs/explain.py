@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._estimators.classifier import MarginClassifier
+from ._estimators.classifier import MarginClassifier, column_names
 from ._models import shapley
 from ._system.threads import thread_team
+from ._tables.estimator import TabularMCL
 from ._types import Floats, MatrixLike
 
 __all__ = ["ShapleyValues", "shapley_values"]
@@ -39,7 +40,7 @@ def shapley_values(model: Any, X: MatrixLike, background: MatrixLike) -> Shapley
 
     Parameters
     ----------
-    model : a fitted closs classifier that is linear, or has an RBF or Laplacian kernel
+    model : a fitted TabularMCL, or a closs classifier that is linear or has an RBF or Laplacian kernel
         A model with cells is explained by each row's own cell, which then scores the background too.
     X : array, sparse matrix or DataFrame of shape (n_samples, n_columns)
     background : the same kind, of shape (n_background, n_columns)
@@ -55,19 +56,24 @@ def shapley_values(model: Any, X: MatrixLike, background: MatrixLike) -> Shapley
     >>> np.allclose(result.base_values + result.values.sum(axis=1), model.decision_function(X[:1]))
     True
     """
-    if not isinstance(model, MarginClassifier):
+    inner: Any
+    if isinstance(model, TabularMCL):
+        inner, X, background = model._fitted_kernel(), model._encoded(X), model._encoded(background)
+        starts, scale = np.array([0, *(block.stop for block in model._encoding.blocks)]), inner.probability_scale_
+    elif isinstance(model, MarginClassifier):
+        inner, starts, scale = model, np.arange(getattr(model, "n_features_in_", 0) + 1), 1.0
+    else:
         raise ValueError(
             f"shapley_values takes a closs classifier, and {type(model).__name__} is not one. For a pipeline, pass its "
             "last step and the transformed rows. For a search, pass its best_estimator_."
         )
-    fitted = model._checked_model()
-    X, background = model._rows_to_predict(X), model._rows_to_predict(background)
-    model._refuse_non_finite(X)
-    model._refuse_non_finite(background)
-    columns = getattr(model, "n_features_in_", 0)  # the rows of a callable kernel may have none
+    fitted = inner._checked_model()
+    X, background = inner._rows_to_predict(X), inner._rows_to_predict(background)
+    inner._refuse_non_finite(X)
+    inner._refuse_non_finite(background)
     with thread_team(model.n_threads) as team:
-        values, base_values = shapley.shapley_values(fitted, X, background, np.arange(columns + 1), team)
-    names = [str(name) for name in getattr(model, "feature_names_in_", [f"x{index}" for index in range(columns)])]
+        values, base_values = (scale * part for part in shapley.shapley_values(fitted, X, background, starts, team))
+    names = column_names(model)
     if len(model.classes_) == 2:
         return ShapleyValues(values[:, :, 0], base_values[:, 0], names, None)
     return ShapleyValues(values, base_values, names, [str(name) for name in model.classes_])

@@ -17,9 +17,11 @@ except ImportError as error:
 
 from ._estimators.classifier import MarginClassifier
 from ._export.classifier import label_array, predictions
+from ._export.encoding import encoded
 from ._export.graph import Graph
 from ._export.table import Table
 from ._export.transformers import transform
+from ._tables.estimator import TabularMCL
 
 with contextlib.suppress(ImportError):  # skl2onnx is absent, or does not support this scikit-learn
     from ._export import converters  # noqa: F401
@@ -43,17 +45,20 @@ def export(model: Any) -> ModelProto:
     onnx.ModelProto
         A model that was fitted on a DataFrame has an input of shape (n, 1) named after each column that it reads:
         doubles with NaN for a missing value, or strings with "". Any other has one input, "X", of shape (n, features).
+        A TabularMCL always has one for every column, named x0, x1 and so on if need be, with dates as Unix seconds.
         The outputs are "label" and "probabilities". A model without probabilities has "scores" in their place, which
         are those of ``decision_function``.
     """
     *steps, classifier = _steps(model)
-    if not isinstance(classifier, MarginClassifier):
+    if not isinstance(classifier, MarginClassifier | TabularMCL):
         raise ValueError(f"closs.onnx.export takes a closs classifier, and {type(classifier).__name__} is not one.")
     check_is_fitted(classifier)
     graph = Graph("closs", _OPSET)
     table = Table.of_inputs(graph, [*steps, classifier][0])
     for step in steps:
         table = transform(step, table)
+    if isinstance(classifier, TabularMCL):
+        table, classifier = encoded(classifier._encoding, table), classifier._fitted_kernel()
 
     fitted, has_probabilities = classifier._model(), hasattr(classifier, "predict_proba")
     classes = label_array(fitted.classes)

@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.pipeline import make_pipeline
 
-from closs import GentleBoostC, KernelMCL, KernelMCLCV, LinearMCL, LinearMCLCV, LocalKernelMCLCV, plot
+from closs import GentleBoostC, KernelMCL, KernelMCLCV, LinearMCL, LinearMCLCV, LocalKernelMCLCV, TabularMCL, plot
 from closs.explain import shapley_values
 from support import blobs
 
@@ -110,6 +110,22 @@ def test_a_row_is_explained_by_its_own_cell():
     np.testing.assert_allclose(
         result.base_values + result.values.sum(axis=1), model.decision_function(X[:6]), atol=1e-11
     )
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_table_is_explained_by_raw_column(classes):
+    colours = np.array(["red", "green", "blue", "grey", None])[(X[:, 0] > 1) * 2 + np.arange(90) % 3]
+    table = pd.DataFrame({"same": 1, "colour": colours, "empty": np.nan, "size": np.where(X[:, 2], X[:, 1], np.nan)})
+    model = TabularMCL().fit(table, y % classes)
+    result, rows = shapley_values(model, table[:4][table.columns[::-1]], table[30:37]), table.to_numpy(object)
+
+    def score(rows):
+        return model.decision_function(pd.DataFrame(rows, columns=table.columns))
+
+    np.testing.assert_allclose(result.values[3], by_definition(score, rows[3], rows[30:37]), atol=1e-11)
+    np.testing.assert_allclose(result.base_values + result.values.sum(axis=1), score(rows[:4]), atol=1e-11)
+    assert result.feature_names == ["same", "colour", "empty", "size"]
+    assert result.values[:, [1, 3]].all()
 
 
 @pytest.mark.parametrize("classes", [2, 3])

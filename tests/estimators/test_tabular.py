@@ -18,11 +18,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import TimeSeriesSplit
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import closs.onnx
 from closs import GentleBoostC, KernelMCL, LinearMCL, LinearMCLCV, TabularMCL
 from closs._inputs.tables import RawTable
 from closs._search import cell_tuning
 from closs._search.tuning import Tuning
 from closs._tables.encoding import Encoding
+from onnx_support import assert_agrees, run_export, session
 
 START = datetime.datetime(2020, 1, 1)
 
@@ -259,3 +261,25 @@ def test_saving(model):
 @parametrize_with_checks([TabularMCL()])
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("sizes", [(1000,), (100,)], ids=["one model", "cells"])
+def test_onnx_goes_from_raw_columns_to_probabilities(monkeypatch, sizes):
+    monkeypatch.setattr(cell_tuning, "DEFAULT_SIZES", sizes)
+    unused = {"same": 1.0, "key": lambda table: table.index.astype(str), "empty": np.nan}
+    model = TabularMCL(categorical_features=["items"]).fit(X.assign(**unused), y)
+    new = X_test[:200].assign(**unused)
+    new.loc[:4, "price"], new.loc[5:8, "items"] = [np.inf, -np.inf, 1e308, 0, X.price.max()], [0, 2.5, 99, -1]
+    new.loc[9, "shop"], new.loc[10, "wait"] = "east", pd.NaT
+    assert_agrees(model, new)
+    assert run_export(model, new[:0])[1].shape == (0, 2)
+    inputs = session(closs.onnx.export(model)).get_inputs()
+    assert [entry.name for entry in inputs] == list(new)
+    assert [entry.name for entry in inputs if entry.type == "tensor(string)"] == ["shop", "key"]
+
+
+@pytest.mark.parametrize("rows", [X[["price", "items"]].to_numpy(), np.ones((len(y), 2))], ids=["numbers", "constant"])
+def test_onnx_numbers_the_columns_of_an_array(rows):
+    model = TabularMCL().fit(rows, y)
+    outputs = session(closs.onnx.export(model)).run(None, {"x0": rows[:, :1], "x1": rows[:, 1:]})
+    assert_agrees(model, rows, outputs)

@@ -66,6 +66,12 @@ def _plain_rows(X: MatrixLike, names: np.ndarray[Any, Any] | None) -> Table | No
     return X if X.dtype in (np.float64, np.float32) and X.flags.aligned else None
 
 
+def column_names(estimator: Any) -> list[str]:
+    """Those of the fit, or else x0, x1 and so on, as in scikit-learn."""
+    numbered = (f"x{index}" for index in range(estimator.n_features_in_))
+    return [str(name) for name in getattr(estimator, "feature_names_in_", numbered)]
+
+
 class Columns(BaseEstimator):
     """Receives `n_features_in_` and `feature_names_in_` from scikit-learn's validation, until the fit has succeeded."""
 

@@ -6,6 +6,8 @@ from typing import Any, Self
 
 from onnx import TensorProto
 
+from .._estimators.classifier import column_names
+from .._tables.estimator import TabularMCL
 from .graph import Graph
 
 
@@ -23,8 +25,8 @@ class Table:
     @classmethod
     def of_inputs(cls, graph: Graph, first_step: Any) -> Self:
         """The inputs of a graph, whose rows go to `first_step`. A vectorizer of text counts no features."""
-        if hasattr(first_step, "feature_names_in_"):
-            names = [str(name) for name in first_step.feature_names_in_]
+        if hasattr(first_step, "feature_names_in_") or isinstance(first_step, TabularMCL):
+            names = column_names(first_step)
             for name in names:
                 graph.input(name, 1)
             return cls(graph, names, len(names))

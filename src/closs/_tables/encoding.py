@@ -96,6 +96,7 @@ class LevelCode:
     levels: list[str]
     shares: Floats  # of the rows in each state
     heights: Floats
+    is_text: bool  # or else the levels stand for numbers
 
     @classmethod
     def of(cls, column: Column, counts: Floats) -> Self:
@@ -107,7 +108,7 @@ class LevelCode:
         levels = sorted(sorted(common, key=lambda level: (-np.float32(totals[level]), level))[:MAX_LEVELS])
         shares = np.array([totals[level] for level in levels]) / counts.sum()
         heights = LEVEL_HEIGHT * (shares < 1 - 1e-9)
-        return cls(levels, np.append(shares, max(1 - shares.sum(), 0)), heights)
+        return cls(levels, np.append(shares, max(1 - shares.sum(), 0)), heights, column.has_text)
 
     @cached_property
     def points(self) -> Floats:
