@@ -7,8 +7,10 @@
  * once, and shuffled in each epoch. */
 enum { GROUP = 8 };
 
-/* A row is skipped while its gap is under this share of the mean. From 0.1 to 1 the time changes little. */
-#define SKIPPED_GAP 0.4
+/* A row is skipped while its gap is under this share of the mean. A gap costs far less than a step in a whole set, which
+ * reads long rows. Beyond twice the mean, too few rows move between extrapolations. */
+#define SKIPPED_GAP 1.2
+#define BATCH_SKIPPED_GAP 0.4
 enum { EPOCHS_PER_EXTRAPOLATION = 2 }; /* after each one, momentum amplifies the noise of the random order */
 
 #define RESTART_RISE 2          /* the momentum restarts if the gap rises to this many times its least, */
@@ -302,11 +304,15 @@ void LEVEL(pairs_ascend)(Team *team, PairSet *set, PairTarget target, int thread
     }
     const Buffers b = {memory, memory + size, memory + 2 * size, memory + 5 * size, memory + (5 + GROUP) * size};
     const double last_step = set->steps + target.most_steps;
+    int idle = 0; /* the last epoch found no row to step, as when all gaps are equal */
     for (double goal = target.gap; set->steps < last_step && !set->solved && !team_stopped(team, thread);) {
         if (target.momentum > 0 && set->epochs % EPOCHS_PER_EXTRAPOLATION == 1) extrapolate(set, target.momentum, &b);
         /* The first epoch steps every row, so that negligible multipliers go to 0. */
-        const double least = set->epochs == 0 ? -1 : SKIPPED_GAP * set->gap / (double)set->count;
+        const double skipped = target.whole && !idle ? SKIPPED_GAP : BATCH_SKIPPED_GAP;
+        const double least = set->epochs == 0 ? -1 : skipped * set->gap / (double)set->count;
+        const double before = set->steps;
         epoch(set, (index_t *)(memory + buffers), least, target.slack, &b);
+        idle = set->steps == before;
         if (target.whole) update_intercept(set);
         if (set->epochs++ == 0)
             goal = MAX(goal, target.reduction * set->gap);

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from ... import _core
-from ..._kernels.matrix import COARSE_ERROR, SINGLE_ERROR
+from ..._kernels.matrix import COARSE_ERROR, GRAM_SHARE, SINGLE_ERROR
 from ..ascent.driver import Round, intercept_settled
 from ..choice import USEFUL_GAP, cost
 from ..result import Certificate, Point
@@ -24,7 +24,7 @@ from .starts import Start
 # The augmented Lagrangian's weight, as a share of the kernel's mean diagonal. Centred blocks need less.
 BATCH_INTERCEPT_SHARE, PAIR_INTERCEPT_SHARE = 0.15, 0.05
 INTERCEPT_ROWS = 0.005  # at small C the weight matches the curvature of the entropy of this share of the rows
-REDUCTION = 0.03  # of the gap, that a round aims at
+REDUCTION = 0.1  # of the gap, that a round aims at
 SET_REDUCTION, LAST_SET_REDUCTION = 0.1, 0.3  # of a working set's own share of the gap, at least
 LAST_STRETCH = 5  # a target within this factor of the last one becomes the last
 LAST_TARGET = 0.7  # of the gap that is left for a working set to reach; its own measure lags by an epoch
@@ -35,6 +35,9 @@ LONGEST_STRIDE = 1e9  # in multiplier updates; a smaller imbalance is rounding
 SLACK = 1.5  # of margin x sqrt(relative gap): at T = 0, no support vector is left farther outside the margin
 
 HOT = 0.3  # of the margin: the temperature above which most rows come to support
+# Batches need passes in proportion to a row's curvature, C w K(x, x) / T. A working set takes longer to make, but its
+# momentum needs only the root of that number. They break even at about this curvature, on all the sets tried.
+STIFF = 40
 PAIR_DROP_SHARE, ROW_DROP_SHARE = 0.35, 0.15  # of the gap allowed, for the multipliers left at 0
 DROP_AT = 10.0  # times the gap allowed: batches drop small rows this early, so that the rest can make up for them
 SCORE_ERROR = 0.25  # from a cache, in units of sqrt(T margin tol); it adds half its square, 3%, to the gap
@@ -56,14 +59,17 @@ class KernelAscent:
     ) -> None:
         self.dual, self.rng, self.rule, rows = dual, np.random.default_rng(seed), rule, dual.rows
         self.rows = rows
-        self.hot = HOT * rows.margin <= T and rows.count**2 > SMALL_VALUES
+        self.mean_diagonal = float(dual.diagonal @ rows.weights) / rows.total_weight
+        curvature = C * self.mean_diagonal * rows.total_weight / rows.count / max(T, COLD * rows.margin)
+        self.is_stiff = curvature > STIFF
+        is_dense = HOT * rows.margin <= T and rows.count**2 > SMALL_VALUES
+        self.hot = is_dense and not (self.is_stiff and 2 * rows.count**2 <= GRAM_SHARE * dual.matrix.cap)
         # Errors in K add up in a score as the root of the sum of its class's squared coefficients does.
         size = 0.5 * C * math.sqrt(float(rows.weights @ rows.weights) / rows.classes)
         error = SCORE_ERROR * math.sqrt(max(T * max(T, rows.margin), rule.tol * rows.margin**2) * rule.tol) / size
         dual.matrix.prepare("all" if self.hot else "many" if COLD * rows.margin <= T else "few", error)
         if rule.deadline == math.inf:  # it could not stop halfway
             dual.matrix.fill_if_wanted()
-        self.mean_diagonal = float(dual.diagonal @ rows.weights) / rows.total_weight
         try:
             with rule.enforced(rows.team):
                 self.estimate = dual.begin(C, T, start)
@@ -93,7 +99,7 @@ class KernelAscent:
             self._push_intercept()
             dual.neglect(self._budget(PAIR_DROP_SHARE, self._goal()), self._seed())
             working_set = WorkingSet(dual, before.gap / before.objective, self.rng)
-        if working_set is not None and working_set.is_sooner_than_batches():
+        if working_set is not None and working_set.is_sooner_than_batches(is_stiff=self.is_stiff):
             passes = self._pair_round(working_set, max_passes)
         else:
             passes = self._batch_round()

@@ -51,7 +51,9 @@ class WorkingSet:
         self.sizes = np.array([len(self.chosen)]) if self.shared else self.listed.sum(axis=0)
         self.values = float(self.sizes @ (self.sizes + 8))  # of the Gram matrices, with their padding
 
-    def is_sooner_than_batches(self) -> bool:
+    def is_sooner_than_batches(self, *, is_stiff: bool) -> bool:
+        if is_stiff and 2 * self.values <= self.dual.matrix.gram_bytes:
+            return True
         n, m = self.dual.rows.count, self.dual.rows.classes
         reads = self.values * (1 + SHARED_READ * (m - 1) * self.shared)
         return self.values <= SMALL_VALUES or reads <= BATCH_READ * len(self.chosen) * n * (1 + m / BATCH_CLASSES)
