@@ -35,9 +35,9 @@ level_sources = files(
   'rows/hessian_product.c',
   'rows/survey.c',
   'runtime/algebra/coefficients.c',
-  'solvers/face_preconditioners.c',
-  'solvers/subproblem.c',
-  'solvers/working_hessian.c',
+  'solvers/proximal/face_preconditioners.c',
+  'solvers/proximal/subproblem.c',
+  'solvers/proximal/working_hessian.c',
 )
 # Written in terms of `real`, and compiled at each level for float64 and for float32.
 typed_sources = files(
@@ -49,15 +49,15 @@ typed_sources = files(
   'kernels/values.c',
   'rows/working/packed_hessian.c',
   'runtime/algebra/matmul.c',
-  'solvers/cholesky.c',
-  'solvers/epochs.c',
-  'solvers/momentum.c',
+  'solvers/newton/cholesky.c',
+  'solvers/ascent/epochs.c',
+  'solvers/ascent/momentum.c',
 )
 single_sources = files(
   'kernels/cache/gather.c',
-  'solvers/batch_ascent.c',
-  'solvers/pair_ascent.c',
-  'solvers/pair_selection.c',
+  'solvers/kernel/batch_ascent.c',
+  'solvers/kernel/pair_ascent.c',
+  'solvers/kernel/pair_selection.c',
 )
 
 penalty_sources = files(

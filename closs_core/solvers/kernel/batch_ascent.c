@@ -3,7 +3,7 @@
  * Rows are solved a batch at a time, on the batch's own Gram matrix, and its change reaches all the scores as one
  * matrix product. The ascent is serial, and the product mostly waits for memory. So each batch is solved while the
  * other threads add the change of the one before, of which it needs only its own columns. */
-#include "solvers/kernel_dual.h"
+#include "solvers/kernel/dual.h"
 
 typedef struct {
     Team *team;

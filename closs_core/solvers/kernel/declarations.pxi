@@ -1,4 +1,4 @@
-cdef extern from "solvers/kernel_dual.h" nogil:
+cdef extern from "solvers/kernel/dual.h" nogil:
     ctypedef struct KernelRows:
         const char *values
         int storage

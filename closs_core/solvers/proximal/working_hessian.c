@@ -1,5 +1,5 @@
 /* The Hessian on a working set, as one matrix. */
-#include "solvers/subproblem.h"
+#include "solvers/proximal/subproblem.h"
 
 #define SINGLE_JITTER 3e-7 /* outweighs the rounding of float32 blocks, which could make the matrix indefinite */
 enum { STRIP_ROWS = 32 };  /* to a task: a square of this side stays in L1 while it is mirrored */

@@ -1,7 +1,7 @@
 /* Block coordinate ascent over a working set of (row, class) pairs, a row at a time (Crammer and Singer 2001; Keerthi
  * et al. 2008). A cold row has multipliers in only a few classes, so each class keeps the scores and the Gram matrix of
  * just the rows paired with it, and a step reads a short row of each of those few matrices. */
-#include "solvers/kernel_dual.h"
+#include "solvers/kernel/dual.h"
 
 /* Rows are visited in groups of this many, whose gaps are computed together in vectors. The groups are made at random
  * once, and shuffled in each epoch. */

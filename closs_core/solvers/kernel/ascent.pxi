@@ -1,4 +1,4 @@
-# Dual ascent on the exact kernel problem. solvers/kernel_dual.h has the formulas.
+# Dual ascent on the exact kernel problem. solvers/kernel/dual.h has the formulas.
 
 cdef double ROUNDING_CHANGE = 1e-15  # of a row's largest coefficient
 

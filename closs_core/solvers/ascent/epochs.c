@@ -1,5 +1,5 @@
 #define SHORT_VECTORS
-#include "solvers/row_step.h"
+#include "solvers/ascent/row_step.h"
 
 /* Steps taken together gain less than each would alone, by the sum of the inner products of their changes to B. Batches
  * shrink when that overlap passes this share of the gain, and otherwise grow. */

@@ -1,5 +1,5 @@
 /* Estimates of the inverse of a subproblem's Hessian on a face: from its diagonal, its class blocks or the whole. */
-#include "solvers/subproblem_state.h"
+#include "solvers/proximal/subproblem_state.h"
 
 #define JITTER 1e-14 /* raises a factor's diagonal by more than the rounding of its sums */
 

@@ -1,4 +1,4 @@
-cdef extern from "solvers/epochs.h" nogil:
+cdef extern from "solvers/ascent/epochs.h" nogil:
     enum: MOST_SLICES, MAX_BATCH_ROWS
     ctypedef struct Slice:
         index_t first, columns, stride, entries_step
@@ -43,7 +43,7 @@ cdef extern from "solvers/epochs.h" nogil:
     const EpochOps epoch_ops_f64 "DISPATCH(epoch_ops_f64)"
     const EpochOps epoch_ops_f32 "DISPATCH(epoch_ops_f32)"
 
-cdef extern from "solvers/momentum.h" nogil:
+cdef extern from "solvers/ascent/momentum.h" nogil:
     ctypedef struct Iterates:
         void *current
         void *centre

@@ -1,4 +1,4 @@
-#include "solvers/momentum.h"
+#include "solvers/ascent/momentum.h"
 #include "runtime/vector.h"
 
 enum { MAX_TASKS = 64, RUN = 512 /* terms summed in the arrays' own precision */ };

@@ -1,4 +1,4 @@
-cdef extern from "solvers/cholesky.h" nogil:
+cdef extern from "solvers/newton/cholesky.h" nogil:
     ctypedef struct Blocks:
         void *blocks
         const double *ridge

@@ -1,4 +1,4 @@
-cdef extern from "solvers/subproblem.h" nogil:
+cdef extern from "solvers/proximal/subproblem.h" nogil:
     ctypedef struct CoefficientSet:
         SparsePenalty penalty
         index_t size, features

@@ -3,7 +3,7 @@
  *
  * Given an estimate of the Hessian as a matrix, it first solves with that, by coordinate descent and Cholesky factors.
  * Products with the Hessian itself then only refine the solution. */
-#include "solvers/subproblem_state.h"
+#include "solvers/proximal/subproblem_state.h"
 
 #define ESTIMATE_FORCING 1e-2 /* of the forcing term: products with the matrix are cheap, so it is solved further */
 #define FACE_FORCING 0.03 /* of its squared residual, where a solve on one face stops, since the face may be wrong */

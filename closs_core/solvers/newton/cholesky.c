@@ -1,4 +1,4 @@
-#include "solvers/cholesky.h"
+#include "solvers/newton/cholesky.h"
 #include "runtime/algebra/blas.h"
 #include "runtime/algebra/matmul.h"
 

@@ -1,6 +1,6 @@
 /* The choice of a working set of (row, class) pairs: those that have a multiplier, and some that violate the optimality
  * (KKT) conditions or nearly do. */
-#include "solvers/kernel_dual.h"
+#include "solvers/kernel/dual.h"
 
 /* Fills z with the row's violations, less the level above which a class wants a multiplier. At the optimum a multiplier
  * is then at most about exp(z_j / T). The own class gets -infinity. */

@@ -4,7 +4,7 @@
 #include "penalties/norm.h"
 #include "rows/working/working_rows.h"
 #include "runtime/team.h"
-#include "solvers/cholesky.h"
+#include "solvers/newton/cholesky.h"
 
 /* Vectors hold the working set's coefficients, feature by feature. The intercepts, if any, are the last feature. */
 typedef struct {

@@ -1,7 +1,7 @@
 /* What the subproblem's solver and its preconditioners share. */
 #pragma once
 #include "runtime/vector.h"
-#include "solvers/subproblem.h"
+#include "solvers/proximal/subproblem.h"
 
 /* Vectors are padded with at least one zero. */
 typedef struct {

@@ -1,6 +1,6 @@
 /* One row's step of dual ascent, over its active classes or over all of them. */
 #pragma once
-#include "solvers/epochs.h"
+#include "solvers/ascent/epochs.h"
 
 /* Sums over a task's steps, with d_i the change of row i's amounts. */
 typedef struct {
