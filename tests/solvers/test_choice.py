@@ -125,3 +125,13 @@ def test_the_cold_lasso_costs_a_bounded_multiple_of_the_cold_ridge():
     lasso, ridge = (measure(LinearMCL(temperature=0, l1_ratio=ratio), X, y, "auto", None) for ratio in (1, 0))
     assert lasso.converged
     assert lasso.work < 15 * ridge.work
+
+
+@pytest.mark.parametrize("temperature", [1, 0.1])
+def test_the_kernel_ascent_on_overlapping_classes_grows_as_the_root_of_c_at_most(temperature):
+    X, y = generate(2000, 6, 6, separation=1)
+    large, small = (
+        measure(KernelMCL(C * temperature, temperature=temperature), X, y, "dual", None) for C in (2000, 20)
+    )
+    assert large.converged
+    assert large.work < math.sqrt(2000 / 20) * small.work

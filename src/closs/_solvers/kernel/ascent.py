@@ -41,7 +41,9 @@ STIFF = 40
 PAIR_DROP_SHARE, ROW_DROP_SHARE = 0.35, 0.15  # of the gap allowed, for the multipliers left at 0
 DROP_AT = 10.0  # times the gap allowed: batches drop small rows this early, so that the rest can make up for them
 SCORE_ERROR = 0.25  # from a cache, in units of sqrt(T margin tol); it adds half its square, 3%, to the gap
-COARSE_SCORE_ERROR = 0.01  # of margin plus temperature, that 16-bit Gram matrices may cause in one round
+# The error that 16-bit Gram matrices may cause in a score, as a share of margin plus temperature, if every multiplier
+# crosses its whole range. Few do, and the next round starts from accurate scores.
+COARSE_SCORE_ERROR = 0.1
 CERTIFY_AT = 0.92  # of the gap allowed; leaves room for the error of float32 scores
 SETBACKS = 3  # rounds without a new least gap, after which the ascent turns more careful
 MIN_PASSES = 0.25  # that a round counts for: it also reads every row's scores
