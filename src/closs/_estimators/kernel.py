@@ -157,7 +157,7 @@ class KernelMCL(BaseKernel, PlainMCL):
         Restrict the model to this many training rows as Nystrom landmarks, or fewer if those span the kernel.
         The gap then certifies that restricted problem. By default the problem is the exact one.
     cache_size : float, optional
-        MB for kernel values; by default up to a third of the free memory. What does not fit is recomputed.
+        MB for kernel values; by default up to a third of the machine's memory. What does not fit is recomputed.
     tol : float, default=1e-3
         The relative duality gap to reach.
     temperature, margin, loss, fit_intercept, class_weight, solver, max_iter, max_time, warm_start, n_threads, verbose
