@@ -11,7 +11,7 @@ from ._estimators.kernel_cv import KernelMCLCV
 from ._estimators.linear import LinearMCL
 from ._estimators.linear_cv import LinearMCLCV
 from ._estimators.local_kernel_cv import LocalKernelMCLCV
-from ._estimators.paths import regularization_path, temperature_path
+from ._grid_search.paths import regularization_path, temperature_path
 from ._grid_search.search import PathSearchCV
 from ._solvers.report import FitReport
 from ._tables.estimator import TabularMCL

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
 from closs import GentleBoostC, KernelMCL, LinearMCL
-from closs._estimators.constant import least_constant_hinge
+from closs._paths.constant import least_constant_hinge
 from closs._system import threads
 from support import LOSSES, assert_same_scores, blobs, optimum
 

@@ -9,6 +9,7 @@ import numpy as np
 from .._core import Team
 from .._inputs.targets import Targets, check_targets
 from .._models.model import AffineModel
+from .._paths.constant import gains_nothing
 from .._paths.path import Fit, Path, PathSettings
 from .._problems.problem import NonFiniteError
 from .._solvers.report import FitReport
@@ -17,7 +18,6 @@ from .._system.progress import Display
 from .._types import Floats, MatrixLike, Table
 from . import parameters as check
 from .classifier import Attributes, Columns, MarginClassifier
-from .constant import gains_nothing
 from .parameters import Rule
 
 

@@ -13,12 +13,12 @@ from sklearn.base import clone
 
 from .._estimators.base import BaseMCL
 from .._estimators.kernel import BaseKernel
-from .._estimators.paths import has_paths, score_points
 from .._paths.path import Pair
 from .._search.pipelines import Arguments, Front, fit_front_on_fold, last_step, routing_enabled
 from .._search.scoring import Measures, Scorers
 from .._types import Indices
 from .callbacks import Task
+from .paths import has_paths, score_points
 
 
 @dataclass

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from sklearn.base import clone
 
+from .._estimators.plain import PlainMCL
 from .._inputs.matrices import check_sparse
 from .._paths.path import Pair, cheapest_order
 from .._search.pipelines import fit_front, last_step, routing_enabled
 from .._types import MatrixLike
-from .plain import PlainMCL
 
 Estimator = TypeVar("Estimator")
 
