@@ -58,9 +58,11 @@ def test_memory_does_not_grow_with_the_number_of_folds():
     assert more < 1.5 * some
 
 
-def test_folds_read_the_rows_in_place():
-    X, y = Gaussians([1, 1], 400, 2).draw(6000)
-    assert peak_bytes(lambda: LinearMCLCV(Cs=[0.01], temperatures=[1], solver="dual").fit(X, y)) < X.nbytes / 4
+@pytest.mark.parametrize("levels", [None, 3])
+def test_folds_read_the_rows_in_place(levels):
+    X, y = Gaussians([1, 1], 400, 2).draw(20_000 if levels else 6000)
+    X = np.eye(levels, 400)[np.arange(len(y)) % levels] if levels else X
+    assert peak_bytes(lambda: LinearMCLCV(Cs=[0.01], temperatures=[1], solver="dual").fit(X, y)) < X.nbytes / 5
 
 
 def test_a_very_long_exact_fit_says_so_before_the_search():

@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn import model_selection
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import KFold, ShuffleSplit, StratifiedKFold, StratifiedShuffleSplit, check_cv
 from sklearn.utils import check_consistent_length
 
 from .._inputs.matrices import take_rows
@@ -19,7 +19,7 @@ from .._models.model import AffineModel, InverseLink, to_public_rows
 from .._paths.path import Fit, PathSettings
 from .._search.calibration import Calibration
 from .._search.distinct import DistinctRows
-from .._search.folds import Candidate, Fold, Scorer, Trial
+from .._search.folds import MAX_OPEN_FOLDS, Candidate, Fold, Scorer, Trial
 from .._search.scoring import one_scorer, results_table
 from .._search.spaces import Given, search_space
 from .._search.splits import TOO_FEW_TO_HOLD_OUT, Splits, default_splits, given_splits
@@ -35,7 +35,15 @@ from .classifier import Attributes
 MAX_REPEATED_SHARE = 0.02  # of the rows; with no more repeats than this, a number of folds means scikit-learn's folds
 MIN_CALIBRATING_SHARE = 0.6  # of the weight; a fold that trains on less is too poor a likeness of the refit
 
-_PLAIN_SPLITTERS = (KFold, StratifiedKFold, ShuffleSplit, StratifiedShuffleSplit)
+_PLAIN_SPLITTERS = (
+    model_selection.KFold,
+    model_selection.LeaveOneOut,
+    model_selection.RepeatedKFold,
+    model_selection.RepeatedStratifiedKFold,
+    model_selection.ShuffleSplit,
+    model_selection.StratifiedKFold,
+    model_selection.StratifiedShuffleSplit,
+)
 _RULES = {"n_jobs": check.N_JOBS, "scoring": check.SCORING}
 
 
@@ -160,7 +168,7 @@ class TunedMCL(BaseMCL):
         if self.cv is None:
             splits = default_splits(X, targets, distinct, groups, seed)
             return splits, splits
-        splitter = check_cv(self.cv, labels, classifier=True)
+        splitter = model_selection.check_cv(self.cv, labels, classifier=True)
         has_repeats = distinct.value_count < (1 - MAX_REPEATED_SHARE) * len(distinct.used)
         if isinstance(self.cv, numbers.Integral) and (groups is not None or has_repeats):
             splits = default_splits(X, targets, distinct, groups, seed, int(self.cv))
@@ -171,7 +179,7 @@ class TunedMCL(BaseMCL):
         shares = np.array([split.train_counts.sum() for split in splits.each]) / targets.counts().sum()
         # The default folds can stand in for a splitter that knows no more about the rows than they do.
         is_plain = groups is not None or type(splitter) in _PLAIN_SPLITTERS
-        if is_plain and (shares.max() < MIN_CALIBRATING_SHARE or has_repeats):
+        if is_plain and (shares.max() < MIN_CALIBRATING_SHARE or has_repeats or len(shares) > MAX_OPEN_FOLDS):
             default = default_splits(X, targets, distinct, groups, seed)
             if default.in_sample_units is None:
                 return splits, default

@@ -1,5 +1,6 @@
 """Paths of kernel models."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -44,7 +45,7 @@ class KernelSettings(PathSettings):
 
     def is_small(self, rows: int) -> bool:
         """Whether an exact fit need not ask the system for its free memory, which would be much of its time."""
-        return self.cache_size is None and SMALL_FIT_BYTES * rows**2 <= memory.ALWAYS_AVAILABLE
+        return SMALL_FIT_BYTES * rows**2 <= min(memory.ALWAYS_AVAILABLE, (self.cache_size or math.inf) * 2**20)
 
     def _open(self, X: Table, targets: Targets, settings: Settings, team: Team) -> "KernelPath":
         moments = entry_moments(X, targets.counts(), team) if self.needs_moments else ()

@@ -85,7 +85,7 @@ class CellFold:
 class CellValidation(CrossValidation):
     cell_folds: Sequence[CellFold] = ()
 
-    def fit(self, candidate: Candidate, starts: Sequence[FoldFit]) -> list[FoldFit]:
+    def fit(self, candidate: Candidate, starts: Sequence[FoldFit | None]) -> list[FoldFit]:
         lasts: Sequence[FoldFit | None] = starts or [None] * len(self.folds)
         return [fold.fit(candidate, self.rule, last) for fold, last in zip(self.cell_folds, lasts, strict=True)]
 

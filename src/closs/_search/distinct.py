@@ -50,7 +50,7 @@ class DistinctRows:
 
     def examples_of(self, rows: Indices) -> Indices:
         """The rows must have weight."""
-        return self.examples[np.searchsorted(self.used, rows)]
+        return self.examples[rows if self.used[-1] < len(self.used) else np.searchsorted(self.used, rows)]
 
     def merged(self, targets: Targets) -> Targets:
         """The same problem, with each example's weight on one of its rows, and those rows in the random order.
@@ -58,13 +58,14 @@ class DistinctRows:
         A kernel solver's route then depends neither on the order of the rows, nor on repeats in place of weights.
         """
         rows = np.flatnonzero(targets.weights)
-        _, first, examples = np.unique(self.examples_of(rows), return_index=True, return_inverse=True)
-        order, count = rows[first], len(targets.labels)
+        examples, count = self.examples_of(rows), len(targets.labels)
+        first = np.full(len(self.rows), count)
+        np.minimum.at(first, examples, rows)
         weights, sample_weights = (
-            np.asarray(np.bincount(order[examples], each[rows], count), np.float64)
+            np.asarray(np.bincount(first[examples], each[rows], count), np.float64)
             for each in (targets.weights, targets.sample_weights)
         )
-        return replace(targets, weights=weights, sample_weights=sample_weights, order=order)
+        return replace(targets, weights=weights, sample_weights=sample_weights, order=first[first < count])
 
     @property
     def value_count(self) -> int:

@@ -30,6 +30,7 @@ Scorer = Callable[[Fit, AffineModel, Calibration, "Fold"], float]
 
 # With more folds, each poses its problem anew for each fit, so that memory does not grow with their number.
 MAX_OPEN_FOLDS = 10
+BLOCK_ROWS = 8192
 
 
 class Candidate(NamedTuple):
@@ -63,7 +64,7 @@ class Fold:
     split: Split
     class_totals: Floats | None
     team: Team
-    distinct: DistinctRows | None = None  # to merge a kernel model's equal rows
+    distinct: DistinctRows | None = None  # to merge equal rows
 
     @property
     def test_weights(self) -> Floats:
@@ -80,20 +81,19 @@ class Fold:
         return weights / np.bincount(labels, weights)[labels] * self.class_totals[labels]
 
     def open(self, settings: PathSettings) -> Path:
-        targets, train, counts = self.targets, self.split.train, self.split.train_counts
-        labels, weights = targets.labels[train], self.training_weights()
-        learned = np.bincount(labels, minlength=int(targets.active.sum())) > 0
+        targets, train, rows = self.targets, self.split.train, len(self.targets.labels)
+        learned = np.bincount(targets.labels[train], minlength=int(targets.active.sum())) > 0
         active = targets.active.copy()
         active[active] = learned
-        labels = (np.cumsum(learned, dtype=np.int32) - 1)[labels]
-        if not isinstance(settings, KernelSettings):
-            own = Targets(targets.classes, active, labels, weights, counts)
-            return settings.open(RowView(self.X, train), own, self.team)
-        # A kernel model has a coefficient for each row. The rows keep their numbers, so that it can start other fits.
-        rows = len(targets.labels)
         own = Targets(targets.classes, active, np.zeros(rows, np.int32), np.zeros(rows), np.zeros(rows))
-        own.labels[train], own.weights[train], own.sample_weights[train] = labels, weights, counts
-        return settings.open(self.X, own if self.distinct is None else self.distinct.merged(own), self.team)
+        own.labels[train] = (np.cumsum(learned) - 1)[targets.labels[train]]
+        own.weights[train], own.sample_weights[train] = self.training_weights(), self.split.train_counts
+        own = own if self.distinct is None else self.distinct.merged(own)
+        if isinstance(settings, KernelSettings):  # its rows keep their numbers, so that it can start other fits
+            return settings.open(self.X, own, self.team)
+        used = np.flatnonzero(own.weights)
+        own = Targets(own.classes, active, own.labels[used], own.weights[used], own.sample_weights[used])
+        return settings.open(RowView(self.X, used), own, self.team)
 
     def fit(
         self, candidate: Candidate, shared: PathSettings, rule: StoppingRule, last: FoldFit | None, keep_open: bool
@@ -109,8 +109,12 @@ class Fold:
 
     def held_out(self, model: AffineModel, *, is_kernel: bool) -> HeldOut:
         test, active = self.split.test, self.targets.active
-        in_place = not is_kernel and (np.diff(test) > 0).all()
-        scores = model.margin_vectors(RowView(self.X, test) if in_place else take_rows(self.X, test), self.team)
+        if is_kernel:  # it reads copies, so a block at a time
+            blocks = np.array_split(test, math.ceil(len(test) / BLOCK_ROWS))
+            scores = np.concatenate([model.margin_vectors(take_rows(self.X, rows), self.team) for rows in blocks])
+        else:
+            rows, places = np.unique(test, return_inverse=True)
+            scores = model.margin_vectors(RowView(self.X, rows), self.team)[places]
         by_class = scores.T[active]
         by_class[~model.active[active]] = -np.inf
         return HeldOut(by_class, self.targets.labels[test], self.test_weights)
@@ -156,7 +160,7 @@ class CrossValidation:
         weights = [fold.test_weights for fold in self.folds]
         self.shares = np.concatenate([own / own.sum() for own in weights]) / len(weights)
 
-    def fit(self, candidate: Candidate, starts: Sequence[FoldFit]) -> list[FoldFit]:
+    def fit(self, candidate: Candidate, starts: Sequence[FoldFit | None]) -> list[FoldFit]:
         """A fold starts from a fit of its own, if it has one. Another's would leak held-out rows into a loose fit."""
         same = repeat(candidate), repeat(self.settings), repeat(self.rule)
         keep_open = repeat(len(self.folds) <= MAX_OPEN_FOLDS)

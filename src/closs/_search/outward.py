@@ -44,7 +44,7 @@ class Space:
     max_C_step: float = math.inf
     empty_C: float = 0.0  # the largest at which a sparsity penalty leaves no features, if there is one
     warmer: Sequence[float] = ()  # temperatures to try in turn at the best C and gamma, while the score rises
-    colder: Sequence[float] = ()  # likewise, if the first warmer one is clearly worse
+    colder: Sequence[float] = ()  # likewise, if the first warmer one is clearly worse, or there is none
 
     @property
     def first(self) -> Candidate:
@@ -82,7 +82,7 @@ class Search:
             self._search_gamma()
         for gamma in space.gammas or ():
             self._search_C(gamma)
-        if self._walk_temperatures(space.warmer) < 0:
+        if not space.warmer or self._walk_temperatures(space.warmer) < 0:
             self._walk_temperatures(space.colder)
 
     def _walk_temperatures(self, temperatures: Sequence[float]) -> int:

@@ -99,12 +99,15 @@ class Tuning:
             if not as_given and size == math.inf and has_all_folds:
                 tight = self._calibrate(best.candidate, validation, fits, size)
         fits = [replace(each, path=None) for each in fits]  # which frees the folds' caches
-        if not as_given and size == math.inf and not has_all_folds:
-            tight = self._validate(best.candidate, calibration_splits, size, fits)
+        if tight is None and (as_given or size == math.inf):
+            fit_of = dict(zip(splits.each, fits, strict=True)) if size == math.inf else {}
+            tight = self._validate(
+                best.candidate, calibration_splits, size, list(map(fit_of.get, calibration_splits.each))
+            )
         validated = tight or _Validated(validation.folds, _fits(fits), validation.calibrate(fits), size)
 
         for retreats in range(MAX_RETREATS + 1):
-            if as_given or retreats:
+            if retreats:
                 validated = self._validate(best.candidate, calibration_splits, size) or validated
             validated = self._grow(best.candidate, calibration_splits, validated)
             fit = self._refit(best.candidate, validated)
@@ -186,14 +189,14 @@ class Tuning:
                 raise
 
     def _validate(
-        self, candidate: Candidate, splits: Splits, size: float, starts: Sequence[FoldFit] = ()
+        self, candidate: Candidate, splits: Splits, size: float, starts: Sequence[FoldFit | None] = ()
     ) -> _Validated | None:
         """None if time runs out."""
         with self.validation(splits, size, self.refit_rule.deadline) as validation:
             return self._calibrate(candidate, validation, starts, size)
 
     def _calibrate(
-        self, candidate: Candidate, validation: CrossValidation, starts: Sequence[FoldFit], size: float
+        self, candidate: Candidate, validation: CrossValidation, starts: Sequence[FoldFit | None], size: float
     ) -> _Validated | None:
         """None if time runs out. The search's loose fits lag behind the refit in size, so these fits are tighter."""
         rule, tight = validation.rule, self.refit_rule

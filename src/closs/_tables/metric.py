@@ -26,7 +26,8 @@ from .stretching import stretched
 TableScorer = Callable[[Encoding, Fit, AffineModel, Calibration, Fold], float]
 
 # The encoded rows have a known scale, so the search can start close to its end. C is for rows of weight 1.
-FIRST_C, FIRST_GAMMA, FIRST_TEMPERATURE, WARMER = 3.0, 1.0, 0.3, [1.0]
+# Classes overlap in most tables, where a warm fit is both the better and the quicker.
+FIRST_C, FIRST_GAMMA, FIRST_TEMPERATURE, COLDER = 4.0, 1.0, 1.0, [0.3]
 MAX_ROUNDS, MIN_GAIN = 3, 0.01  # another round follows one that lowered the held-out loss by this share
 MAX_LEARNING_SAMPLE = 5000  # examples
 LEARNING_SHARE = 0.25  # of `max_time`
@@ -64,7 +65,7 @@ class MetricTuning:
         """The refit has the mean of the folds' metrics. Cells have one metric, learned in the first fold."""
         tuning, as_given = self.tuning, splits is not calibration_splits
         C = FIRST_C * splits.rows / tuning.targets.weights.sum()
-        space = Space(None, None, [FIRST_TEMPERATURE], C, FIRST_GAMMA, max_C_step=space.max_C_step, warmer=WARMER)
+        space = Space(None, None, [FIRST_TEMPERATURE], C, FIRST_GAMMA, max_C_step=space.max_C_step, colder=COLDER)
         has_cells = len(tuning.distinct.used) > one_cell_size(None)
         searched = replace(splits, each=splits.each[:1]) if has_cells else splits.for_search()
         size = min(tuning.search_size(space.first, searched), MAX_LEARNING_SAMPLE)
