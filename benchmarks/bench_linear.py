@@ -7,6 +7,8 @@ import numpy as np
 from closs import LinearMCL, regularization_path
 
 from .datasets import DENSE, SPARSE, SPARSE_MODEL_CS, TUNED_C, generate, hashed, load
+from .races.harness import timed
+from .races.large import READ_FITS, READ_SETS, read_seconds
 
 
 class _Fit:
@@ -90,6 +92,18 @@ class Growth(_Fit):
     def setup(self, shape: str) -> None:
         self.X, self.y = generate(*map(int, shape.split()), dtype=np.float32)
         self.model = LinearMCL()
+
+
+class ManyRows(_Fit):
+    params, param_names = [list(READ_SETS), list(READ_FITS)], ["set", "fit"]
+
+    def setup(self, name: str, fit: str) -> None:
+        (self.X, self.y), self.model = READ_SETS[name](), READ_FITS[fit]
+
+    def track_reads(self, *_: Any) -> float:
+        return timed(lambda: self.model.fit(self.X, self.y), 3)[0] / read_seconds(self.X)
+
+    track_reads.unit = "reads of X"
 
 
 class Reuse:

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
-from sklearn.datasets import fetch_20newsgroups, fetch_openml
+from sklearn.datasets import fetch_20newsgroups, fetch_covtype, fetch_openml
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -128,6 +129,20 @@ def load(name: str) -> Split:
     else:
         X, X_test = np.ascontiguousarray(X), np.ascontiguousarray(X_test)
     return Split(X, y.astype(np.int64), X_test, y_test.astype(np.int64))
+
+
+@functools.lru_cache(maxsize=1)
+def covertype(rows: int = 500_000) -> Any:
+    """A random choice of its rows, standardised. The file is large/covertype.parquet, with a column "target"."""
+    path = Path(os.environ.get("CLOSS_DATA", "")) / "large/covertype.parquet"
+    try:
+        frame = pd.read_parquet(path) if path.exists() else None
+        X, y = fetch_covtype(return_X_y=True) if frame is None else (frame.drop(columns="target"), frame["target"])
+    except OSError as error:
+        raise Unavailable(f"covertype is not in CLOSS_DATA, and fetching it failed: {error}") from error
+    chosen = np.random.default_rng(0).permutation(len(y))[:rows]
+    X = StandardScaler().fit_transform(np.asarray(X, np.float64)[chosen])
+    return np.ascontiguousarray(X), np.unique(y, return_inverse=True)[1][chosen]
 
 
 def generate(n: int, p: int, m: int, *, dtype: Any = np.float64, separation: float = 2.0, seed: int = 0) -> Any:

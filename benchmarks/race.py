@@ -60,6 +60,7 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
             lambda: tables.against("LightGBM", sets(tables.LARGE), None),
         ],
         "rows": [large.rows],
+        "reads": [lambda: large.reads(sets(list(large.READ_SETS)))],
         "large-kernels": [lambda: large.kernels(sets(list(large.KERNEL_FITS)))],
         "cells": [lambda: cells.against_lightgbm(sets(cells.TABLES))],
         "cells-rows": [cells.growth],

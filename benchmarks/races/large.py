@@ -15,7 +15,7 @@ import numpy as np
 
 from closs import KernelMCL, LinearMCL
 
-from ..datasets import generate, load
+from ..datasets import covertype, generate, load
 from .harness import print_header, print_row, timed
 
 CLASSES = 5
@@ -64,7 +64,7 @@ def cluster_fit(X: Any, y: Any, partitions: int = 8) -> tuple[float, float]:
 
 
 def rows() -> None:
-    columns = ["rows", "fit (s)", "steps", "doubles a row and class", "two workers (s)", "client's peak (MB)"]
+    columns = ["rows", "fit (s)", "rounds", "doubles a row and class", "two workers (s)", "client's peak (MB)"]
     print_header(f"LinearMCL on n x 100 float32, {CLASSES} classes", columns)
     for n in (500_000, 5_000_000):
         X, y = generate(n, 100, CLASSES, dtype=np.float32)
@@ -72,6 +72,30 @@ def rows() -> None:
         peak = traced(lambda X=X, y=y: LinearMCL().fit(X, y))[1]
         cluster_seconds, client_peak = cluster_fit(X, y)
         print_row(f"{n:,}", seconds, model.n_iter_, peak / (8 * n * CLASSES), cluster_seconds, client_peak / 1e6)
+
+
+READ_SETS = {"generated": lambda: generate(4_000_000, 80, CLASSES, dtype=np.float32), "covertype": covertype}
+READ_FITS = {
+    "logistic": LinearMCL(margin=0),
+    "T = 0.1": LinearMCL(temperature=0.1),
+    "T = 0": LinearMCL(temperature=0),
+    "lasso": LinearMCL(0.01, margin=0, l1_ratio=1),
+}
+
+
+def read_seconds(X: Any) -> float:
+    """One threaded product of X with a vector."""
+    return timed(lambda: X @ np.ones(X.shape[1], X.dtype))[0]
+
+
+def reads(names: list[str]) -> None:
+    print_header("LinearMCL, in reads of X", ["set", "fit", "seconds", "iterations", "reads"])
+    for name in names:
+        X, y = READ_SETS[name]()
+        read = read_seconds(X)
+        for title, model in READ_FITS.items():
+            seconds, _ = timed(lambda X=X, y=y, model=model: model.fit(X, y), 3)
+            print_row(name, title, seconds, model.n_iter_, round(seconds / read))
 
 
 KERNEL_FITS = {

@@ -35,7 +35,7 @@ from closs._problems.cluster.problem import ClusterData
 from closs._rows import Evaluation
 from closs._search import cells
 from closs._search import cluster as cluster_tuning
-from support import LOSSES, assert_optimal, blobs, loss_values, optimum, run_python, words
+from support import LOSSES, assert_optimal, blobs, loss_values, objective, optimum, run_python, words
 
 X, y = blobs(400, 5, 3)
 X, y = (X + 10)[np.argsort(y)], np.sort(y)  # so that partitions lack classes
@@ -104,6 +104,20 @@ def test_the_one_machine_optimum(client, loss, T, solver, sparse):
     rows = spread(X).map_blocks(sp.csr_matrix) if sparse else spread(X)
     assert closs.dask.fit(model, rows, spread(y), sample_weight=spread(weights)) is model
     assert_optimal(model, X, y, one_machine(model, X, y, weights), weights)
+
+
+@pytest.mark.parametrize(("T", "stored"), [(1, sp.csr_matrix), (0, np.asarray)])
+def test_many_rows_take_few_round_trips(client, T, stored, monkeypatch):
+    rows, labels = blobs(100_000, 5, 3, spread=1)
+    rows, labels, sizes = rows[np.argsort(labels)], np.sort(labels), (30_000, 0, 3, 69_997)
+    trips, ask = [], link.Link._ask
+    monkeypatch.setattr(link.Link, "_ask", lambda *arguments: trips.append(0) or ask(*arguments))
+    model = closs.dask.fit(LinearMCL(temperature=T), spread(rows, sizes).map_blocks(stored), spread(labels, sizes))
+    best = clone(model).set_params(tol=1e-6).fit(rows, labels).report_.objective
+    assert len(trips) <= 16
+    assert model.report_.status == "converged"
+    assert model.report_.objective == pytest.approx(objective(model, rows, labels))
+    assert model.report_.objective * (1 - model.report_.gap) <= best
 
 
 @pytest.mark.parametrize(("stored", "sparsity"), [(np.asarray, "features"), (sp.csr_matrix, "weights")])

@@ -5,6 +5,7 @@ import itertools
 import signal
 import time
 
+import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -12,6 +13,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from benchmarks.datasets import generate
 from closs import KernelMCL, LinearMCL, regularization_path
+from closs._core import ScoredRows, Team
 from closs._solvers import stopping
 from support import objective
 
@@ -87,3 +89,12 @@ def test_work_that_is_abandoned_spoils_neither_the_certificate_nor_the_next_fit(
         for fit, optimum in zip(path, optima, strict=True):
             assert fit.report_.objective == pytest.approx(objective(fit, X, y), rel=1e-9)
             assert fit.report_.objective * (1 - fit.report_.gap) <= optimum
+
+
+@pytest.mark.parametrize("totals", [[5, 4, 3, 1], [9, 2, 1], [1, 1]])
+def test_the_best_hinge_model_without_features_is_known(totals):
+    """It scores all classes alike, or else the largest one a margin above the others."""
+    m = len(totals)
+    rows = ScoredRows(Team(1), np.arange(m), np.array(totals, float), m, "crammer_singer", 1.0, True)
+    rule = stopping.StoppingRule(1e-4, 1, 0).for_problem(rows, 2.0, 0)
+    assert rule.intercept_only == pytest.approx(2 * min(sum(totals), 2 * (sum(totals) - max(totals))))

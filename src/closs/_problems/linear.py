@@ -20,6 +20,8 @@ from .._solvers.choice import Choice, Solver
 from .._solvers.newton.continuation import Certify, Continuation, continuation
 from .._solvers.newton.equations import CholeskyCosts, Equations, size_of
 from .._solvers.result import Certificate, Point, Result
+from .._solvers.sampled.rounds import Rounds, Whole, sample_size
+from .._solvers.sampled.samples import LocalSampler, Sampler
 from .._solvers.stopping import StoppingRule
 from .._system import memory
 from .._types import Floats, Indices, Table
@@ -77,9 +79,9 @@ class LinearProblem:
         dual = functools.partial(self._ascend, certify_shifted, C, T)
         newton = functools.partial(self._continue, certify_shifted, C, T)
         solver = self.settings.solver
-        if solver != "auto" or not (isinstance(rows, Rows) and isinstance(self.penalty, Ridge)):
+        if not self._may_choose_dual() or sample_size(rows, self.budget):
             result = (dual if solver == "dual" else newton)(start, rule)
-        elif not self.budget.fits(self._newton_bytes() + self._dual_bytes()):
+        elif self._only_dual_fits():
             result = dual(start, rule)
         else:
             curvature, cold = (
@@ -106,6 +108,12 @@ class LinearProblem:
         if rounding > NEGLIGIBLE_ROUNDING * rule.allowed_gap(objective, bound.penalty):
             rounding = C * rows.rounding(shifted, T)
         return Certificate(objective, bound, rounding)
+
+    def _may_choose_dual(self) -> bool:
+        return self.settings.solver == "auto" and isinstance(self.rows, Rows) and isinstance(self.penalty, Ridge)
+
+    def _only_dual_fits(self) -> bool:
+        return self._may_choose_dual() and not self.budget.fits(self._newton_bytes() + self._dual_bytes())
 
     def _column_squares(self) -> Floats:
         return np.append(self.squares, self.rows.total_weight) if self.rows.intercept else self.squares
@@ -165,6 +173,44 @@ class LinearProblem:
         return ascend(ascent, T, rule)
 
     def _continue(self, certify: Certify, C: float, T: float, start: Point | None, rule: StoppingRule) -> Result:
+        """Newton's method: on samples if the rows are many, unless samples have failed on this problem before."""
+        size = sample_size(self.rows, self.budget)
+        if size is None or self.newton is not None:
+            return self._newton(certify, C, T, start, rule)
+        whole = Whole(
+            self.rows,
+            self._sampler(),
+            self.shift,
+            self._column_squares(),
+            self.penalty,
+            functools.partial(self._solve_sample, C),
+            functools.partial(self._bound, C, T),
+            certify,
+            self.budget,
+        )
+        first = Rounds(whole, size, C, T, self.settings.seed, rule).run(start)
+        if first.status != "stalled":
+            return first
+        finish = self._ascend if self._only_dual_fits() else self._newton
+        second = finish(certify, C, T, first.point, rule.after(first))
+        return replace(second, history=first.history + second.history)
+
+    def _sampler(self) -> Sampler:
+        assert isinstance(self.rows, Rows)
+        return LocalSampler(self.rows)
+
+    def _bound(self, C: float, T: float) -> Bound:
+        return _core.dual_bound(self.rows, self.penalty, None, C, T)[0]
+
+    def _on_sample(self, rows: WorkingRows, squares: Floats) -> "LinearProblem":
+        """The same problem on rows that are shifted already."""
+        return LinearProblem(rows, np.zeros_like(self.shift), squares, self.settings)
+
+    def _solve_sample(self, C: float, rows: WorkingRows, T: float, start: Point | None, rule: StoppingRule) -> Result:
+        problem = self._on_sample(rows, column_squares(rows.design, rows.weights))
+        return problem._newton(lambda model, bound: problem.certificate(model, C, T, bound, rule), C, T, start, rule)
+
+    def _newton(self, certify: Certify, C: float, T: float, start: Point | None, rule: StoppingRule) -> Result:
         rows = self.rows
         if self.newton is None:
             self.newton, self.continuation = self._prepare_newton(C)

@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from .. import _core
-from .._core import Bound, Rows, SparsePenalty
+from .._core import Bound, Rows, SparsePenalty, WorkingRows
 from .._rows import WorkingSums
 from .._solvers.newton.continuation import Certify, Continuation, continuation
 from .._solvers.proximal.steps import ProximalSteps
-from .._solvers.proximal.working_set import WorkingSetNewton
+from .._solvers.proximal.working_set import WorkingSetNewton, sparse_bound
 from .._solvers.result import Certificate, Point, Result
 from .._solvers.stopping import EXACT, StoppingRule
 from .._system import memory
@@ -104,6 +104,12 @@ class SparseProblem(LinearProblem):
             rule = replace(rule, exact=max(rule.exact, settings.l1_ratio * COLD_EXACT))
         result = super()._continue(certify, C, T, start, rule)
         return self._pruned(result, certify, rule) if result.status == "converged" and result.point.tau > 0 else result
+
+    def _bound(self, C: float, T: float) -> Bound:
+        return sparse_bound(self.rows, self.penalty, C, T, predicted=False)[0]
+
+    def _on_sample(self, rows: WorkingRows, squares: Floats) -> LinearProblem:
+        return SparseProblem(rows, np.zeros_like(self.shift), squares, self.settings)
 
     def _pruned(self, result: Result, certify: Certify, rule: StoppingRule) -> Result:
         """Where the dual has many solutions, as it can at T = 0, a coefficient may only tend to 0 with tau. So the

@@ -12,6 +12,7 @@ import numpy as np
 from .._core import ScoredRows, Team, feasible_terms
 from .._rows import RowSums
 from .._system.progress import Display
+from .._types import Floats
 from .report import HISTORY_DTYPE, FitReport, Status
 from .result import SUM_ROUNDING, Certificate, Iteration, Point, Result
 
@@ -54,11 +55,14 @@ class StoppingRule:
         return min(self.tol * objective, max(self.share_of_gain * gain, self.exact * objective))
 
     def for_problem(self, rows: RowSums | ScoredRows, C: float, temperature: float) -> "StoppingRule":
-        """The rule with `intercept_only` set, from the dual point that gives every row the classes' shares."""
+        """Bounds the best model without features from below, by the better of two dual points. One gives every row the
+        classes' shares, which is optimal for logistic regression. The other is optimal for the C-loss at T = 0."""
         m, totals = len(rows.class_weights), rows.class_weights
         classes = ScoredRows(rows.team, np.arange(m), totals, m, rows.loss, rows.margin, True)
-        multipliers = np.repeat(totals[:, None] / rows.total_weight, m, axis=1)
-        return replace(self, intercept_only=C * feasible_terms(classes, multipliers, temperature)[0])
+        points = [np.repeat(totals[:, None] / rows.total_weight, m, axis=1)]
+        if temperature < rows.margin:
+            points.append(_opposite_classes(totals))
+        return replace(self, intercept_only=C * max(feasible_terms(classes, point, temperature)[0] for point in points))
 
     def is_converged(self, certificate: Certificate) -> bool:
         objective = certificate.objective
@@ -94,6 +98,15 @@ class StoppingRule:
         """The rule for a solver that goes on from `result`."""
         done = len(result.history)
         return replace(self, max_iter=self.max_iter - done, earlier_iterations=self.earlier_iterations + done)
+
+
+def _opposite_classes(totals: Floats) -> Floats:
+    """With the classes as arcs of a circle, entry (j, c) is the share of class c that lies opposite class j. As much
+    then flows from c to j as from j to c, and a class meets itself only if it holds over half of the weight."""
+    ends = np.cumsum(totals)
+    starts, half = ends - totals, ends[-1] / 2
+    overlap = np.maximum(np.minimum.outer(ends + half, ends) - np.maximum.outer(starts + half, starts), 0)
+    return np.asarray((overlap + overlap.T) / np.maximum(totals, 1e-300))
 
 
 def extra_margin(allowed_gap: float, objective: float) -> float:

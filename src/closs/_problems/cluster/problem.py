@@ -23,7 +23,7 @@ from ..sparsity import SparseProblem
 from . import worker
 from .examples import Examples, Keys
 from .link import FAN_IN, Link
-from .rows import ClusterRows
+from .rows import ClusterRows, ClusterSampler
 from .worker import WorkerLostError
 
 MAX_LOST_WORKERS = 5  # in one stage of a fit; more would suggest that the fit itself is killing them
@@ -45,6 +45,10 @@ class ClusterProblem(LinearProblem):
     solver's own state is not read then, since the loss may have left it half updated."""
 
     reopen: Callable[[], object]
+    sampler: ClusterSampler
+
+    def _sampler(self) -> ClusterSampler:
+        return self.sampler
 
     def _continue(self, certify: Certify, C: float, T: float, start: Point | None, rule: StoppingRule) -> Result:
         def save_point() -> None:
@@ -141,7 +145,7 @@ class ClusterData:
 
         kind = SparseClusterProblem if settings.l1_ratio > 0 else ClusterProblem
         problem = kind(ClusterRows(self.link, settings, self.team), shift, squares, settings)
-        problem.reopen = reopen
+        problem.reopen, problem.sampler = reopen, ClusterSampler(self.link, self.offsets)
         return problem
 
     def linear(self, settings: Settings) -> ClusterProblem:

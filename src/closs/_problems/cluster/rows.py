@@ -1,9 +1,12 @@
-"""Sums over a cluster's rows."""
+"""Sums over a cluster's rows, and samples of them."""
 
 from collections.abc import Callable
 
+import numpy as np
+
 from ..._core import Team
 from ..._rows import Evaluation
+from ..._solvers.sampled.samples import Chances, Sample, joined
 from ..._types import Floats, Indices
 from ..problem import Settings
 from . import worker
@@ -84,3 +87,25 @@ class ClusterRows:
 
     def working_blocks(self, importance: Floats, terms: float, seed: int) -> Floats:
         return self.link.total("working_blocks", importance, terms, seed)
+
+
+class ClusterSampler:
+    """The `Sampler` of all partitions. Each call is one round trip. `offsets` gives each partition's first row."""
+
+    def __init__(self, link: Link, offsets: dict[int, int]) -> None:
+        self.link, self.offsets = link, offsets
+        self.sizes: list[int] = []  # of each partition's part of the last sample
+
+    def draw(self, by_class: Floats, seed: int) -> Sample:
+        return joined(self.link.by_partition(worker.each, "draw", self.offsets, by_class, seed))
+
+    def survey(self, coefficients: Floats, temperature: float, chances: Chances) -> tuple[float, Floats, Sample]:
+        parts = self.link.by_partition(worker.each, "survey", self.offsets, coefficients, temperature, chances)
+        losses, gradients, samples = zip(*parts, strict=True)
+        self.sizes = [len(sample.labels) for sample in samples]
+        return sum(losses), worker.add(*gradients), joined(samples)
+
+    def set_multipliers(self, multipliers: Floats) -> None:
+        parts = np.split(multipliers, np.cumsum(self.sizes)[:-1], axis=1)
+        firsts = sorted(set(self.offsets.values()))[:-1]  # of the partitions that have rows
+        self.link.by_partition(worker.each, "set_multipliers", self.offsets, dict(zip(firsts, parts, strict=True)))

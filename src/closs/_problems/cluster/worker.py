@@ -16,6 +16,7 @@ from ..._inputs.matrices import as_matrix, explain_non_finite
 from ..._inputs.statistics import centre, column_squares
 from ..._inputs.targets import check_labels, check_weights, encode, weigh
 from ..._kernels.blocks import entry_moments
+from ..._solvers.sampled.samples import Chances, LocalSampler, Sample
 from ..._system import memory
 from ..._system.threads import serial_blas, thread_count
 from ..._types import Floats, Indices
@@ -80,6 +81,18 @@ class Partition:
     def linear_rows(self, settings: Settings, shift: Floats) -> Floats:
         self.rows = local_rows(self.X, self.targets.labels, self.targets.weights, settings, self.team, _usable(shift))
         return column_squares(self.rows.design, self.rows.weights)
+
+    def draw(self, offset: int, by_class: Floats, seed: int) -> Sample:
+        self.sampler = LocalSampler(self.rows)
+        return self.sampler.draw(by_class, seed + offset)
+
+    def survey(
+        self, offset: int, coefficients: Floats, temperature: float, chances: Chances
+    ) -> tuple[float, Floats, Sample]:
+        return self.sampler.survey(coefficients, temperature, chances._replace(seed=chances.seed + offset))
+
+    def set_multipliers(self, offset: int, by_offset: dict[int, Floats]) -> None:
+        self.sampler.set_multipliers(by_offset[offset])
 
     def kernel_rows(self, settings: Settings, basis: Basis, cap: float) -> None:
         self.rows = nystrom_rows(self.X, self.targets.labels, self.targets.weights, settings, self.team, basis, cap)

@@ -169,7 +169,7 @@ def _first_stage(newton: Newton, C: float, T: float, start: Point | None) -> tup
         has_multipliers = start.multipliers is not None
         objective = newton.start(start.coefficients, C, T, has_multipliers=has_multipliers)
         at_zero = _core.loss_formula(rows.team, "value", rows.loss, np.zeros((1, rows.shape[0])), None, T, rows.margin)
-        if objective <= C * rows.total_weight * at_zero[0] * (1 + 1e-12):
+        if start.is_trusted or objective <= C * rows.total_weight * at_zero[0] * (1 + 1e-12):
             # Restart at about the temperature by which the violations must move.
             bound, smoothing = NO_BOUND, start.temperature + start.tau
             if (start.C, start.temperature) == (C, T):

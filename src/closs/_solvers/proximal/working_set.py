@@ -24,6 +24,24 @@ ROUNDING = 1e-12  # relative, of the bound on a feature's gradient
 Scalar = TypeVar("Scalar", bound=np.generic)
 
 
+def sparse_bound(
+    rows: WorkingSums, penalty: SparsePenalty, C: float, temperature: float, *, predicted: bool
+) -> tuple[Bound, Floats, Floats]:
+    """The bound from the rows' multipliers, C times their gradient, and its dual norm for each feature.
+
+    The dual objective is C dual_loss - R*(V); docs/sparsity.md gives R*. Scaling the multipliers by a share scales V,
+    and keeps at least that share of dual_loss, which is concave.
+    """
+    dual_loss, gradient = _core.feasible_terms(rows, None, temperature, predicted=predicted)
+    assert gradient is not None
+    gradient *= C
+    norms, squared_distance = penalty.duals(gradient)
+    bound = Bound(C * dual_loss * penalty.l1 / max(norms.max(), penalty.l1), 0.0)
+    if penalty.l2 > 0 and C * dual_loss - (conjugate := squared_distance / (2 * penalty.l2)) > bound.value:
+        bound = Bound(C * dual_loss - conjugate, conjugate)
+    return bound, gradient, norms
+
+
 class WorkingSetNewton(ProximalNewton):
     """Proximal Newton steps on a working set of features (Johnson and Guestrin 2015; Massias and others 2018).
 
@@ -102,20 +120,8 @@ class WorkingSetNewton(ProximalNewton):
         return complementarity
 
     def bound(self, *, predicted: bool = True, for_display: bool = False) -> Bound:
-        """The dual objective is C dual_loss - R*(V); docs/sparsity.md gives R*.
-
-        Scaling the multipliers by a share scales V, and keeps at least that share of dual_loss, which is concave.
-        """
-        penalty, C = self.penalty, self.C
         self._use(self.candidates)
-        dual_loss, gradient = _core.feasible_terms(self.rows, None, self.temperature, predicted=predicted)
-        assert gradient is not None
-        gradient *= C
-        norms, squared_distance = penalty.duals(gradient)
-        share = penalty.l1 / max(norms.max(), penalty.l1)
-        bound = Bound(C * dual_loss * share, 0.0)
-        if penalty.l2 > 0 and C * dual_loss - (conjugate := squared_distance / (2 * penalty.l2)) > bound.value:
-            bound = Bound(C * dual_loss - conjugate, conjugate)
+        bound, gradient, norms = sparse_bound(self.rows, self.penalty, self.C, self.temperature, predicted=predicted)
         if predicted and not for_display:
             self._choose_columns(gradient, norms)
         return bound

@@ -1,0 +1,1 @@
+"""Fits of many rows that do most of their work on samples."""

@@ -1,0 +1,237 @@
+"""A fit of many rows in a few passes over them. Newton's method runs only on samples.
+
+A pilot sample gives the first coefficients B0. Each round then makes one pass, which finds the loss L and its gradient
+at B0, and draws a sample S in which row i has a chance p_i that follows its curvature. The next coefficients minimise
+
+    R(B) + C sum_{i in S} (w_i / p_i) loss_i(B) + a linear term,
+
+where the linear term gives the sum the value and gradient of L at B0 (Shamir, Srebro and Zhang 2014). The sample then
+errs only in the curvature, so a round divides the error by about its rows for each coefficient.
+
+A sample cannot stand for the kinks of the hinge. So a cold fit works at a temperature t > T, which falls until solving
+at t would leave a small enough gap at T. The sample then closes in on the rows near a kink, as in the method of Portnoy
+and Koenker (1997).
+
+Without the factors 1 / p_i, the same problem is a lower bound on the whole one: each row outside S is replaced by its
+tangent at B0. So its multipliers, with those of the other rows at B0, are a good dual point. The certificate is then
+computed from all the rows, as after any other solver.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..._core import Bound, Design, Matrix, Penalty, Ridge
+from ..._rows import RowSums
+from ..._system import memory
+from ..._types import Floats
+from ..newton.continuation import Certify
+from ..result import NO_BOUND, Certificate, Point, Result
+from ..stopping import Progress, StoppingRule
+from .samples import Chances, Sample, Sampler
+from .surrogate import SurrogateRows, UnboundedError
+
+ROWS_PER_COEFFICIENT, MIN_ROWS = 100, 10_000  # in a sample
+MAX_FIRST_SHARE = 0.1  # of the rows: if a sample needs more, Newton's method on all of them is as fast
+USUAL_SHARE = 1 / 32  # of the rows: solving a sample of this size costs about as much as a pass
+MAX_USUAL_BYTES = 128e6  # unless it would take more than this
+MAX_SHARE = 0.25  # of the rows: rather than grow its samples beyond this, the fit goes on with all of them
+MAX_EXCESS = 3  # the most rows to keep of a sample, in multiples of those asked for
+MIN_GAIN = 4  # a round should divide the error by this; otherwise the samples double
+GRADIENT_SHARE = 0.1  # of a sample, for the rows with a gradient but no curvature, and as much again for any row
+FIRST_TEMPERATURE, MAX_COOLING = 0.1, 2.5  # of a cold fit, in margins; and the most that a round divides it by
+SMOOTHING_SHARE = 0.4  # of the gap allowed, for working above T
+GAP_SHARE = 0.05  # of the gap allowed, for each sample's own
+ERROR_SHARE = 0.001  # of the error before the last round: the next cannot leave much less
+MAX_STEPS = 60  # of Newton's method on one sample
+
+
+def sample_size(rows: RowSums, budget: memory.Budget) -> float | None:
+    """The rows to draw in a round. None if samples would save nothing or not fit, or if the rows are not stored."""
+    needed = max(ROWS_PER_COEFFICIENT * math.prod(rows.shape), MIN_ROWS)
+    if needed > MAX_FIRST_SHARE * rows.count or not (rows.allows_single or rows.order == "F"):
+        return None
+    size = max(needed, min(USUAL_SHARE * rows.count, MAX_USUAL_BYTES / _row_bytes(rows)))
+    return size if _fits(size, rows, budget) else None
+
+
+def _fits(size: float, rows: RowSums, budget: memory.Budget) -> bool:
+    """A sample is drawn while the last one is still held."""
+    return size <= MAX_SHARE * rows.count and budget.fits(2 * MAX_EXCESS * size * _row_bytes(rows))
+
+
+def _row_bytes(rows: RowSums) -> float:
+    """What a sampled row takes, with its state in Newton's method."""
+    return 12 * rows.row_entries + 64 * rows.shape[0]
+
+
+@dataclass(frozen=True)
+class Whole:
+    """What the rounds need of the problem on all the rows."""
+
+    rows: RowSums
+    sampler: Sampler
+    shift: Floats
+    squares: Floats  # of each column, the intercept's included
+    penalty: Penalty
+    solve: Callable[[SurrogateRows, float, Point | None, StoppingRule], Result]  # on other rows, at a temperature
+    bound: Callable[[], Bound]  # from the multipliers that the rows hold
+    certify: Certify
+    budget: memory.Budget
+
+
+class Rounds:
+    """One fit at (C, T)."""
+
+    def __init__(self, whole: Whole, size: float, C: float, T: float, seed: int, rule: StoppingRule) -> None:
+        self.whole, self.size, self.C, self.T, self.seed, self.rule = whole, size, C, T, seed, rule
+        self.temperature = max(T, FIRST_TEMPERATURE * whole.rows.margin)  # t
+        self.spread = 0.0  # how far the scores may yet move; rows are sampled as if t were higher by about this
+        self.effort = 1.0  # of the last SurrogateRows
+        self.progress, self.best_bound = Progress(rule, math.inf), NO_BOUND
+
+    def run(self, start: Point | None) -> Result:
+        """A result that has "stalled" is a start for Newton's method on all the rows."""
+        whole, C = self.whole, self.C
+        surrogate, found = self._pilot(start)
+        trial = best = found.point.coefficients
+        least, error = math.inf, self._pilot_error(surrogate) * found.certificate.objective
+        allowed, last_decrease = self._allowed(trial, found.certificate.objective), math.inf
+        while _fits(self.size, whole.rows, whole.budget) and not self.progress.limit():
+            if self._cool(surrogate, trial, allowed):
+                last_decrease = math.inf
+            chances, curvature = self._chances(surrogate, trial)
+            loss, gradient, sample = whole.sampler.survey(trial, self.temperature, chances)
+            objective = whole.penalty.value(trial) + C * loss
+            self.progress.record(1, self.temperature, objective)
+            self.progress.show(Certificate(objective, self.best_bound).gap)
+            if objective > least + allowed or len(sample.labels) == 0:
+                self.size, trial = MIN_GAIN * self.size, best
+                continue
+            best, least, allowed = trial, objective, self._allowed(trial, objective)
+
+            # Surrogates are raised by the objective, which keeps them positive unless they are unbounded.
+            matched = best, self.temperature, loss + objective / C, gradient
+            surrogate = self._rows(sample, sample.factors)
+            surrogate.match(*matched)
+            solved = self._solve(surrogate, best, max(GAP_SHARE * allowed, ERROR_SHARE * error) / (2 * objective))
+            if solved is None:
+                self.size *= MIN_GAIN
+                continue
+            found, trial = solved, solved.point.coefficients
+            error = max(2 * objective - found.certificate.objective, 0)  # of `best`, as the sample sees it
+
+            # The tangents leave a gap of about that error over the chance of a row with curvature.
+            left = allowed - self._smoothing_gap(surrogate, trial)
+            chance = max(self.size / whole.rows.count, float(np.median(1 / sample.factors)) / MIN_GAIN)
+            if error < chance * left:
+                tangents = self._rows(sample, 1)
+                tangents.match(*matched)
+                lower = self._solve(tangents, best, GAP_SHARE * allowed / (2 * objective))
+                is_close = lower and found.certificate.objective - lower.certificate.bound.value < left
+                if is_close and (result := self._certified(found, tangents.multipliers)):
+                    return result
+                error = max(error, chance * allowed)
+            if MIN_GAIN * error > last_decrease:
+                self.size *= 2
+            last_decrease, self.spread = error, math.sqrt(error * self.temperature / (2 * C * curvature))
+        point = Point(best, C, self.T, self.temperature - self.T)
+        return self.progress.result(point, whole.certify(best, self.best_bound), found.solver)
+
+    def _allowed(self, coefficients: Floats, objective: float) -> float:
+        penalty = self.whole.penalty
+        return self.rule.allowed_gap(objective, penalty.value(coefficients) if isinstance(penalty, Ridge) else 0)
+
+    def _pilot(self, start: Point | None) -> tuple[SurrogateRows, Result]:
+        """A sample, half of which the classes share equally, and its solution. That is `start` itself, unless the
+        sample gains more than it would by fitting its own noise."""
+        rows = self.whole.rows
+        size = max(self.size / 2, min(self.size, USUAL_SHARE * rows.count))
+        by_class = size / 2 * (1 / (rows.shape[0] * rows.class_weights) + 1 / rows.total_weight)
+        sample = self.whole.sampler.draw(by_class, self.seed)
+        pilot = self._rows(sample, sample.factors)
+        noise = self._pilot_error(pilot)
+        start = start and replace(start, multipliers=None)
+        found = self.whole.solve(pilot, self.temperature, start, self._rule(noise))
+        self.effort = pilot.effort
+        pilot.use_columns(None)
+        if start:
+            loss = pilot.measure(start.coefficients, self.temperature)
+            objective = self.whole.penalty.value(start.coefficients) + self.C * loss
+            if objective < (1 + 2 * noise) * found.certificate.objective:
+                found = replace(found, point=start)
+        return pilot, found
+
+    @staticmethod
+    def _pilot_error(pilot: SurrogateRows) -> float:
+        """About the relative error of a sample's own optimum."""
+        return math.prod(pilot.shape) / max(pilot.count, 1)
+
+    def _rows(self, sample: Sample, factors: Floats | float) -> SurrogateRows:
+        rows = self.whole.rows
+        design = Design(Matrix(sample.X), rows.team, rows.shape[0], self.whole.shift, rows.intercept)
+        return SurrogateRows(design, sample.labels, sample.weights * factors, rows.loss, rows.margin, self.effort)
+
+    def _rule(self, tol: float) -> StoppingRule:
+        return StoppingRule(tol, MAX_STEPS, self.rule.started, self.rule.deadline, exact=1)
+
+    def _solve(self, rows: SurrogateRows, coefficients: Floats, tol: float) -> Result | None:
+        """None if the problem is unbounded. A start from another temperature resumes at half of that."""
+        start = Point(coefficients, self.C, 2 * math.hypot(self.temperature, self.spread), is_trusted=True)
+        try:
+            return self.whole.solve(rows, self.temperature, start, self._rule(tol))
+        except UnboundedError:
+            return None
+        finally:
+            self.effort = rows.effort
+            rows.use_columns(None)
+
+    def _smoothing_gap(self, sample: SurrogateRows, coefficients: Floats) -> float:
+        """Estimates the gap at T of the optimum at t. For a row that is loss(T) - loss(t) + (t - T) loss'(t), since the
+        derivative in the temperature is the entropy."""
+        t, T, step = self.temperature, self.T, 1e-3 * self.temperature
+        if t == T:
+            return 0.0
+        scores = sample.design.product(coefficients)
+        cold, warm, warmer = (sample.formula("value", scores, temperature) for temperature in (T, t, t + step))
+        return self.C * float(sample.weights @ (cold - warm + (t - T) * (warmer - warm) / step))
+
+    def _cool(self, sample: SurrogateRows, coefficients: Floats, allowed: float) -> bool:
+        """Lowers t if it is too high, and says whether it did. The gap falls as t^2, unless rows pile up on kinks."""
+        excess = self._smoothing_gap(sample, coefficients) / (SMOOTHING_SHARE * allowed or 1)
+        if excess > 1:
+            lower = max(self.temperature / min(math.sqrt(2 * excess), MAX_COOLING), self.T)
+            self.spread, self.temperature = max(self.spread, (self.temperature - lower) / 4), lower
+        return excess > 1
+
+    def _chances(self, sample: SurrogateRows, coefficients: Floats) -> tuple[Chances, float]:
+        """A row's chance follows its share of each diagonal entry of the Hessian, which the last sample estimates. So
+        every class and column gets its rows, however rare. Also returns the rows' total curvature."""
+        whole, rows = self.whole, self.whole.rows
+        smoothing = self.temperature  # which saves the pass a second evaluation of the loss
+        if self.spread > smoothing / 2:
+            smoothing = math.hypot(smoothing, self.spread)
+        scores, weights = sample.design.product(coefficients), sample.weights[:, None]
+        curvature = weights * sample.formula("hessian_diagonal", scores, smoothing)
+        pull = weights * np.abs(sample.formula("gradient", scores, self.temperature))
+        total = max(curvature.sum(), 1e-9 * rows.total_weight)
+        share = GRADIENT_SHARE * total / max(pull.sum(), total)
+        floors = (share * pull.sum(axis=0) + 1e-3 * total / len(coefficients)) / rows.total_weight
+        diagonal = sample.design.transposed_product(curvature + share * pull, "squares")
+        diagonal += np.outer(floors, whole.squares) + isinstance(whole.penalty, Ridge) * smoothing / self.C
+        metric = self.size / diagonal.size / np.where(diagonal > 1e-290, diagonal, np.inf)
+        seed = self.seed + len(self.progress.history)
+        return Chances(metric, floors, smoothing, share, seed, MAX_EXCESS * self.size), total
+
+    def _certified(self, found: Result, multipliers: Floats) -> Result | None:
+        """The result, if the point that was `found` is certified once the last sample has these multipliers."""
+        whole, coefficients = self.whole, found.point.coefficients
+        whole.sampler.set_multipliers(multipliers)
+        self.best_bound = max(self.best_bound, whole.bound())
+        certificate = whole.certify(coefficients, self.best_bound)
+        if not self.rule.is_converged(certificate):
+            return None
+        point = Point(coefficients, self.C, self.T, found.point.tau + self.temperature - self.T, whole.rows.multipliers)
+        return self.progress.result(point, certificate, found.solver)
