@@ -22,7 +22,7 @@ def release(package):
 
 # skl2onnx 1.20 imports a class that scikit-learn 1.10 has removed.
 SKL2ONNX_IS_BEHIND = release("scikit-learn") >= (1, 10) and release("skl2onnx") <= (1, 20)
-collect_ignore = ["estimators/test_skl2onnx.py"] if SKL2ONNX_IS_BEHIND else []
+collect_ignore = ["deploying/test_skl2onnx.py"] if SKL2ONNX_IS_BEHIND else []
 
 
 def pytest_configure(config):

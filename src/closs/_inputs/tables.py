@@ -47,14 +47,24 @@ class Column:
             indices = np.array([places.setdefault(value, len(places)) for value in objects], np.intp)
         except TypeError:
             raise _refusal(label, next(type(value).__name__ for value in objects if not _is_plain(value))) from None
-        if odd := [value for value in places if not _is_plain(value)]:
+        values = [getattr(value, "start_time", value) for value in places]  # of pandas's periods
+        if is_category:  # its levels may be anything, such as intervals
+            values = [value if _is_plain(value) else str(value) for value in values]
+        if odd := [value for value in values if not _is_plain(value)]:
             raise _refusal(label, type(odd[0]).__name__)
-        values = [None if _is_missing(value) else value for value in places]
-        return cls(label, values, indices, is_category)
+        return cls(label, [None if _is_missing(value) else value for value in values], indices, is_category)
 
     @property
     def has_text(self) -> bool:
         return isinstance(self.values, list) and any(isinstance(value, str | bytes) for value in self.values)
+
+    @property
+    def has_fractions_as_text(self) -> bool:
+        """Whether most of its values read as numbers that are not whole, and so are no keys or codes."""
+        if not self.has_text:
+            return False
+        fractions = sum(value is not None and _is_numeral(value) and float(value) % 1 > 0 for value in self.values)
+        return 2 * fractions > len(self.values)
 
     def numbers(self) -> Floats:
         """With NaN for missing. Dates are Unix seconds, and durations are seconds."""

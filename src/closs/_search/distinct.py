@@ -121,5 +121,6 @@ def _confirmed(X: Table, rows: Indices, ranks: Indices) -> Indices:
     width = X.nnz / X.shape[0] if sp.issparse(X) else X.shape[1]
     for block in np.array_split(copies, 1 + int(len(copies) * width) // BLOCK_ENTRIES):
         one, other = X[rows[block]], X[rows[firsts[block]]]
-        differs[block] = np.ravel(abs(one - other).sum(axis=1) > ROUNDING * abs(other).sum(axis=1))
+        if (one != other).sum():
+            differs[block] = np.ravel(abs(one - other).sum(axis=1) > ROUNDING * abs(other).sum(axis=1))
     return np.where(differs, ranks.max() + np.cumsum(differs), ranks)

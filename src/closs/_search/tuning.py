@@ -101,9 +101,8 @@ class Tuning:
         fits = [replace(each, path=None) for each in fits]  # which frees the folds' caches
         if tight is None and (as_given or size == math.inf):
             fit_of = dict(zip(splits.each, fits, strict=True)) if size == math.inf else {}
-            tight = self._validate(
-                best.candidate, calibration_splits, size, list(map(fit_of.get, calibration_splits.each))
-            )
+            starts = [fit_of.get(split) for split in calibration_splits.each]
+            tight = self._validate(best.candidate, calibration_splits, size, starts)
         validated = tight or _Validated(validation.folds, _fits(fits), validation.calibrate(fits), size)
 
         for retreats in range(MAX_RETREATS + 1):

@@ -143,6 +143,18 @@ def test_columns_are_matched_by_name(model):
         model.predict(X_test.assign(price="12,50"))
 
 
+def test_intervals_and_periods():
+    months = pd.period_range("2001", periods=120, freq="M")
+    frame = pd.DataFrame({"band": pd.cut(np.arange(120) % 10, 3), "month": months})
+    labels = (frame.band.cat.codes == 1) & (np.arange(120) > 50)
+    assert TabularMCL().fit(frame, labels).score(frame, labels) == 1
+
+
+def test_amounts_held_as_text_are_not_dropped_in_silence():
+    with pytest.warns(UserWarning, match="Column 'price' holds text, mostly of numbers"):
+        TabularMCL().fit(X.assign(price=[str(price or "n/a") for price in COLUMNS["price"]]), y)
+
+
 def test_unseen_levels_and_new_gaps(model):
     row = X_test.dropna()[:1]
     one, other = (model.predict_proba(row.assign(shop=shop, wait=gap)) for shop, gap in [("moon", None), (7, pd.NaT)])

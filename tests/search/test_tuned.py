@@ -276,7 +276,7 @@ def test_results_depend_on_neither_jobs_nor_threads(kind):
     ("options", "message"),
     [
         ({"Cs": [1e-9, 1e-2]}, None),
-        ({"gammas": [100, 1000]}, "gamma, 100, .* smallest"),
+        ({"gammas": [5, 100]}, "gamma, 5, .* smallest"),
         ({"gammas": [1e-8, 0.1, 100]}, ""),
     ],
 )
