@@ -1,4 +1,4 @@
-"""From a raw table of numbers, categories and gaps to a tuned, calibrated, saved kernel classifier. It needs pandas.
+"""From a raw table of numbers, categories and gaps to a tuned, calibrated, saved classifier. It needs pandas.
 
 The table is generated: several visits by each customer. Replace `make_visits` with your own DataFrame.
 """
@@ -6,14 +6,10 @@ The table is generated: several visits by each customer. Replace `make_visits` w
 import joblib
 import numpy as np
 import pandas as pd
-from sklearn.compose import make_column_transformer
-from sklearn.impute import SimpleImputer
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GroupShuffleSplit
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from closs import KernelMCLCV
+from closs import TabularMCL
 
 
 def make_visits(customers, visits):
@@ -34,14 +30,9 @@ table = make_visits(800, 3)
 train, test = (table.iloc[rows] for rows in next(GroupShuffleSplit(random_state=0).split(table, groups=table.customer)))
 features = ["age", "income", "channel"]
 
-columns = make_column_transformer(
-    (make_pipeline(SimpleImputer(add_indicator=True), StandardScaler()), ["age", "income"]),
-    (OneHotEncoder(handle_unknown="ignore"), ["channel"]),
-)
-model = make_pipeline(columns, KernelMCLCV())
-model.fit(train[features], train.spend, kernelmclcv__groups=train.customer)
-print(f"chosen C: {model[-1].C_:.3g}")
-print(f"chosen gamma: {model[-1].gamma_:.3g}")
+model = TabularMCL().fit(train[features], train.spend, groups=train.customer)
+for name, importance in zip(features, model.feature_importances_, strict=True):
+    print(f"importance of {name}: {importance:.2f}")
 
 probabilities = model.predict_proba(test[features])
 print(f"accuracy: {model.score(test[features], test.spend):.3f}")

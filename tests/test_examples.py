@@ -7,9 +7,12 @@ import joblib
 import numpy as np
 import pytest
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
 from onnx_support import assert_agrees
@@ -48,7 +51,9 @@ def test_the_text_example(run):
 def test_the_table_example(run):
     names, lines = run("table.py")
     printed, train, test = dict(line.split(": ") for line in lines), names["train"], names["test"]
-    peer = make_pipeline(clone(names["columns"]), SVC(C=10)).fit(train, train.spend)
+    numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
+    columns = make_column_transformer((numbers, ["age", "income"]), (OneHotEncoder(), ["channel"]))
+    peer = make_pipeline(columns, SVC(C=10)).fit(train, train.spend)
     assert float(printed["accuracy"]) > peer.score(test, test.spend) - 0.02
     assert float(printed["mean confidence"]) == pytest.approx(float(printed["accuracy"]), abs=0.05)
     assert printed["new visit"] == "over $10"
