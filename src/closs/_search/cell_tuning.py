@@ -27,9 +27,10 @@ DEFAULT_SIZES = (1000, 4000)
 MAX_EXAMPLES_FOR_BOTH = 400_000  # with more, only the smaller size is tried, as the larger takes several times as long
 ENOUGH_TEST_ROWS, MAX_TEST_ROWS = 2000, 20_000  # in all the default folds, and in any one fold
 MIN_CELLS_IN_MEMORY = 4  # the cache is shared among so many cells, whatever the number of threads
-# Shares of `max_time`: by the first the rows have their cells, and by the second the search ends. The calibration and
-# the refit are then planned to take the third share of what is left.
-ASSIGNING_SHARE, SEARCH_SHARE, REFIT_SHARE = 0.2, 0.4, 0.7
+# Under `max_time`, the shares of the time left for placing the centres or finding the rows' cells, for the search, and
+# for the calibration and the refit together.
+DIVIDING_SHARE, SEARCH_SHARE, REFIT_SHARE = 0.25, 0.25, 0.75
+MIN_THINNED = 100  # examples in a cell; a fit of fewer is hardly quicker
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ class Division:
 
     def thinned(self, share: float) -> "Division":
         """With this share of each cell's examples."""
-        return replace(self, members=[rows[: math.ceil(share * len(rows))] for rows in self.members])
+        return replace(self, members=[rows[: thinned_count(len(rows), share)] for rows in self.members])
 
     def work(self, chosen: Any) -> float:
         """The number of kernel values in these cells, which their fits' time is about proportional to."""
@@ -132,7 +133,13 @@ class CellTuning(Tuning):
             return []
         sample = distinct.rows[: sample_size(self.examples, sizes)]
         return plan_cells(
-            self.X[sample], self.targets.labels[sample], self.examples, sizes, self.settings.seed, self.team
+            self.X[sample],
+            self.targets.labels[sample],
+            self.examples,
+            sizes,
+            self.settings.seed,
+            self.team,
+            self._time_after(DIVIDING_SHARE),
         )
 
     def refit(self, choice: Choice) -> tuple[list[CellFit], int]:
@@ -151,7 +158,7 @@ class CellTuning(Tuning):
         divisions = {cells.size: self._divide(cells) for cells in plans}
         as_given, finished = splits is not calibration_splits, True
         trials: list[Trial] = []
-        rule = replace(self.fold_rule, deadline=self._time_at(SEARCH_SHARE))
+        rule = replace(self.fold_rule, deadline=self._time_after(SEARCH_SHARE))
         sampled = [(division, division.cells.searched) for division in divisions.values()]
         validations = self._validations(sampled, splits, rule, scorer, as_given=as_given)
         for size, validation in zip(divisions, validations, strict=False):
@@ -185,11 +192,11 @@ class CellTuning(Tuning):
     def _uncalibrated(self) -> Calibration:
         return Calibration(1 / (self.settings.margin or 1), np.zeros(self.targets.active.sum()), 0.0)
 
-    def _time_at(self, share: float) -> float:
-        return self.refit_rule.started + share * (self.refit_rule.deadline - self.refit_rule.started)
+    def _time_after(self, share: float) -> float:
+        return time.perf_counter() + share * self._time_left()
 
     def _divide(self, cells: Cells) -> Division:
-        members = Members.of(self.X, self.distinct.rows, cells.centres, self.team, self._time_at(ASSIGNING_SHARE))
+        members = Members.of(self.X, self.distinct.rows, cells.centres, self.team, self._time_after(DIVIDING_SHARE))
         return Division(cells, members.own_cells(len(self.distinct.rows)), members.training_rows(cells))
 
     def _affordable_share(self, division: Division, best: Trial) -> float:
@@ -319,6 +326,10 @@ class CellTuning(Tuning):
     def join(self, fits: list[CellFit], centres: Floats, candidate: Candidate, started: float) -> JoinedFit:
         settings, seconds = self.cell_settings(candidate), time.perf_counter() - started
         return join(fits, centres, self.targets, settings, candidate.C, candidate.temperature, seconds)
+
+
+def thinned_count(examples: int, share: float) -> int:
+    return max(math.ceil(share * examples), MIN_THINNED)
 
 
 def default_sizes(examples: float) -> Sequence[int]:

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.cluster import BisectingKMeans
+from sklearn.cluster import BisectingKMeans, KMeans
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
@@ -18,7 +18,8 @@ from .._models.cells import Centres, rows_by_cell
 from .._system.side_by_side import side_by_side
 from .._types import Floats, Indices, Table
 
-SAMPLE_PER_CELL, MIN_SAMPLE = 40, 20_000  # rows from which the centres are found
+SAMPLE_PER_CELL, MIN_SAMPLE = 80, 20_000  # rows from which the centres are found
+BISECTING_PER_CELL, KMEANS_STEPS = 30, 6  # the first centres come from fewer rows; Lloyd's steps then round the cells
 MIN_CELL_SHARE = 0.1  # of the mean cell; a smaller one holds only outliers, and goes to its neighbours
 MAX_BISECTED = 100  # clusters in one call of scikit-learn's, whose time grows with the square of their number
 FAR_OUTLIER = 1e8  # times the median squared distance; such a row would spoil the arithmetic of k-means
@@ -44,7 +45,9 @@ class Cells:
     calibrating: Indices  # those that the calibration fits, the searched ones among them
 
 
-def plan_cells(X: Table, labels: Indices, examples: float, sizes: Sequence[int], seed: int, team: Team) -> list[Cells]:
+def plan_cells(
+    X: Table, labels: Indices, examples: float, sizes: Sequence[int], seed: int, team: Team, deadline: float = math.inf
+) -> list[Cells]:
     """Cells of each size, from a sample of the examples in random order.
 
     A cell is sampled in proportion to its rows outside its largest class, since a cell of one class tells nothing.
@@ -53,7 +56,7 @@ def plan_cells(X: Table, labels: Indices, examples: float, sizes: Sequence[int],
     rng, region, plans = np.random.default_rng(seed), np.ones(len(labels), bool), {}
     for size in sorted(sizes, reverse=True):
         count = math.ceil(examples / size)
-        centres = _centres(X[: max(SAMPLE_PER_CELL * count, MIN_SAMPLE // 4)], count, seed, team)
+        centres = _centres(X[: max(SAMPLE_PER_CELL * count, MIN_SAMPLE // 4)], count, seed, team, deadline)
         cells, count = Centres(centres).nearest(X, team), len(centres)
         table = sp.coo_array((np.ones(len(labels)), (cells, labels)), (count, labels.max() + 1)).toarray()
         minorities = table.sum(axis=1) - table.max(axis=1)
@@ -67,7 +70,7 @@ def plan_cells(X: Table, labels: Indices, examples: float, sizes: Sequence[int],
     return [plans[size] for size in sizes]
 
 
-def _centres(X: Table, count: int, seed: int, team: Team) -> Floats:
+def _centres(X: Table, count: int, seed: int, team: Team, deadline: float) -> Floats:
     """About `count` of them. Outliers get none."""
     X = X.astype(np.float64)
     if sp.issparse(X):
@@ -79,7 +82,9 @@ def _centres(X: Table, count: int, seed: int, team: Team) -> Floats:
     # With more threads, the sums of k-means would be rounded in an order that varies.
     with threadpool_limits(1, "openmp"), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        centres = _bisect(X, count, seed % 2**32)
+        centres = _bisect(X[: BISECTING_PER_CELL * count], count, seed % 2**32)
+        if time.perf_counter() < deadline:
+            centres = KMeans(len(centres), init=centres, max_iter=KMEANS_STEPS).fit(X).cluster_centers_
     sizes = np.bincount(Centres(centres).nearest(X, team), minlength=len(centres))
     return np.asarray(centres[sizes > MIN_CELL_SHARE * sizes.mean()])
 
@@ -87,7 +92,9 @@ def _centres(X: Table, count: int, seed: int, team: Team) -> Floats:
 def _bisect(X: Table, count: int, seed: int) -> Floats:
     """Bisecting k-means always splits the largest cluster, so its cells are of like size."""
     clusters = min(count if count <= MAX_BISECTED else math.isqrt(count), X.shape[0])
-    means = BisectingKMeans(clusters, bisecting_strategy="largest_cluster", random_state=seed).fit(X)
+    means = BisectingKMeans(
+        clusters, bisecting_strategy="largest_cluster", max_iter=KMEANS_STEPS, random_state=seed
+    ).fit(X)
     parts = [rows for rows in rows_by_cell(means.labels_, clusters) if len(rows)]
     if count <= MAX_BISECTED or len(parts) == 1:
         return np.ascontiguousarray(means.cluster_centers_)
@@ -108,7 +115,7 @@ class Members:
         distances = Centres(centres)
 
         def in_block(block: slice, team: Team) -> list[tuple[Indices, Indices, Floats]]:
-            if block.start > MIN_SAMPLE and time.perf_counter() > deadline:
+            if block.start > max(MIN_SAMPLE, SAMPLE_PER_CELL * len(centres)) and time.perf_counter() > deadline:
                 return []
             part = X[rows[block]]
             excess, base = distances.excess_squares(part, team), distances.origin_squares(part)

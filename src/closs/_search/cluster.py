@@ -24,7 +24,15 @@ from .._system import memory
 from .._system.threads import thread_team
 from .._types import Floats, Indices
 from .calibration import HeldOut, calibrate
-from .cell_tuning import DEFAULT_SIZES, MIN_CELLS_IN_MEMORY, CellTuning, Choice, default_sizes, one_cell_size
+from .cell_tuning import (
+    DEFAULT_SIZES,
+    MIN_CELLS_IN_MEMORY,
+    CellTuning,
+    Choice,
+    default_sizes,
+    one_cell_size,
+    thinned_count,
+)
 from .cells import MAX_OWN, Cells, Members, plan_cells, sample_size, within_limits
 from .folds import Candidate, Scorer
 from .outward import Space
@@ -189,7 +197,7 @@ def _fit_batch(
     def fit(parts: tuple[Examples, ...], team: Team) -> tuple[CellFit, int]:
         examples = Examples.joined(parts).merged()
         kept = within_limits(np.arange(len(examples.keys)), examples.ranks, size)
-        examples = examples.take(kept[: math.ceil(share * len(kept))])
+        examples = examples.take(kept[: thinned_count(len(kept), share)])
         cell = Cell(examples.X, examples.rows, examples.labels, examples.counts * factors[examples.labels])
         result = fit_cell(cell, len(factors), settings, candidate.C, candidate.temperature, rule, team)
         return replace(result, point=None), int(np.count_nonzero(examples.ranks == 0))
