@@ -49,7 +49,7 @@ def test_the_next_fit_of_a_path_starts_with_the_solver_that_won():
     choice.solve(solvers, None, StoppingRule(1e-4, math.inf, 0))
     first = cost(team.work)
     choice.solve(solvers, None, StoppingRule(1e-4, math.inf, 0))
-    assert first > 250 * CALL
+    assert first > 150 * CALL  # the loser ran until it looked dearer than the winner's forecast
     assert cost(team.work) - first == pytest.approx(100 * CALL)
 
 

@@ -88,10 +88,14 @@ class KernelBlocks:
             return float(np.mean(ends - starts))
         return float(math.prod(getattr(self.left, "shape", ())[1:]))
 
+    def operations_per_value(self) -> float:
+        """An absolute difference takes three operations, where a product takes one."""
+        return self.entries_per_row() * (3 if self.spec.kernel == "laplacian" else 1)
+
     def value_work(self) -> Work:
         """The work of one value, in float32 if the kernel is compiled."""
         if self.spec.compiled:
-            return Work().kernel_values(1, self.entries_per_row(), is_sparse(self.left), True)
+            return Work().kernel_values(1, self.operations_per_value(), is_sparse(self.left), True)
         return Work().kernel_values(PYTHON_VALUE_COST, 0, False, True)
 
     def rank_bound(self) -> int:

@@ -11,7 +11,7 @@ from .cache import RowCache
 
 COARSE_ERROR = 12**-0.5 / _core.COARSE_STEPS  # of a value in 16 bits, as a root mean square
 SINGLE_ERROR = 3e-7  # of a value computed in float32, as a share of the diagonal
-COSTLY_ENTRIES = 48  # from this many entries in a row, storing a value is cheaper than computing it three times
+COSTLY_OPERATIONS = 48  # from this many for a kernel value, storing it is cheaper than computing it three times
 TINY_BYTES = 4e6  # a float64 matrix of this size is made at once, and serves both the ascent and the certificate
 # A matrix of this size is kept whole if much of it will be needed, since symmetry then halves the work. For a larger
 # one, clearing new pages and reading them takes longer than computing narrow rows again.
@@ -41,7 +41,7 @@ class KernelMatrix:
     def prepare(self, support: Literal["few", "many", "all"], error: float) -> None:
         """Starts a fit in which so many rows are expected to support, and whose values may be off by `error`."""
         spec, entries = self.blocks.spec, len(self.rows) * _core.row_stride(len(self.rows))
-        costly = not spec.compiled or self.blocks.entries_per_row() >= COSTLY_ENTRIES
+        costly = not spec.compiled or self.blocks.operations_per_value() >= COSTLY_OPERATIONS
         keeps_exact = not spec.compiled or (costly and self.fits >= LONG_PATH)
         if self.exact is None and 8 * entries <= min(WHOLE_BYTES if keeps_exact else TINY_BYTES, self.cap / 2):
             self.exact = RowCache(self.blocks, self.rows, 8 * entries, np.float64)

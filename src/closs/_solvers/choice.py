@@ -1,8 +1,8 @@
 """The choice among solvers, by the work that the core counts.
 
 Each solver has a forecast of its cost, and the cheapest runs first. Its turn ends once it is expected to need more than
-its rival would. Its own forecast is then replaced by twice that amount, and the rival takes over under the same rule.
-So budgets double from turn to turn, and a wrong forecast costs a small factor.
+its rival would. Its own forecast is then raised above that amount, and the rival takes over under the same rule.
+So budgets grow geometrically from turn to turn, and a wrong forecast costs a small factor.
 
 No choice depends on the clock or on the number of threads, so a fit is reproducible.
 """
@@ -41,7 +41,8 @@ RATES = {
 _RATES = np.array([RATES[kind] for kind in WORK_KINDS])
 
 # The work that a solver is expected to need still, in multiples of what it has done, lies between these.
-MIN_REMAINING, MAX_REMAINING = 0.5, 3
+MIN_REMAINING, MAX_REMAINING = 1, 2
+GROWTH = 1.5  # of a solver's forecast, over the work that it was expected to need when it lost its turn
 USEFUL_GAP = 0.1  # a point with a larger relative gap is no better a start for another solver than zero
 
 
@@ -78,6 +79,7 @@ class Turn:
         self.excesses: list[float] = []  # the least until then
         self.remaining = 0.0  # the cost that the fall of the gap points to
         self.lost_at: float | None = None  # the cost that was expected when the turn ended
+        self.next_question = 0.0  # the expected cost at which to ask the rival again
 
     def note_gap(self, excess: float) -> None:
         """The gap is taken to go on falling geometrically, at its rate over the later half of the turn."""
@@ -94,7 +96,10 @@ class Turn:
         if self.lost_at is None:
             spent = self.meter.spent
             expected = min(max(self.remaining, MIN_REMAINING * spent), MAX_REMAINING * spent)
-            self.lost_at = expected if self.rival(expected) < expected else None
+            if expected > self.next_question:  # a forecast takes work, and a larger cost to beat may refine it
+                forecast = self.rival(expected)
+                self.next_question = min(forecast, 2 * expected)
+                self.lost_at = expected if forecast < expected else None
         return self.lost_at is not None
 
     def has_rival(self) -> bool:
@@ -121,7 +126,7 @@ class Choice:
             solver, turn = solvers[index], Turn(self.team, forecasts[1 - index])
             result = solver.run(starts[index], replace(rule, budget=turn))
             best, rule = result if best is None else _joined(best, result, rule), rule.after(result)
-            expected = turn.meter.spent if turn.lost_at is None else 2 * turn.lost_at
+            expected = turn.meter.spent if turn.lost_at is None else GROWTH * turn.lost_at
             self.corrections[index] = max(expected / solver.forecast(0), 1)
             if best.status != "stalled" or (turn.lost_at is None and (solver.is_second_order or not turn.has_rival())):
                 return best

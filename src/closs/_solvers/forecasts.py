@@ -56,8 +56,8 @@ def pivoted_factor(rows: float, rank: float, value: float) -> float:
     return 2 * rows * rank * value + cost(Work().matrix_terms(rows * rank**2, False))
 
 
-def kernel_ascent(rows: int, support: int, classes: int, value: float, temperature: float) -> float:
+def kernel_ascent(rows: int, support: int, classes: int, value: float, curvature: float, temperature: float) -> float:
     """About the least that it can cost with so many support vectors: their kernel rows, and a few passes."""
-    steps = KERNEL_STEPS * support
+    steps = support * min(KERNEL_STEPS + 2 * math.sqrt(curvature), MAX_PASSES)
     work = Work().matrix_terms(rows * steps * classes / 2, True).dual_steps(steps, steps * classes, temperature)
     return 2 * rows * support * value + cost(work.calls(4 * CALLS_PER_STEP))

@@ -96,7 +96,8 @@ class ExactProblem:
         if self.settings.solver != "auto" or self.most_rank == 0:
             return (newton if self.settings.solver.startswith("newton") else dual)(start, rule)
         support = rows.count if is_hot else min(rows.count, FIRST_ROWS)
-        by_dual = forecasts.kernel_ascent(rows.count, support, rows.classes, self.value_cost, temperature)
+        curvature = self.certifier.curvature(C, temperature)
+        by_dual = forecasts.kernel_ascent(rows.count, support, rows.classes, self.value_cost, curvature, temperature)
         by_dual = max(by_dual, TIGHT_BUDGET * (rule.tol < TIGHT_TOL))
         by_newton = functools.partial(self.newton.forecast, C, temperature, rule)
         return self.choice.solve((Solver(dual, lambda _: by_dual, False), Solver(newton, by_newton, True)), start, rule)

@@ -56,10 +56,9 @@ class FactoredNewton:
     def _cost(self, rank: float, C: float, T: float) -> float:
         """The factor's missing columns, the linear problem on it, and the certificate."""
         rows, n = self.rows, self.rows.count
-        curvature = C * float(rows.weights @ self.certifier.diagonal) / n / max(rows.margin, T)
         size, cold = Size(n, rows.classes, rank + 1, rank + 1, False), forecasts.halvings(T, rows.margin)
         factor, held = (forecasts.pivoted_factor(n, each, self.value_cost) for each in (rank, self.cholesky.rank))
-        fit = forecasts.newton(size, curvature, cold, relative=_core.is_relative(rows.loss))
+        fit = forecasts.newton(size, self.certifier.curvature(C, T), cold, relative=_core.is_relative(rows.loss))
         return max(factor - held, 0) + fit + 2 * n * rank * self.value_cost
 
     def forecast(self, C: float, T: float, rule: StoppingRule, to_beat: float) -> float:

@@ -91,10 +91,12 @@ def negligible_multiplier(rows: ScoredRows, C: float, temperature: float, allowe
     return min(0.01 * allowed_gap / max(C * temperature * rows.total_weight * rows.classes, 1e-300), 1e-6)
 
 
-def intercept_settled(last_move: Floats, objective: float, penalty: float, unit: float) -> bool:
+def intercept_settled(last_move: Floats, objective: float, penalty: float, unit: float, rule: StoppingRule) -> bool:
     """At small C the gap cannot see an error in the intercept that outweighs the features' scores, and would decide
-    every prediction. `unit` is margin plus temperature, of which those scores are about 2 penalty / loss."""
-    return bool(np.ptp(last_move) * (objective - penalty) <= unit * max(SETTLED * penalty, 1e-9 * objective))
+    every prediction. `unit` is margin plus temperature. Those scores are about 2 unit gain / loss, where the gain is
+    what the features take off the objective."""
+    gain = max(penalty, rule.intercept_only - objective)
+    return bool(np.ptp(last_move) * (objective - penalty) <= unit * max(SETTLED * gain, 1e-9 * objective))
 
 
 def rescaled(multipliers: Floats, old_C: float, C: float) -> Floats:

@@ -206,7 +206,7 @@ class LinearAscent:
     def is_intercept_settled(self) -> bool:
         objective, bound, _ = self.estimate
         move = self.intercepts.move * self.rows.intercept
-        return intercept_settled(move, objective, bound.penalty, self.rows.margin + self.T)
+        return intercept_settled(move, objective, bound.penalty, self.rows.margin + self.T, self.rule)
 
     def _read_model(self) -> None:
         self.model = np.empty(self.rows.shape, order=self.rows.order)

@@ -61,7 +61,7 @@ class KernelAscent:
     ) -> None:
         self.dual, self.rng, self.rule, rows = dual, np.random.default_rng(seed), rule, dual.rows
         self.rows = rows
-        self.mean_diagonal = float(dual.diagonal @ rows.weights) / rows.total_weight
+        self.mean_diagonal = dual.certifier.mean_diagonal
         curvature = C * self.mean_diagonal * rows.total_weight / rows.count / max(T, COLD * rows.margin)
         self.is_stiff = curvature > STIFF
         is_dense = HOT * rows.margin <= T and rows.count**2 > SMALL_VALUES
@@ -138,7 +138,7 @@ class KernelAscent:
     def is_intercept_settled(self) -> bool:
         dual, (objective, penalty, _) = self.dual, self.estimate
         move = self.intercept_weight * dual.imbalance
-        return intercept_settled(move, objective, penalty, dual.rows.margin + dual.temperature)
+        return intercept_settled(move, objective, penalty, dual.rows.margin + dual.temperature, self.rule)
 
     def _measure(self) -> None:
         self.estimate, self.bound = self.dual.estimate(), None

@@ -31,7 +31,11 @@ class Certifier:
 
     def __init__(self, blocks: KernelBlocks, used: Indices, rows: ScoredRows, diagonal: Floats) -> None:
         self.blocks, self.used, self.rows, self.diagonal = blocks, used, rows, diagonal
-        self.norms = np.sqrt(diagonal)
+        self.norms, self.mean_diagonal = np.sqrt(diagonal), float(diagonal @ rows.weights) / rows.total_weight
+
+    def curvature(self, C: float, T: float) -> float:
+        """C w K(x, x) / max(margin, T) for an average row. The larger it is, the slower every solver."""
+        return C * self.mean_diagonal * self.rows.total_weight / self.rows.count / max(self.rows.margin, T)
 
     def scores(self, model: Floats) -> Floats:
         """Classes x rows, without the intercept."""
