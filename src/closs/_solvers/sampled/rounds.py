@@ -42,6 +42,8 @@ MAX_EXCESS = 3  # the most rows to keep of a sample, in multiples of those asked
 MIN_GAIN = 4  # a round should divide the error by this; otherwise the samples double
 GRADIENT_SHARE = 0.1  # of a sample, for the rows with a gradient but no curvature, and as much again for any row
 FIRST_TEMPERATURE, MAX_COOLING = 0.1, 2.5  # of a cold fit, in margins; and the most that a round divides it by
+FIRST_SPREAD = 0.1  # in margins: about the error in the pilot's scores
+PILOT_GAP_SHARE = 0.2  # of the pilot's own noise; a looser fit leaves rare columns far off
 SMOOTHING_SHARE = 0.4  # of the gap allowed, for working above T
 GAP_SHARE = 0.05  # of the gap allowed, for each sample's own
 ERROR_SHARE = 0.001  # of the error before the last round: the next cannot leave much less
@@ -88,7 +90,7 @@ class Rounds:
     def __init__(self, whole: Whole, size: float, C: float, T: float, seed: int, rule: StoppingRule) -> None:
         self.whole, self.size, self.C, self.T, self.seed, self.rule = whole, size, C, T, seed, rule
         self.temperature = max(T, FIRST_TEMPERATURE * whole.rows.margin)  # t
-        self.spread = 0.0  # how far the scores may yet move; rows are sampled as if t were higher by about this
+        self.spread = FIRST_SPREAD * whole.rows.margin  # how far the scores may yet move, which widens the sample
         self.effort = 1.0  # of the last SurrogateRows
         self.progress, self.best_bound = Progress(rule, math.inf), NO_BOUND
 
@@ -154,7 +156,7 @@ class Rounds:
         pilot = self._rows(sample, sample.factors)
         noise = self._pilot_error(pilot)
         start = start and replace(start, multipliers=None)
-        found = self.whole.solve(pilot, self.temperature, start, self._rule(noise))
+        found = self.whole.solve(pilot, self.temperature, start, self._rule(PILOT_GAP_SHARE * noise))
         self.effort = pilot.effort
         pilot.use_columns(None)
         if start:
