@@ -44,6 +44,7 @@ GRADIENT_SHARE = 0.1  # of a sample, for the rows with a gradient but no curvatu
 FIRST_TEMPERATURE, MAX_COOLING = 0.1, 2.5  # of a cold fit, in margins; and the most that a round divides it by
 FIRST_SPREAD = 0.1  # in margins: about the error in the pilot's scores
 PILOT_GAP_SHARE = 0.2  # of the pilot's own noise; a looser fit leaves rare columns far off
+CERTAIN_CHANCE, FAST_COOLING = 0.9, 10  # once rows near a kink have that chance, the sample is no longer a limit
 SMOOTHING_SHARE = 0.4  # of the gap allowed, for working above T
 GAP_SHARE = 0.05  # of the gap allowed, for each sample's own
 ERROR_SHARE = 0.001  # of the error before the last round: the next cannot leave much less
@@ -91,6 +92,7 @@ class Rounds:
         self.whole, self.size, self.C, self.T, self.seed, self.rule = whole, size, C, T, seed, rule
         self.temperature = max(T, FIRST_TEMPERATURE * whole.rows.margin)  # t
         self.spread = FIRST_SPREAD * whole.rows.margin  # how far the scores may yet move, which widens the sample
+        self.max_cooling = MAX_COOLING
         self.effort = 1.0  # of the last SurrogateRows
         self.progress, self.best_bound = Progress(rule, math.inf), NO_BOUND
 
@@ -126,7 +128,10 @@ class Rounds:
             error = max(2 * objective - found.certificate.objective, 0)  # of `best`, as the sample sees it
 
             # The tangents leave a gap of about that error over the chance of a row with curvature.
-            left = allowed - self._smoothing_gap(surrogate, trial)
+            gaps = self._smoothing_gaps(surrogate, trial)
+            left = allowed - gaps.sum()
+            is_certain = gaps @ (1 / sample.factors) > CERTAIN_CHANCE * gaps.sum()
+            self.max_cooling = FAST_COOLING if is_certain else MAX_COOLING
             chance = max(self.size / whole.rows.count, float(np.median(1 / sample.factors)) / MIN_GAIN)
             if error < chance * left:
                 tangents = self._rows(sample, 1)
@@ -190,21 +195,21 @@ class Rounds:
             self.effort = rows.effort
             rows.use_columns(None)
 
-    def _smoothing_gap(self, sample: SurrogateRows, coefficients: Floats) -> float:
-        """Estimates the gap at T of the optimum at t. For a row that is loss(T) - loss(t) + (t - T) loss'(t), since the
+    def _smoothing_gaps(self, sample: SurrogateRows, coefficients: Floats) -> Floats:
+        """Each row's part of the gap at T of the optimum at t. That is loss(T) - loss(t) + (t - T) loss'(t), since the
         derivative in the temperature is the entropy."""
         t, T, step = self.temperature, self.T, 1e-3 * self.temperature
         if t == T:
-            return 0.0
+            return np.zeros(sample.count)
         scores = sample.design.product(coefficients)
         cold, warm, warmer = (sample.formula("value", scores, temperature) for temperature in (T, t, t + step))
-        return self.C * float(sample.weights @ (cold - warm + (t - T) * (warmer - warm) / step))
+        return self.C * sample.weights * (cold - warm + (t - T) * (warmer - warm) / step)
 
     def _cool(self, sample: SurrogateRows, coefficients: Floats, allowed: float) -> bool:
         """Lowers t if it is too high, and says whether it did. The gap falls as t^2, unless rows pile up on kinks."""
-        excess = self._smoothing_gap(sample, coefficients) / (SMOOTHING_SHARE * allowed or 1)
+        excess = float(self._smoothing_gaps(sample, coefficients).sum()) / (SMOOTHING_SHARE * allowed or 1)
         if excess > 1:
-            lower = max(self.temperature / min(math.sqrt(2 * excess), MAX_COOLING), self.T)
+            lower = max(self.temperature / min(math.sqrt(2 * excess), self.max_cooling), self.T)
             self.spread, self.temperature = max(self.spread, (self.temperature - lower) / 4), lower
         return excess > 1
 
