@@ -9,6 +9,7 @@ from .newton.equations import CholeskyCosts, DiagonalCosts, product_cost
 
 CALLS_PER_STEP = 10  # into the core, for a Newton step or a round of ascent
 MAX_PASSES = 60
+CROWDED_ROWS = 2.5  # for each coefficient: beyond, many dense rows compete for each kink, which slows a cold ascent
 KERNEL_STEPS = 12  # for each support vector
 NEWTON_SHARE = 0.55  # of what its steps would cost on all rows: they sample the rows, and reuse their factors
 MAX_HALVINGS = 7  # of the temperature from the margin; a lower temperature is as hard as 0
@@ -26,6 +27,8 @@ def linear_ascent(size: Size, curvature: float, cold: float, temperature: float,
     """
     n, m = size.rows, size.classes
     accelerated = min((3 + 1.4 * math.sqrt(curvature)) * (1 + 0.3 * cold), MAX_PASSES)
+    if cold == MAX_HALVINGS and not size.sparse and n > CROWDED_ROWS * m * size.columns:
+        accelerated *= 2
     settling = 2 * math.log(1 / min(max(curvature, 1e-9), 1)) / (1 + cold)  # of the intercept, at small C
     digits = max(math.log(tol) / math.log(1e-4), 1)  # further digits cost the ascent in proportion, and Newton little
     passes = digits * (accelerated + settling)
