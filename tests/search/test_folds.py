@@ -1,11 +1,15 @@
 """Folds keep copies and groups together, and stand for all the rows."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from sklearn.model_selection import TimeSeriesSplit
 
 from closs import KernelMCLCV, LinearMCLCV
+from closs._search.folds import Fold
 from search_support import Gaussians, both
 
 
@@ -56,7 +60,9 @@ def test_a_table_of_counts_over_a_few_levels(kind):
     rng, rates = np.random.default_rng(0), np.array([0.1, 0.8, 0.35, 0.6, 0.2, 0.9])
     yes = rng.binomial(400, rates)
     model = kind().fit(np.tile(np.eye(6), (2, 1)), np.repeat([True, False], 6), np.r_[yes, 400 - yes])
-    np.testing.assert_allclose(model.predict_proba(np.eye(6))[:, 1], yes / 400, atol=0.025)  # a standard error
+    observed = np.c_[400 - yes, yes] / 400
+    divergences = (observed * np.log(observed / model.predict_proba(np.eye(6)))).sum(axis=1)
+    assert divergences.mean() < 1 / (2 * 400)  # that of the observed rates from the true ones
 
 
 @pytest.mark.parametrize("cv", [None, 4])
@@ -108,6 +114,27 @@ def test_a_fill_value_does_not_make_unlike_rows_count_as_equal():
     X = np.c_[rng.integers(3, size=400), rng.normal(size=400)]
     y, X[0, 1] = X[:, 1] > 0, 1e15
     assert KernelMCLCV(gammas=[1.0]).fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.93
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_a_fill_value_does_not_part_equal_rows(form):
+    rng = np.random.default_rng(0)
+    X, y = np.c_[rng.integers(2, size=150), rng.normal(size=150)].repeat(2, axis=0), rng.integers(2, size=150).repeat(2)
+    X[0, 1] = 1e12
+    assert KernelMCLCV(gammas=[1e4]).fit(form(X), y).best_score_ < -1.1  # chance is -1.19
+
+
+def test_a_splitter_in_time_calibrates_on_the_past_even_with_groups(monkeypatch):
+    fitted, fit = [], Fold.fit
+    monkeypatch.setattr(Fold, "fit", lambda fold, *more: fitted.append(fold.split) or fit(fold, *more))
+    with warnings.catch_warnings(action="ignore"):
+        LinearMCLCV(cv=TimeSeriesSplit(12)).fit(*Gaussians([1, 1], 3, 1).draw(260), groups=np.arange(260) // 4)
+    assert fitted and all(split.train.max() < split.test.min() for split in fitted)
+
+
+def test_with_too_few_rows_c_is_one_of_those_given():
+    with pytest.warns(UserWarning, match="Too few rows"):
+        assert LinearMCLCV(Cs=[1, 100]).fit(np.eye(6), np.arange(6) % 2).C_ in (1, 100)
 
 
 def test_one_weight_moves_the_choice_only_a_little():

@@ -155,6 +155,12 @@ def test_amounts_held_as_text_are_not_dropped_in_silence():
         TabularMCL().fit(X.assign(price=[str(price or "n/a") for price in COLUMNS["price"]]), y)
 
 
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, pl.DataFrame])
+def test_long_codes_stay_apart(form):
+    codes, labels = form(2**60 + np.arange(60)[:, None] % 2), np.arange(60) % 2
+    assert TabularMCL(categorical_features=[0]).fit(codes, labels).score(codes, labels) == 1
+
+
 def test_unseen_levels_and_new_gaps(model):
     row = X_test.dropna()[:1]
     one, other = (model.predict_proba(row.assign(shop=shop, wait=gap)) for shop, gap in [("moon", None), (7, pd.NaT)])

@@ -15,7 +15,7 @@ from sklearn.utils import check_consistent_length
 
 from .._inputs.matrices import take_rows
 from .._inputs.targets import Targets, check_labels
-from .._models.model import AffineModel, InverseLink, to_public_rows
+from .._models.model import AffineModel, InverseLink
 from .._paths.path import Fit, PathSettings
 from .._search.calibration import Calibration
 from .._search.distinct import DistinctRows
@@ -36,11 +36,15 @@ MAX_REPEATED_SHARE = 0.02  # of the rows; with no more repeats than this, a numb
 MIN_CALIBRATING_SHARE = 0.6  # of the weight; a fold that trains on less is too poor a likeness of the refit
 
 _PLAIN_SPLITTERS = (
+    model_selection.GroupKFold,
+    model_selection.GroupShuffleSplit,
     model_selection.KFold,
+    model_selection.LeaveOneGroupOut,
     model_selection.LeaveOneOut,
     model_selection.RepeatedKFold,
     model_selection.RepeatedStratifiedKFold,
     model_selection.ShuffleSplit,
+    model_selection.StratifiedGroupKFold,
     model_selection.StratifiedKFold,
     model_selection.StratifiedShuffleSplit,
 )
@@ -107,7 +111,7 @@ class TunedMCL(BaseMCL):
             is_kernel_matrix = self.__sklearn_tags__().input_tags.pairwise
             distinct = DistinctRows.of(X, targets, settings.seed, team, is_kernel_matrix=is_kernel_matrix)
             splits, calibration_splits = self._splits(X, labels, targets, distinct, groups, settings.seed)
-            space = search_space(X, targets, distinct, splits.rows, settings, self._given(), team)
+            space = search_space(X, targets, distinct, splits.effective_rows, settings, self._given(), team)
             shown = SearchBar(bar)
 
             def show(trial: Trial) -> None:
@@ -164,28 +168,29 @@ class TunedMCL(BaseMCL):
     def _splits(
         self, X: Table, labels: Any, targets: Targets, distinct: DistinctRows, groups: Any, seed: int
     ) -> tuple[Splits, Splits]:
-        """Those of the search, and those of the calibration. They are one object unless `cv` chose the rows."""
+        """Those of the search, and those of the calibration. They are the same unless `cv` chose the rows."""
         if self.cv is None:
             splits = default_splits(X, targets, distinct, groups, seed)
             return splits, splits
         splitter = model_selection.check_cv(self.cv, labels, classifier=True)
-        has_repeats = distinct.value_count < (1 - MAX_REPEATED_SHARE) * len(distinct.used)
+        has_repeats = distinct.place_count < (1 - MAX_REPEATED_SHARE) * len(distinct.used)
         if isinstance(self.cv, numbers.Integral) and (groups is not None or has_repeats):
             splits = default_splits(X, targets, distinct, groups, seed, int(self.cv))
             if int(self.cv) > 2:
                 return splits, splits
         else:
             splits = given_splits(splitter.split(X, labels, groups), targets, distinct)
+        given = replace(splits, is_given=True)
         shares = np.array([split.train_counts.sum() for split in splits.each]) / targets.counts().sum()
         # The default folds can stand in for a splitter that knows no more about the rows than they do.
-        is_plain = groups is not None or type(splitter) in _PLAIN_SPLITTERS
+        is_plain = type(splitter) in _PLAIN_SPLITTERS
         if is_plain and (shares.max() < MIN_CALIBRATING_SHARE or has_repeats or len(shares) > MAX_OPEN_FOLDS):
             default = default_splits(X, targets, distinct, groups, seed)
             if default.in_sample_units is None:
-                return splits, default
+                return given, default
         least = min(MIN_CALIBRATING_SHARE, 0.9 * shares.max())
         largest_first = [splits.each[index] for index in np.argsort(-shares, kind="stable") if shares[index] >= least]
-        return splits, replace(splits, each=largest_first)
+        return given, replace(splits, each=largest_first)
 
     def _jobs(self) -> int | None:
         if self.n_jobs is None or self.n_jobs > 0:
@@ -200,12 +205,11 @@ class TunedMCL(BaseMCL):
     def _calibrated_attributes(
         self, fit: Fit, model: AffineModel, calibration: Calibration, targets: Targets
     ) -> Attributes:
-        offsets = calibration.offsets[model.active[targets.active]]
         return self._attributes(fit, model) | {
             "C_": fit.point.C,
             "temperature_": fit.point.temperature,
             "probability_scale_": float(calibration.scale),
-            "calibration_offsets_": to_public_rows(offsets - offsets.mean(), model.active),
+            "calibration_offsets_": calibration.public_offsets(model, targets.active),
         }
 
     def _scorer(self, X: Table, labels: Any, targets: Targets, columns: Attributes) -> Scorer | None:

@@ -139,7 +139,7 @@ def _is_numeral(value: Any) -> bool:
 
 
 def _of_array(label: str, values: np.ndarray[Any, Any]) -> Column:
-    if values.dtype.kind in "biuf":
+    if values.dtype.kind in "bf" or (values.dtype.kind in "iu" and _are_exact_as_floats(values)):
         return Column(label, values.astype(np.float64))
     if values.dtype.kind in "mM":
         return Column(label, _seconds(values), is_time=True)
@@ -152,12 +152,18 @@ def _of_series(label: str, series: Any) -> Column:
         raise _refusal(label, type(dtype).__name__)
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-    if dtype.is_integer() or dtype.is_float() or isinstance(dtype, nw.Datetime | nw.Duration):
+    is_small = dtype.is_integer() and _are_exact_as_floats(series.drop_nulls().to_numpy())
+    if is_small or dtype.is_float() or isinstance(dtype, nw.Datetime | nw.Duration):
         return _of_array(label, series.to_numpy())
     objects = series.to_list()
     for row in np.flatnonzero(series.is_null().to_numpy()):
         objects[row] = None
     return Column.of_objects(label, objects, is_category=isinstance(dtype, nw.Categorical | nw.Enum))
+
+
+def _are_exact_as_floats(integers: np.ndarray[Any, Any]) -> bool:
+    """Long keys that are categories would run together as floats."""
+    return bool(np.abs(integers.astype(np.float64)).max(initial=0) < 2**53)
 
 
 def _refusal(label: str, kind: str) -> ColumnError:

@@ -18,6 +18,8 @@ from .._types import Floats, Indices
 
 MAX_STEPS = 60  # of Newton's method, which takes about three
 MIN_DECREMENT = 1e-4  # Newton's decrement, as a share of the loss, at which one more step is the last
+MIN_STEP_LENGTH = 1e-4  # at which backtracking gives up
+MAX_EXPONENT = 60  # of odds, so that their sum cannot overflow
 MAX_LOGIT_STEP = 4.0  # or the scale's own size; far from its minimum the loss is nearly linear, and Newton overshoots
 MIN_LOGIT = 1e-3  # scores that are no better than chance keep this spread, so that they still rank the rows
 MIN_SPREAD = 1e-4  # in margins; scores that vary less may vary only by the solvers' errors, and count as constant
@@ -53,10 +55,13 @@ class Calibration:
     offsets: Floats  # of the active classes, in the units of the scores; they sum to zero
     spread: float  # of the held-out scores about their means, in margins
 
-    def applied(self, model: _Model, active: np.ndarray) -> _Model:
-        """The calibrated model. `active` marks the classes that have offsets, of which a fold's model may lack some."""
+    def public_offsets(self, model: AffineModel, active: np.ndarray) -> Floats:
+        """In the layout of the model's intercepts. `active` marks the classes that have offsets; it may lack some."""
         offsets = self.offsets[model.active[active]]
-        intercept = model.intercept + to_public_rows(offsets - offsets.mean(), model.active)
+        return to_public_rows(offsets - offsets.mean(), model.active)
+
+    def applied(self, model: _Model, active: np.ndarray) -> _Model:
+        intercept = model.intercept + self.public_offsets(model, active)
         return replace(model, link=InverseLink.softmax(self.scale), intercept=intercept)
 
     def row_losses(self, held_out: HeldOut) -> Floats:
@@ -101,7 +106,7 @@ def calibrate(held_out: HeldOut, rows: float, margin: float, class_totals: Float
     if not tested.all():  # such a class gets no more than its share of the other classes' rows
         offsets[tested] -= offsets[tested].mean()
         logits = scale * (held_out.scores + offsets[:, None])
-        odds = np.exp(np.minimum(logits[~tested] - logsumexp(logits[tested], axis=0), MAX_STEPS)) @ loss.weights
+        odds = np.exp(np.minimum(logits[~tested] - logsumexp(logits[tested], axis=0), MAX_EXPONENT)) @ loss.weights
         limits = np.maximum(class_totals[~tested], class_totals[tested].min() * (class_totals[~tested] == 0))
         offsets[~tested] = -np.log(np.maximum(odds * class_totals[tested].sum() / limits, 1)) / scale
     return Calibration(scale, offsets - offsets.mean(), loss.spread)
@@ -195,7 +200,7 @@ class _LogLoss:
             if step[0] < 0:  # the scale stays positive
                 length = min(length, 0.9 * scale / -step[0])
             while (trial := self.at(iterate.parameters + length * step)).value > iterate.value:
-                if (length := length / 4) < MIN_DECREMENT:
+                if (length := length / 4) < MIN_STEP_LENGTH:
                     return iterate
             iterate = trial
             if length * decrement <= MIN_DECREMENT * iterate.value:

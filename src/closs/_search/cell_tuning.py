@@ -21,7 +21,7 @@ from .cells import Cells, Members, plan_cells, sample_size
 from .folds import Candidate, CrossValidation, Fold, FoldFit, Scorer, Trial
 from .outward import OutOfTime, Search, Space
 from .splits import Split, Splits
-from .tuning import TIGHTENING, Outcome, Tuning
+from .tuning import Outcome, Tuning
 
 DEFAULT_SIZES = (1000, 4000)
 MAX_EXAMPLES_FOR_BOTH = 400_000  # with more, only the smaller size is tried, as the larger takes several times as long
@@ -156,7 +156,7 @@ class CellTuning(Tuning):
     ) -> Choice:
         """Searches C, gamma and the temperature at the first cell size, and then tries the best at the other sizes."""
         divisions = {cells.size: self._divide(cells) for cells in plans}
-        as_given, finished = splits is not calibration_splits, True
+        as_given, finished = splits.is_given, True
         trials: list[Trial] = []
         rule = replace(self.fold_rule, deadline=self._time_after(SEARCH_SHARE))
         sampled = [(division, division.cells.searched) for division in divisions.values()]
@@ -167,10 +167,8 @@ class CellTuning(Tuning):
                 if trials:
                     if search.trial(_best(trials).candidate._replace(cell_size=None)).status == "max_time":
                         raise OutOfTime
-                elif splits.in_sample_units is None:
-                    search.run()
                 else:
-                    search.trial(space.first._replace(C=float(np.median(space.Cs or space.first.C))))
+                    search.run(has_held_out_rows=splits.in_sample_units is None)
             except OutOfTime:
                 finished = False
             if finished or not trials:
@@ -217,10 +215,8 @@ class CellTuning(Tuning):
             share = min(2 * share, 1)
 
     def _calibrate_cells(self, division: Division, candidate: Candidate, splits: Splits) -> Calibration | None:
-        """None if time runs out. The search's loose fits lag behind the refit in size, so these fits are tighter."""
-        rule = self.fold_rule
-        tol = max(rule.tol / TIGHTENING, self.refit_rule.tol)
-        rule = replace(rule, tol=tol, share_of_gain=rule.share_of_gain / TIGHTENING)
+        """None if time runs out."""
+        rule = self._tightened(self.fold_rule)
         for validation in self._validations([(division, division.cells.calibrating)], splits, rule, None):
             fits = validation.fit(candidate, ())
             if all(isinstance(each.fit, JoinedFit) and each.fit.is_constant.all() for each in fits):

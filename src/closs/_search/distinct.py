@@ -5,6 +5,7 @@ shifted or rounded, so such changes leave the folds as they were.
 """
 
 import contextlib
+import hashlib
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -28,7 +29,7 @@ class DistinctRows:
     """An example is a distinct pair of a row's values and its label. Repeats and weights give the same examples."""
 
     used: Indices  # the rows that have weight
-    values: Indices  # for each used row, the place of its values in the random order; equal rows have equal places
+    places: Indices  # for each used row, its place in the random order; equal rows have equal places
     examples: Indices  # for each used row, its example, in the same order
     rows: Indices  # for each example, one of its rows
     counts: Floats  # for each example, its total sample weight
@@ -42,11 +43,11 @@ class DistinctRows:
             ranks = np.unique([joblib.hash(rows[row]) for row in used], return_inverse=True)[1]
         else:
             ranks = _confirmed(numbers, used, _ranks(_projections(numbers, targets, rng, team, is_kernel_matrix)[used]))
-        values = rng.permutation(ranks.max() + 1)[ranks]
-        keys = values * len(targets.classes) + targets.labels[used]
+        places = rng.permutation(ranks.max() + 1)[ranks]
+        keys = places * len(targets.classes) + targets.labels[used]
         _, first, examples = np.unique(keys, return_index=True, return_inverse=True)
         counts = np.asarray(np.bincount(examples, targets.sample_weights[used]), np.float64)
-        return cls(used, values, examples, used[first], counts)
+        return cls(used, places, examples, used[first], counts)
 
     def examples_of(self, rows: Indices) -> Indices:
         """The rows must have weight."""
@@ -68,8 +69,8 @@ class DistinctRows:
         return replace(targets, weights=weights, sample_weights=sample_weights, order=first[first < count])
 
     @property
-    def value_count(self) -> int:
-        return int(self.values.max()) + 1
+    def place_count(self) -> int:
+        return int(self.places.max()) + 1
 
 
 def _as_numbers(X: MatrixLike) -> Table | None:
@@ -115,12 +116,25 @@ def _ranks(projections: Floats) -> Indices:
 
 
 def _confirmed(X: Table, rows: Indices, ranks: Indices) -> Indices:
-    """Gives a new rank to each row that differs from the first of its rank. A huge outlier can hide a whole column."""
+    """Divides a rank whose rows differ, by their exact values. A huge outlier can hide its column from projections."""
     firsts = np.unique(ranks, return_index=True)[1][ranks]
-    copies, differs = np.flatnonzero(firsts != np.arange(len(ranks))), np.zeros(len(ranks), bool)
-    width = X.nnz / X.shape[0] if sp.issparse(X) else X.shape[1]
-    for block in np.array_split(copies, 1 + int(len(copies) * width) // BLOCK_ENTRIES):
+    is_mixed = np.zeros(len(ranks), bool)  # by rank
+    for block in _blocks(X, np.flatnonzero(firsts != np.arange(len(ranks)))):
         one, other = X[rows[block]], X[rows[firsts[block]]]
         if (one != other).sum():
-            differs[block] = np.ravel(abs(one - other).sum(axis=1) > ROUNDING * abs(other).sum(axis=1))
-    return np.where(differs, ranks.max() + np.cumsum(differs), ranks)
+            differs = np.ravel(abs(one - other).sum(axis=1) > ROUNDING * abs(other).sum(axis=1))
+            is_mixed[ranks[block[differs]]] = True
+    if not is_mixed.any():
+        return ranks
+    keys = np.c_[ranks, np.zeros(len(ranks), np.int64)]
+    for block in _blocks(X, np.flatnonzero(is_mixed[ranks])):
+        part = sp.csr_array(X[rows[block]], dtype=np.float64)
+        part.eliminate_zeros()
+        entries = np.split(np.c_[part.indices, part.data], part.indptr[1:-1])
+        keys[block, 1] = [int.from_bytes(hashlib.blake2b(row.tobytes(), digest_size=7).digest()) for row in entries]
+    return np.ravel(np.unique(keys, axis=0, return_inverse=True)[1])
+
+
+def _blocks(X: Table, places: Indices) -> list[Indices]:
+    width = X.nnz / X.shape[0] if sp.issparse(X) else X.shape[1]
+    return [block for block in np.array_split(places, 1 + int(len(places) * width) // BLOCK_ENTRIES) if len(block)]

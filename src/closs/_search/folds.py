@@ -150,7 +150,7 @@ class CrossValidation:
     folds: list[Fold]
     settings: PathSettings
     rule: StoppingRule
-    rows: float  # how many independent rows are held out
+    effective_rows: float  # how many independent rows are held out
     class_totals: Floats | None  # that calibration gives the classes; None to fit no offsets
     scorer: Scorer | None
     map: Callable[..., Iterator[FoldFit]]  # the built-in, or a thread pool's
@@ -167,7 +167,7 @@ class CrossValidation:
         return list(self.map(Fold.fit, self.folds, *same, chain(starts, repeat(None)), keep_open))
 
     def calibrate(self, fits: list[FoldFit]) -> Calibration:
-        return calibrate(_held_out(fits), self.rows, self.settings.margin or 1.0, self.class_totals)
+        return calibrate(_held_out(fits), self.effective_rows, self.settings.margin or 1.0, self.class_totals)
 
     def score(self, candidate: Candidate, fits: list[FoldFit]) -> Trial:
         calibration = self.calibrate(fits)

@@ -5,6 +5,7 @@ the data have several scales the score has plateaus between them, so it also tri
 """
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -75,9 +76,12 @@ class Search:
     def best(self) -> Trial:
         return _best(self.trials.values())
 
-    def run(self) -> None:
-        """Raises OutOfTime only once there is a trial."""
+    def run(self, *, has_held_out_rows: bool = True) -> None:
+        """Raises OutOfTime only once there is a trial. Training rows cannot choose, so they get one middling trial."""
         space = self.space
+        if not has_held_out_rows:
+            self.trial(space.first._replace(C=statistics.median_low(space.Cs or [space.first.C])))
+            return
         if space.gammas is None:
             self._search_gamma()
         for gamma in space.gammas or ():
@@ -171,7 +175,10 @@ class Search:
                 if change < 0 or (step < start and (underfitted or change == 0)):
                     break
                 grows = trial.candidate.gamma is None or trial.calibration.spread > MIN_GROWTH * last.calibration.spread
-                patience = 0 if change > 0 else patience - (not (underfitted and grows))
+                if change > 0:
+                    patience = 0
+                elif not (underfitted and grows):
+                    patience -= 1
                 if patience < 0:
                     break
             if self._change(first, best, FLAT_SHARE) > 0:
@@ -180,7 +187,7 @@ class Search:
 
     def _change(self, old: Trial, new: Trial, share: float) -> int:
         """1 if either score rises by this share, -1 if the default one falls by over its standard error, or else 0."""
-        rows = self.validation.rows
+        rows = self.validation.effective_rows
 
         def flat(score: float) -> float:
             return max(share * abs(score), FLAT_ROWS / rows)

@@ -72,11 +72,12 @@ class Splits:
     """The splits of a cross-validation, and what calibration needs to know of them."""
 
     each: list[Split]
-    rows: float  # how many independent rows the whole data amount to
+    effective_rows: float  # how many independent rows the whole data amount to
     class_totals: Floats  # the weight of each class among the rows that the held-out ones stand for
     # If nothing can be held out, one split trains and tests on all rows. This then counts the rarest class's units.
     in_sample_units: int | None = None
     searched: int | None = None  # how many of the splits a search needs; None for all
+    is_given: bool = False  # by the user; they are then scored as in a grid search, and others calibrate
 
     def for_search(self) -> Self:
         return replace(self, each=self.each[: self.searched])
@@ -89,7 +90,7 @@ class Splits:
         for split in self.each:
             examples = distinct.examples_of(split.test)
             counts += np.bincount(examples, split.test_counts, len(counts))
-        return self.rows * float(np.minimum(counts / distinct.counts, 1).mean())
+        return self.effective_rows * float(np.minimum(counts / distinct.counts, 1).mean())
 
 
 def given_splits(pairs: Iterable[tuple[Any, Any]], targets: Targets, distinct: DistinctRows) -> Splits:
@@ -147,18 +148,18 @@ def default_splits(
 def _units(distinct: DistinctRows, groups: Any, weights: Floats) -> Indices:
     """Each used row's unit. Units are numbered in the rows' random order."""
     if groups is None:
-        return distinct.values
+        return distinct.places
     groups = _group_codes(groups, distinct.used)
-    count, size = distinct.value_count, distinct.value_count + groups.max() + 1
-    links = sp.csr_array((np.ones(len(groups)), (distinct.values, count + groups)), (size, size))
-    units = connected_components(links, directed=False)[1][distinct.values]
+    count, size = distinct.place_count, distinct.place_count + groups.max() + 1
+    links = sp.csr_array((np.ones(len(groups)), (distinct.places, count + groups)), (size, size))
+    units = connected_components(links, directed=False)[1][distinct.places]
     # Rows that recur across groups, as those of a few categories do, can chain the groups into one. They are then
     # independent draws and no copies, so the groups alone count.
     largest_allowed = max(2 * np.bincount(groups, weights).max(), weights.sum() / MANY_PARTS)
     if units.max() == 0 or np.bincount(units, weights).max() > largest_allowed:
         units = groups
     first = np.full(units.max() + 1, count)
-    np.minimum.at(first, units, distinct.values)
+    np.minimum.at(first, units, distinct.places)
     return np.asarray(np.argsort(np.argsort(first, kind="stable"))[units])
 
 
@@ -198,13 +199,13 @@ def _is_table_of_counts(X: MatrixLike, distinct: DistinctRows) -> bool:
 
     Holding out a whole combination would then test a prediction that the model will never be asked for.
     """
-    count, total = distinct.value_count, distinct.counts.sum()
+    count, total = distinct.place_count, distinct.counts.sum()
     if total < MIN_MEAN_COUNT * count or getattr(X, "dtype", None) not in (np.float32, np.float64) or X.ndim != 2:
         return False
-    values = distinct.values[np.searchsorted(distinct.used, distinct.rows)]
-    if count > SMALL_TABLE and distinct.counts @ (np.bincount(values)[values] > 1) < MIN_MIXED_SHARE * total:
+    places = distinct.places[np.searchsorted(distinct.used, distinct.rows)]
+    if count > SMALL_TABLE and distinct.counts @ (np.bincount(places)[places] > 1) < MIN_MIXED_SHARE * total:
         return False
-    rows = distinct.rows[np.unique(values, return_index=True)[1][: 5 * SMALL_TABLE]]
+    rows = distinct.rows[np.unique(places, return_index=True)[1][: 5 * SMALL_TABLE]]
     entries = sp.coo_array(X[rows])
     entries.eliminate_zeros()
     levels, frequencies = np.unique(np.c_[entries.col, entries.data], axis=0, return_counts=True)

@@ -77,34 +77,10 @@ class Tuning:
     starts: Sequence[FoldFit] = field(default=(), kw_only=True)  # the folds' fits of the first candidate, if known
 
     def run(self, space: Space, splits: Splits, calibration_splits: Splits, scorer: Scorer | None) -> Outcome:
-        """If `splits` are not also the calibration's, they are the user's, and are scored as in a grid search."""
-        as_given, started, deadline = splits is not calibration_splits, self.fold_rule.started, self.fold_rule.deadline
-        splits = splits.for_search()
-        size, finished = self.search_size(space.first, splits), True
-        search_deadline = started + MAX_SEARCH_SHARE * (deadline - started)
-        with self.validation(splits, size, search_deadline, scorer, as_given=as_given) as validation:
-            # Offsets hardly change which candidate has the best default score, and on few rows they add noise.
-            search = Search(validation if scorer else replace(validation, class_totals=None), space, self.on_trial)
-            search.fits = {space.first: list(self.starts)} if self.starts else {}
-            try:
-                if splits.in_sample_units is None:
-                    search.run()
-                else:
-                    search.trial(space.first._replace(C=float(np.median(space.Cs or space.first.C))))
-            except OutOfTime:
-                finished = False
-            trials, best = list(search.trials.values()), search.best
-            fits, search.fits, tight = search.fits[best.candidate], {}, None
-            has_all_folds = len(splits.each) == len(calibration_splits.each)
-            if not as_given and size == math.inf and has_all_folds:
-                tight = self._calibrate(best.candidate, validation, fits, size)
-        fits = [replace(each, path=None) for each in fits]  # which frees the folds' caches
-        if tight is None and (as_given or size == math.inf):
-            fit_of = dict(zip(splits.each, fits, strict=True)) if size == math.inf else {}
-            starts = [fit_of.get(split) for split in calibration_splits.each]
-            tight = self._validate(best.candidate, calibration_splits, size, starts)
-        validated = tight or _Validated(validation.folds, _fits(fits), validation.calibrate(fits), size)
-
+        """Searches, calibrates and refits. If the refit is ill-conditioned, it retreats to the best smaller C."""
+        size = self.search_size(space.first, splits.for_search())
+        search, finished, validated = self._search(space, splits.for_search(), calibration_splits, scorer, size)
+        trials, best = list(search.trials.values()), search.best
         for retreats in range(MAX_RETREATS + 1):
             if retreats:
                 validated = self._validate(best.candidate, calibration_splits, size) or validated
@@ -120,6 +96,37 @@ class Tuning:
         index = int(np.argmax([len(each.point.coefficients) for each in validated.fits]))  # one with the most classes
         fold, fit = validated.folds[index], self._on_all_rows(validated.folds[index], validated.fits[index])
         return Outcome(trials, best, fit, validated.calibration, finished, len(fold.split.train), fold)
+
+    def _search(
+        self, space: Space, splits: Splits, calibration_splits: Splits, scorer: Scorer | None, size: float
+    ) -> tuple[Search, bool, _Validated]:
+        """The search, whether it finished in time, and its best candidate calibrated on folds of that size."""
+        started, finished, calibrated = self.fold_rule.started, True, None
+        deadline = started + MAX_SEARCH_SHARE * (self.fold_rule.deadline - started)
+        with self.validation(splits, size, deadline, scorer) as validation:
+            # Offsets hardly change which candidate has the best default score, and on few rows they add noise.
+            search = Search(validation if scorer else replace(validation, class_totals=None), space, self.on_trial)
+            search.fits = {space.first: list(self.starts)} if self.starts else {}
+            try:
+                search.run(has_held_out_rows=splits.in_sample_units is None)
+            except OutOfTime:
+                finished = False
+            best = search.best.candidate
+            fits, search.fits = search.fits[best], {}
+            if size == math.inf and not splits.is_given and splits.each == calibration_splits.each:
+                calibrated = self._calibrate(best, validation, fits, size)  # while the folds' problems are still open
+        fits = [replace(each, path=None) for each in fits]  # which frees their caches
+        if calibrated is None and (splits.is_given or size == math.inf):  # `_grow` will replace a sample's
+            fit_of = dict(zip(splits.each, fits, strict=True)) if size == math.inf else {}
+            calibrated = self._validate(best, calibration_splits, size, [*map(fit_of.get, calibration_splits.each)])
+        if calibrated is None:
+            calibrated = _Validated(validation.folds, _fits(fits), validation.calibrate(fits), size)
+        return search, finished, calibrated
+
+    def _tightened(self, rule: StoppingRule) -> StoppingRule:
+        """For the fits that calibrate. The scores of the search's loose fits lag behind the refit's in size."""
+        tol = max(rule.tol / TIGHTENING, self.refit_rule.tol)
+        return replace(rule, tol=tol, share_of_gain=rule.share_of_gain / TIGHTENING)
 
     @property
     def _is_exact_kernel(self) -> bool:
@@ -156,7 +163,7 @@ class Tuning:
 
     @contextlib.contextmanager
     def validation(
-        self, splits: Splits, size: float, deadline: float, scorer: Scorer | None = None, *, as_given: bool = False
+        self, splits: Splits, size: float, deadline: float, scorer: Scorer | None = None
     ) -> Iterator[CrossValidation]:
         """Folds that train on about `size` examples, and share the threads and the memory for kernel values."""
         targets, each, totals = self.targets, splits.each, self.targets.class_totals()
@@ -167,7 +174,7 @@ class Tuning:
         side_by_side = self.team.threads > 1 and scores in SIDE_BY_SIDE_SCORES
         jobs = min(self.jobs or (MAX_OPEN_FOLDS if side_by_side else 1), len(each))
         teams = [self.team if jobs == 1 else Team(max(self.team.threads // jobs, 1)) for _ in each]
-        totals_kept = None if as_given else totals
+        totals_kept = None if splits.is_given else totals
         folds = [
             Fold(self.X if split.X is None else split.X, targets, split, totals_kept, team, self.distinct)
             for split, team in zip(each, teams, strict=True)
@@ -177,7 +184,7 @@ class Tuning:
         if isinstance(settings, KernelSettings) and not settings.is_small(len(targets.labels)):
             settings = replace(settings, cache_size=memory.kernel_cap(settings.cache_size) / 2**20 / problems)
         rows = replace(splits, each=each).held_out_rows(self.distinct)
-        class_totals = splits.class_totals if settings.intercept and not as_given else None
+        class_totals = splits.class_totals if settings.intercept and not splits.is_given else None
         rule = replace(self.fold_rule, deadline=deadline)
         with ThreadPoolExecutor(jobs) as pool:
             try:
@@ -197,12 +204,10 @@ class Tuning:
     def _calibrate(
         self, candidate: Candidate, validation: CrossValidation, starts: Sequence[FoldFit | None], size: float
     ) -> _Validated | None:
-        """None if time runs out. The search's loose fits lag behind the refit in size, so these fits are tighter."""
-        rule, tight = validation.rule, self.refit_rule
-        if time.perf_counter() >= rule.deadline:
+        """None if time runs out."""
+        if time.perf_counter() >= validation.rule.deadline:
             return None
-        rule = replace(rule, tol=max(rule.tol / TIGHTENING, tight.tol), share_of_gain=rule.share_of_gain / TIGHTENING)
-        fits = replace(validation, rule=rule).fit(candidate, starts)
+        fits = replace(validation, rule=self._tightened(validation.rule)).fit(candidate, starts)
         if any(each.fit.report.status == "max_time" for each in fits):
             return None
         return _Validated(validation.folds, _fits(fits), validation.calibrate(fits), size)

@@ -1,5 +1,6 @@
 """A search that first learns the table's metric, inside each fold, so that no held-out row has shaped it."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -39,6 +40,7 @@ class Round(NamedTuple):
     encodings: list[Encoding]
     fits: list[FoldFit]
     score: float
+    importances: Floats  # of the columns, in the fits of the round before
 
 
 @dataclass(eq=False)
@@ -56,35 +58,34 @@ class MetricTuning:
 
     def around(self, tuning: Tuning) -> Self:
         self.tuning, self.states = tuning, np.zeros((len(self.columns), len(tuning.X)), np.uint8)
-        self.importances = np.full(len(self.columns), 1 / len(self.columns))
         for place in self.first.used:
             self.states[place] = self.first.codes[place].states(self.columns[place])
         return self
 
     def run(self, space: Space, splits: Splits, calibration_splits: Splits, _: object) -> Outcome:
-        """The refit has the mean of the folds' metrics. Cells have one metric, learned in the first fold."""
-        tuning, as_given = self.tuning, splits is not calibration_splits
-        C = FIRST_C * splits.rows / tuning.targets.weights.sum()
+        """The refit has the mean of the folds' metrics. Cells all share one metric, so they get a single fold."""
+        tuning, C = self.tuning, FIRST_C * splits.effective_rows / self.tuning.targets.weights.sum()
         space = Space(None, None, [FIRST_TEMPERATURE], C, FIRST_GAMMA, max_C_step=space.max_C_step, colder=COLDER)
         has_cells = len(tuning.distinct.used) > one_cell_size(None)
-        searched = replace(splits, each=splits.each[:1]) if has_cells else splits.for_search()
+        if has_cells:
+            splits = calibration_splits = replace(calibration_splits, each=calibration_splits.each[:1])
+        searched = splits.for_search()
         size = min(tuning.search_size(space.first, searched), MAX_LEARNING_SAMPLE)
         size = size if size < tuning.examples_of_largest(searched) else math.inf
-        rounds, best = self._best_round(space.first, searched, size)
-        self.final, starts = Encoding.mean(best.encodings), best.fits if size == math.inf else []
+        count, best = self._best_round(space.first, searched, size)
+        self.final = Encoding.mean(best.encodings)
 
         if not has_cells:
             learned = dict(zip(searched.each, best.encodings, strict=True))
-            others = [split for split in dict.fromkeys(splits.each + calibration_splits.each) if split not in learned]
-            if others:
-                learned |= zip(
-                    others, self._after(rounds, space.first, replace(splits, each=others), size), strict=True
-                )
+            needed = dict.fromkeys(splits.each + calibration_splits.each)
+            if others := [split for split in needed if split not in learned]:
+                encodings = self._encodings_after(count, space.first, replace(splits, each=others), size)
+                learned |= zip(others, encodings, strict=True)
             own = {split: replace(split, X=self._kept_rows(encoding)) for split, encoding in learned.items()}
-            splits = replace(splits, each=[own[split] for split in splits.each])
-            each = [own[split] for split in calibration_splits.each]
-            calibration_splits = replace(calibration_splits, each=each) if as_given else splits
-            tuning = replace(tuning, starts=starts)
+            splits, calibration_splits = (
+                replace(group, each=[own[split] for split in group.each]) for group in (splits, calibration_splits)
+            )
+            tuning = replace(tuning, starts=best.fits if size == math.inf else [])
         tuning = replace(tuning, X=self._kept_rows(self.final))
         outcome = tuning.run(space, splits, calibration_splits, self._score if self.scorer else None)
         if outcome.fold is not None:
@@ -98,35 +99,33 @@ class MetricTuning:
             rounds.append(latest)
             if is_last or len(rounds) > MAX_ROUNDS:
                 break
+        self.importances = rounds[-1].importances
         best = int(np.argmax([each.score for each in rounds])) if splits.in_sample_units is None else 0
         return best, rounds[best]
 
-    def _after(self, rounds: int, candidate: Candidate, splits: Splits, size: float) -> Sequence[Encoding]:
-        """The encodings after so many rounds, or as many as there is time for."""
-        encodings, importances = [self.first] * len(splits.each), self.importances
-        for done, latest in enumerate(self._rounds(candidate, splits, size) if rounds else ()):
-            encodings = latest.encodings
-            if done == rounds:
-                break
-        self.importances = importances
-        return encodings
+    def _encodings_after(self, count: int, candidate: Candidate, splits: Splits, size: float) -> Sequence[Encoding]:
+        """After so many rounds of stretching, or as many as there is time for."""
+        if count == 0:
+            return [self.first] * len(splits.each)
+        return [each.encodings for each in itertools.islice(self._rounds(candidate, splits, size), count + 1)][-1]
 
     def _rounds(self, candidate: Candidate, splits: Splits, size: float) -> Iterator[Round]:
         """Fits every fold, stretches its encoding by its fit, and starts again, until time runs out."""
         rule, encodings, fits = self.tuning.fold_rule, [self.first] * len(splits.each), list[FoldFit]()
         deadline = rule.started + LEARNING_SHARE * (rule.deadline - rule.started)
+        importances = np.full(len(self.columns), 1 / len(self.columns))
         while True:
             each = [self._encoded(split, encoding) for split, encoding in zip(splits.each, encodings, strict=True)]
-            with self.tuning.validation(replace(splits, each=each), size, deadline) as validation:
+            with self.tuning.validation(replace(splits, each=each, is_given=False), size, deadline) as validation:
                 fits = [replace(fit, path=None) for fit in validation.fit(candidate, fits)]
                 trial = validation.score(candidate, fits)
             self.tuning.on_trial(trial)
-            yield Round(encodings, fits, trial.score if trial.status != "max_time" else -math.inf)
+            yield Round(encodings, fits, trial.score if trial.status != "max_time" else -math.inf, importances)
             if trial.status == "max_time" or not self.first.used:
                 return
             results = side_by_side(self._stretched, list(zip(encodings, fits, strict=True)), self.tuning.team)
             encodings = [encoding for encoding, _ in results]
-            self.importances = np.mean([effects / effects.sum() for _, effects in results], axis=0)
+            importances = np.mean([effects / effects.sum() for _, effects in results], axis=0)
 
     def _stretched(self, fitted: tuple[Encoding, FoldFit], team: Team) -> tuple[Encoding, Floats]:
         encoding, model = fitted[0], fitted[1].fit.model()
