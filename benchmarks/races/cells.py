@@ -2,9 +2,9 @@
 
 import functools
 import os
+import resource
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -44,7 +44,7 @@ def encoded(name: str) -> Split:
 def against_lightgbm(names: Sequence[str]) -> None:
     from lightgbm import LGBMClassifier
 
-    columns = ["set", "rows", "cell size", "seconds", "error %", "log loss", "one row (ms)", "rows a second"]
+    columns = ["set", "rows", "cell size", "seconds", "error %", "log loss", "one row (ms)", "rows/s: test, training"]
     print_header(
         'LocalKernelMCLCV(kernel="laplacian") against LGBMClassifier(); pairs are closs, then the peer', columns
     )
@@ -53,13 +53,15 @@ def against_lightgbm(names: Sequence[str]) -> None:
         models = LocalKernelMCLCV(kernel="laplacian"), LGBMClassifier(verbose=-1)
         seconds = [timed(functools.partial(model.fit, X, y), 1)[0] for model in models]
         errors, losses, _ = zip(*(quality(model, X_test, y_test) for model in models), strict=True)
-        one, batch = (timed(functools.partial(models[0].predict_proba, rows))[0] for rows in (X_test[:1], X_test))
+        one, few, many = (timed(functools.partial(models[0].predict_proba, rows))[0] for rows in (X[:1], X_test, X))
         pairs = (f"{ours:.3g}, {theirs:.3g}" for ours, theirs in (seconds, errors, losses))
-        print_row(name, len(y), models[0].cell_size_, *pairs, 1e3 * one, round(len(y_test) / batch))
+        print_row(
+            name, len(y), models[0].cell_size_, *pairs, 1e3 * one, f"{len(y_test) / few:.0f}, {len(y) / many:.0f}"
+        )
 
 
 def growth(counts: Sequence[int] = (500_000, 5_000_000)) -> None:
-    """The peak is of NumPy's arrays, the model among them. The memory map is no part of it."""
+    """The peak is the whole process's resident memory on Linux, with the map's pages. So run this race alone."""
     title = "LocalKernelMCLCV on a memory map of generated rows, 10 float32 columns and 3 classes"
     print_header(title, ["rows", "cells", "seconds", "CPU seconds", "peak (MB)", "error %"])
     for count in counts:
@@ -67,9 +69,7 @@ def growth(counts: Sequence[int] = (500_000, 5_000_000)) -> None:
             X, y = generate(count, 10, 3, dtype=np.float32, separation=4)
             np.save(path := Path(folder, "X.npy"), X)
             X, model, started = np.load(path, mmap_mode="r"), LocalKernelMCLCV(kernel="laplacian"), time.process_time()
-            tracemalloc.start()
             seconds, _ = timed(functools.partial(model.fit, X, y), 1)
-            peak, busy = tracemalloc.get_traced_memory()[1] / 1e6, time.process_time() - started
-            tracemalloc.stop()
+            peak, busy = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3, time.process_time() - started
         error = quality(model, *generate(20_000, 10, 3, separation=4, seed=1)).error
         print_row(count, len(model.centers_), round(seconds), round(busy), round(peak), error)
