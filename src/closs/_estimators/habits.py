@@ -1,4 +1,4 @@
-"""Advice for arguments that scikit-learn's classifiers take and ours do not. docs/migrating.md has the same."""
+"""Advice for arguments that scikit-learn's classifiers take and ours do not."""
 
 import inspect
 import math
