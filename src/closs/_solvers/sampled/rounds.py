@@ -34,7 +34,7 @@ from .samples import Chances, Sample, Sampler
 from .surrogate import SurrogateRows, UnboundedError
 
 ROWS_PER_COEFFICIENT, MIN_ROWS = 100, 10_000  # in a sample
-MAX_FIRST_SHARE = 0.1  # of the rows: if a sample needs more, Newton's method on all of them is as fast
+MAX_FIRST_SHARE = 0.125  # of the rows: if a sample needs more, Newton's method on all of them is as fast
 USUAL_SHARE = 1 / 32  # of the rows: solving a sample of this size costs about as much as a pass
 MAX_USUAL_BYTES = 128e6  # unless it would take more than this
 MAX_SHARE = 0.25  # of the rows: rather than grow its samples beyond this, the fit goes on with all of them
