@@ -3,7 +3,6 @@
  * are visited at once and log their additions; then blocks of columns replay the logs at once. Every entry of the sums
  * gets the same terms in the same order either way, so the number of threads changes no bit. */
 #include "design/sweep.h"
-#include "design/log.h"
 
 #define LOG_BYTES 128e6 /* for all logs at once; a longer pass alternates the two phases */
 enum {
@@ -12,6 +11,38 @@ enum {
     EXPORT_COLUMNS = 64, /* the fewest that a task adds up: several cache lines of each class */
     STREAM_WORK = 8,     /* a number read from memory and added costs about this many multiply-adds in cache */
 };
+
+/* A record of additions to the sums, for other threads to make later. Each is followed by the arrays it points to. */
+struct Log {
+    char *start, *end, *limit;
+};
+
+/* A bound on what `rows` rows take, whether they come in chunks or singly with chosen classes. */
+INLINE size_t log_capacity(index_t rows, index_t classes) {
+    return (rows + PAD) * (sizeof(Addition) + (classes + 2) * (sizeof(double) + sizeof(int32_t)));
+}
+
+INLINE size_t logged_bytes(const Addition *a, index_t classes) {
+    const index_t factors = a->chosen ? a->chosen_count : classes * round_up(a->count, PAD);
+    return sizeof(Addition) + (a->count + factors) * sizeof(double) + round_up(a->chosen_count, 2) * sizeof(int32_t);
+}
+
+INLINE void write_log(Log *log, const Addition *a, index_t classes) {
+    const index_t padded = round_up(a->count, PAD);
+    Addition *copy = (Addition *)log->end;
+    index_t *rows = (index_t *)(copy + 1);
+    double *factors = (double *)(rows + a->count);
+    *copy = *a;
+    copy->rows = memcpy(rows, a->rows, a->count * sizeof(index_t)), copy->factors = factors, copy->stride = padded;
+    if (a->chosen) {
+        memcpy(factors, a->factors, a->chosen_count * sizeof(double));
+        copy->chosen = memcpy(factors + a->chosen_count, a->chosen, a->chosen_count * sizeof(int32_t));
+    } else {
+        for (index_t j = 0; j < classes; j++)
+            memcpy(factors + j * padded, a->factors + j * a->stride, padded * sizeof(double));
+    }
+    log->end += logged_bytes(a, classes);
+}
 
 typedef struct {
     const Data *data;
