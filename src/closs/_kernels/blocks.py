@@ -18,13 +18,13 @@ from .._inputs.statistics import centre, column_squares, row_squares
 from .._types import Floats, Indices, MatrixLike, Table
 
 NAMES = ("linear", "rbf", "poly", "laplacian", "precomputed")
-BLOCK_ROWS, BLOCK_COLUMNS = 256, 2048  # of a call to a Python kernel: 4 MB
+BLOCK_ROWS, BLOCK_COLUMNS = 256, 2048  # a Python kernel is asked for blocks of this shape, which take 4 MB
 CENTRE_ROWS = 31  # sampled for the centre, which only has to lie among the bulk of the rows
 FAR_SHARE = (
     0.25  # if more of the rows are far from the centre, recomputing their float32 values costs more than float64
 )
-SINGLE_RANGE = 1e20  # of gamma and of squared norms, and of their inverses, so that float32 holds their products
-PYTHON_VALUE_COST = 25  # of a value from a callable or a precomputed kernel, in compiled values
+SINGLE_RANGE = 1e20  # float32 holds the products of gamma and squared norms that are within this factor of 1
+PYTHON_VALUE_COST = 25  # a value from a callable or a precomputed kernel costs as much as this many compiled ones
 EPSILON = float(np.finfo(np.float64).eps)
 
 Values = NDArray[np.floating[Any] | np.uint16]

@@ -11,7 +11,7 @@ CHECKED_ROWS = 1500  # all of a kernel up to this size is checked; of a larger o
 PROBES = 2
 ROUNDING = 2e-6  # allowed in each entry, relative to the diagonal: a kernel may have been computed in float32
 DOUBLE_ROUNDING = 1e-13  # likewise in float64, where the factor has a floor of its own
-COARSEST_NOISE = 1e-3  # of the mean diagonal entry; values that are further out than this are not just rounded
+COARSEST_NOISE = 1e-3  # values that are off by more than this share of the mean diagonal entry are not just rounded
 GRID_SAMPLE = 4096  # entries from which to tell how the values were rounded
 
 

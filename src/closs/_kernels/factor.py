@@ -13,8 +13,8 @@ from .blocks import EPSILON, KernelBlocks
 
 # Candidates drawn at once. Matrix products want many, but they repeat each other until the rank is about their number.
 FEWEST_CANDIDATES, MAX_CANDIDATES = 48, 128
-KEPT_SHARE = 0.5  # of the candidates, by a selective factor
-ROUNDING_FLOOR = 1e-13  # of a diagonal entry: a smaller residual is mostly the rounding of the elimination
+KEPT_SHARE = 0.5  # a selective factor keeps this share of the candidates
+ROUNDING_FLOOR = 1e-13  # a residual under this share of its diagonal entry is mostly the rounding of the elimination
 NOISE_MARGIN = 16  # a residual must also be this many times the error of the kernel's values
 ROUNDING_MARGIN = 4  # times the typical rounding of a sum, as an allowance for it
 FIRST_CAPACITY = 512  # columns; it doubles from there

@@ -9,15 +9,16 @@ from .._types import Floats, Indices
 from .blocks import KernelBlocks, Values
 from .cache import RowCache
 
-COARSE_ERROR = 12**-0.5 / _core.COARSE_STEPS  # of a value in 16 bits, as a root mean square
-SINGLE_ERROR = 3e-7  # of a value computed in float32, as a share of the diagonal
+# The root mean square error of a value in 16 bits, and then of one in float32, as shares of the diagonal.
+COARSE_ERROR = 12**-0.5 / _core.COARSE_STEPS
+SINGLE_ERROR = 3e-7
 COSTLY_OPERATIONS = 48  # from this many for a kernel value, storing it is cheaper than computing it three times
 TINY_BYTES = 4e6  # a float64 matrix of this size is made at once, and serves both the ascent and the certificate
 # A matrix of this size is kept whole if much of it will be needed, since symmetry then halves the work. For a larger
 # one, clearing new pages and reading them takes longer than computing narrow rows again.
 WHOLE_BYTES = 128e6
 LONG_PATH = 2  # fits, after which costly values are also kept in float64 for the certificates
-GRAM_SHARE = 0.5  # of the cap, for the Gram matrices of a working set
+GRAM_SHARE = 0.5  # a working set's Gram matrices may take this share of the cap
 MIN_GRAM_BYTES = 1e6  # whatever the cap
 ARENA_AHEAD = 64e6  # bytes set aside for the rounds to come; pages cost nothing until they are used
 

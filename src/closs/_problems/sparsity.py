@@ -23,7 +23,8 @@ from .problem import Settings
 INTERCEPT_STEPS = 200  # for the model without features; it takes about 5 when warm, and 30 at T = 0
 EMPTY_MARGIN = 1e-3  # below the C at which the first feature enters, so that no tolerance lets it in
 COLD_EXACT = 1e-7  # the relative gap at which a lasso at T = 0 counts as exact, however little its features gain
-PRUNED_SHARES = (0.1, 0.01, 0.001)  # of tau, tried in turn; such remnants were seen to lie under the first
+# Coefficients whose effect on the scores is under these shares of tau are set to 0, tried in turn.
+PRUNED_SHARES = (0.1, 0.01, 0.001)
 
 
 class SparseProblem(LinearProblem):

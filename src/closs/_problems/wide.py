@@ -19,7 +19,7 @@ from .linear import LinearProblem
 
 WIDE = 2  # columns for each row, from which the factor saves more than it costs
 GRAM_BLOCK = 96  # rows multiplied at once: enough for BLAS, and few copies of a row of coefficients
-FACTOR_TIME = 0.5  # of the time left under max_time. If the factor takes longer, Newton's method works on X itself
+FACTOR_TIME = 0.5  # if the factor takes more than this share of the time left, Newton's method works on X itself
 
 
 class GramFactor:

@@ -42,7 +42,8 @@ _RATES = np.array([RATES[kind] for kind in WORK_KINDS])
 
 # The work that a solver is expected to need still, in multiples of what it has done, lies between these.
 MIN_REMAINING, MAX_REMAINING = 1, 2
-GROWTH = 1.5  # of a solver's forecast, over the work that it was expected to need when it lost its turn
+# A solver that loses its turn gets a forecast of this many times the work that it was still expected to need.
+GROWTH = 1.5
 USEFUL_GAP = 0.1  # a point with a larger relative gap is no better a start for another solver than zero
 
 

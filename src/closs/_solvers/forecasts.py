@@ -11,8 +11,9 @@ CALLS_PER_STEP = 10  # into the core, for a Newton step or a round of ascent
 MAX_PASSES = 60
 CROWDED_ROWS = 2.5  # for each coefficient: beyond, many dense rows compete for each kink, which slows a cold ascent
 KERNEL_STEPS = 12  # for each support vector
-NEWTON_SHARE = 0.55  # of what its steps would cost on all rows: they sample the rows, and reuse their factors
-MAX_HALVINGS = 7  # of the temperature from the margin; a lower temperature is as hard as 0
+# Newton's steps sample the rows and reuse their factors, which leaves this share of their full cost.
+NEWTON_SHARE = 0.55
+MAX_HALVINGS = 7  # a temperature that is the margin halved more often than this is as hard as 0
 
 
 def halvings(temperature: float, margin: float) -> float:

@@ -19,7 +19,7 @@ from .result import SUM_ROUNDING, Certificate, Iteration, Point, Result
 # At small C, a model with intercepts alone is within any `tol`. So the gap must also be under this share of what the
 # features gain over such a model, unless the relative gap is under EXACT.
 SHARE_OF_GAIN, EXACT = 0.01, 1e-10
-EXTRA_MARGIN = 0.1  # of the relative gap allowed
+EXTRA_MARGIN = 0.1  # a solver may aim above the margin by this share of the relative gap allowed
 STALL_PROGRESS = 0.97  # a gap must fall below this share of its last mark to count as progress
 GRACE_SECONDS = 0.2  # after the deadline, for the operation under way, and as much again for the certificate
 

@@ -27,17 +27,19 @@ from ..problem import Settings
 from .nystrom import LandmarkProblem
 from .support import projected, support_sets
 
-LINEAR_SHARE = 0.7  # of the gap allowed, for the linear problem; E may take the rest
+LINEAR_SHARE = 0.7  # the linear problem may take this share of the gap allowed, and E the rest
 # Before any multipliers are known, the factor grows until E's mean diagonal is under both of these. The first is in
 # units of tol (margin + T) / C, at which rows with multipliers near 1 leave a term about as large as the gap allowed.
 FIRST_RESIDUAL, FIRST_RESIDUAL_SHARE = 0.3, 1e-3
-RESIDUAL_AIM = 0.1  # of the gap allowed, for E's term when the factor has to grow again
-TIGHTENING, MAX_TIGHTENINGS = 0.2, 3  # of the linear problem's gap, when rounding spoils its model
-FACTOR_TIME = 0.3  # of the time left under max_time: the rest is for Newton to find a usable model
+RESIDUAL_AIM = 0.1  # when the factor has to grow again, E's term should fall to this share of the gap allowed
+# When rounding spoils the model, the linear problem's gap falls by this factor, up to so many times.
+TIGHTENING, MAX_TIGHTENINGS = 0.2, 3
+# The factor may take this share of the time left. The rest is for Newton's method to find a usable model.
+FACTOR_TIME = 0.3
 FIRST_SAMPLE, SAMPLE_PER_COLUMN = 96, 2  # rows of a sample on which a rank is tried first
 MAX_SAMPLE = 1000  # rows; LAPACK factors it in a fraction of a second, during which no limit is read
-PROBE_SHARE = 0.05  # of the budget, that trying a sample may take
-IMPORTANCE_FLOOR = 1e-3  # of the mean, for rows whose multipliers are 0 and may not stay so
+PROBE_SHARE = 0.05  # trying a sample may take this share of the cost to beat
+IMPORTANCE_FLOOR = 1e-3  # rows whose multipliers are 0, and may not stay so, get this share of the mean importance
 
 
 class FactoredNewton:

@@ -24,7 +24,8 @@ from ..problem import Settings
 from .features import Basis, StreamedRows, nystrom_rows
 
 POOL_FACTOR = 4  # landmarks are picked from a random sample this many times their number
-SET_UP_SHARE = 0.5  # of max_time, for the landmarks and features; the solver seldom takes less than they do
+# Landmarks and features may take this share of max_time. The solver seldom takes less than they do.
+SET_UP_SHARE = 0.5
 
 
 def pool_size(components: int, rows: int) -> int:

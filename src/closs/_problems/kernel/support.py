@@ -15,9 +15,10 @@ from ..._kernels.factor import PivotedCholesky
 from ..._solvers.kernel.certificate import Certifier
 from ..._types import Floats, Indices
 
-NEAR_MARGIN = 0.3  # of margin x sqrt(tol), about a score's own error: rows this near to having a loss may support
+# A score's own error is about NEAR_MARGIN x margin x sqrt(tol), so rows that near to having a loss may support.
+NEAR_MARGIN = 0.3
 ATTEMPTS, WIDENING = 3, 4  # each attempt takes in rows so many times as far from the margin
-VISIBLE_MULTIPLIER = 0.01  # of tol
+VISIBLE_MULTIPLIER = 0.01  # a multiplier under this share of tol counts as 0
 
 
 def support_sets(certifier: Certifier, model: Floats, scores: Floats, T: float, tol: float) -> Iterator[Indices]:

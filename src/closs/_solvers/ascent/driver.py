@@ -15,7 +15,8 @@ from ..stopping import Progress, StoppingRule
 
 RESCALE = 0.4  # as C rises, multipliers fall by about this power of it
 SETTLED = 0.1  # the intercept's last move is then a twentieth of a typical score
-ITERATION_SHARE = 0.8  # of max_iter, after which an ascent leaves the rest to Newton's method if that can take over
+# After this share of max_iter, an ascent leaves the rest to Newton's method if that can take over.
+ITERATION_SHARE = 0.8
 
 
 class Round(NamedTuple):

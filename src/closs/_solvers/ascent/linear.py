@@ -37,24 +37,27 @@ CURRENT, CENTRE, LAST = range(3)  # the sets of coefficients that `Epochs` holds
 LOW_TEMPERATURE = 0.03
 LOW_ROUNDS, LOW_PROGRESS = 4, 1 / 3  # progress is slow if this many rounds leave more than this share of the gap
 LOW_BALANCE, LOW_MIN_Q = 0.3, 0.15  # q then falls, while the residual is under this share of the rows' gaps
-FIRST_CURVATURE, MIN_CURVATURE = 16, 2  # of a row's step, q C |x|^2 / T; 10 to 30 is about as good a start
+# The first and the least curvature q C |x|^2 / T of a row's step. Any start from 10 to 30 is about as good.
+FIRST_CURVATURE, MIN_CURVATURE = 16, 2
 Q_CHANGE = 1.25  # in one round
 BALANCE = 1, 6  # the range in which to hold the residual over the rows' gaps
 MOMENTUM_RAMP = 2  # k rounds after a restart the momentum is at most k / (k + this), as in Nesterov's method
-RESTART_RISE = 2  # of the gap over its least value; smaller rises may be the sample's noise
+# Momentum restarts at this many times the least gap. Smaller rises may be the sample's noise.
+RESTART_RISE = 2
 # The intercept moves as a feature with this share of the rows' typical |x|^2 would. A larger share slows the ascent,
 # and a smaller one the intercept.
 INTERCEPT_SHARE, LOW_INTERCEPT_SHARE = 0.25, 0.025
 MIN_GAIN_SHARE, GAIN_REDUCTION, ACTIVE_EFFORT = 0.003, 0.01, 2.0  # for the active set; see epochs.h
 RELAXATION = 1.3  # at T = 0; 1 and 1.6 take a tenth to a third more passes
 EXTRA_MARGINS = 3  # times Newton's extra margin: the ascent's last iterate misses the margin at random
-SAMPLE_SHARE, MIN_SAMPLE = 1 / 16, 256  # of the rows, to estimate the gap to about a third
-CERTIFY_AT = 0.9  # of the gap allowed, by that estimate
-MAX_RECALIBRATION = 4  # of the estimate, after one failed certificate
+# A sample of this share of the rows, and at least so many, estimates the gap to about a third.
+SAMPLE_SHARE, MIN_SAMPLE = 1 / 16, 256
+CERTIFY_AT = 0.9  # the certificate is computed once that estimate is under this share of the gap allowed
+MAX_RECALIBRATION = 4  # one failed certificate raises later estimates by at most this factor
 # float32 serves until the gap is this small or this many certificates have failed, if curvatures are within this
 # factor of 1.
 SINGLE_GAP, SINGLE_FAILURES, SINGLE_RANGE = 3e-7, 3, 1e12
-MAX_FAILURES = 20  # of certificates that the estimate expected to pass; rounding then stands in the way
+MAX_FAILURES = 20  # after so many certificates that the estimate expected to pass, rounding stands in the way
 PATIENCE = 10_000  # passes. At T = 0 the gap can stand still for thousands while multipliers drift to their bounds
 
 

@@ -24,27 +24,31 @@ from .starts import Start
 # The augmented Lagrangian's weight, as a share of the kernel's mean diagonal. Centred blocks need less.
 BATCH_INTERCEPT_SHARE, PAIR_INTERCEPT_SHARE = 0.15, 0.05
 INTERCEPT_ROWS = 0.005  # at small C the weight matches the curvature of the entropy of this share of the rows
-REDUCTION = 0.1  # of the gap, that a round aims at
-SET_REDUCTION, LAST_SET_REDUCTION = 0.1, 0.3  # of a working set's own share of the gap, at least
-LAST_STRETCH = 5  # a target within this factor of the last one becomes the last
-LAST_TARGET = 0.7  # of the gap that is left for a working set to reach; its own measure lags by an epoch
+REDUCTION = 0.1  # a round aims to leave this share of the gap
+# A working set's own gap must fall to the first share in any round, and to the second in the last.
+SET_REDUCTION, LAST_SET_REDUCTION = 0.1, 0.3
+LAST_STRETCH = 5  # if a round's target is within this factor of the gap allowed, it aims for the gap allowed
+LAST_TARGET = 0.7  # a working set aims at this share of its target, as its own measure of the gap lags by an epoch
 MAX_EPOCHS = 1000  # on one working set, whose scores gather rounding
 MOMENTUM = 0.99
-STUCK = 0.9  # an imbalance that keeps this share of itself through a round is not answering to the intercept
+STUCK = 0.9  # if the constraint's residual keeps this share of itself through a round, the intercept's step doubles
 LONGEST_STRIDE = 1e9  # in multiplier updates; a smaller imbalance is rounding
-SLACK = 1.5  # of margin x sqrt(relative gap): at T = 0, no support vector is left farther outside the margin
+# At T = 0, no support vector is left more than SLACK x margin x sqrt(relative gap) outside the margin.
+SLACK = 1.5
 
-HOT = 0.3  # of the margin: the temperature above which most rows come to support
+HOT = 0.3  # above this share of the margin, a temperature makes most rows support vectors
 # Batches need passes in proportion to a row's curvature, C w K(x, x) / T. A working set takes longer to make, but its
 # momentum needs only the root of that number. They break even at about this curvature, on all the sets tried.
 STIFF = 40
-PAIR_DROP_SHARE, ROW_DROP_SHARE = 0.35, 0.15  # of the gap allowed, for the multipliers left at 0
+# Multipliers left at 0 may cost these shares of the gap allowed, in working sets and in batches.
+PAIR_DROP_SHARE, ROW_DROP_SHARE = 0.35, 0.15
 DROP_AT = 10.0  # times the gap allowed: batches drop small rows this early, so that the rest can make up for them
 SCORE_ERROR = 0.25  # from a cache, in units of sqrt(T margin tol); it adds half its square, 3%, to the gap
 # The error that 16-bit Gram matrices may cause in a score, as a share of margin plus temperature, if every multiplier
 # crosses its whole range. Few do, and the next round starts from accurate scores.
 COARSE_SCORE_ERROR = 0.1
-CERTIFY_AT = 0.92  # of the gap allowed; leaves room for the error of float32 scores
+# The estimated gap must be under this share of the gap allowed, which leaves room for float32 scores.
+CERTIFY_AT = 0.92
 SETBACKS = 3  # rounds without a new least gap, after which the ascent turns more careful
 MIN_PASSES = 0.25  # that a round counts for: it also reads every row's scores
 PATIENCE = 300  # passes without progress

@@ -11,8 +11,8 @@ from .dual import KernelDual, smallest
 # These were tuned one at a time on dense sets, for C from 0.01 to 100 and T from 1 to 0.
 HOT_BATCH, COLD_BATCH = 192, 640  # rows solved together; cold rows move few classes, so larger batches pay
 HOT_STEPS, COLD_STEPS = 2.6, 3.5  # for each row of a batch
-COLD = 0.05  # of the margin: the temperature below which most multipliers are 0
-REDUCTION = 0.003  # of a batch's gap, at which its epochs stop
+COLD = 0.05  # below this share of the margin, a temperature leaves most multipliers at 0
+REDUCTION = 0.003  # a batch's epochs stop once they leave this share of its gap
 VIOLATING = 0.5  # a row is a violator once its gap is this share of the mean; 0.3 and 0.8 take about as many passes
 FIRST_ROWS = 192  # that may enter an empty support
 RUN = 16  # neighbouring rows stay together, as they share cache lines; fixed batches would take 1.7 times the passes

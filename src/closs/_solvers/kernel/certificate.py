@@ -18,8 +18,9 @@ from ..._types import Floats, Indices
 from ..result import Certificate
 from ..stopping import StoppingRule
 
-DEVIATIONS = 4  # of a score's error, in its typical sizes; the errors of many rows also partly cancel
-NEGLIGIBLE_ROUNDING = 1e-2  # of the gap allowed: the crudest allowance will then do
+# A score's rounding is taken as this many times its typical size. The errors of many rows also partly cancel.
+DEVIATIONS = 4
+NEGLIGIBLE_ROUNDING = 1e-2  # a crude allowance for rounding will do while it is under this share of the gap allowed
 EXTENDED_WORK = 1e8  # multiply-adds in long double, without SIMD: under a second
 EXTENDED_VALUE_WORK = 30  # for a kernel value, beyond its inner product
 EXTENDED_BLOCK = 2**18  # entries of a temporary array

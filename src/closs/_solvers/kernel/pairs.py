@@ -14,11 +14,12 @@ GROWTH, LATE_GROWTH = 1.0, 3.0  # new rows in a round, for each row of the suppo
 LATE_GAP = 0.1  # under this relative gap the scores are nearly right, so most violators will stay
 FIRST_ROWS, FIRST_ROWS_PER_CLASS = 600, 30  # that may enter an empty support
 NEW_CLASSES = 4  # that each row may gain in a round, or as many as it has
-WAITING_SHARE = 0.1  # of a set's rows: with more left out by these limits, another round is likely
-LOOKAHEAD = 0.3  # of the margin, times the root of the relative gap: about how far the scores have yet to move
+WAITING_SHARE = 0.1  # if these limits leave out more than this share of a set's rows, another round is likely
+LOOKAHEAD = 0.3  # the scores have yet to move by about LOOKAHEAD x margin x sqrt(relative gap)
 MAX_LOOKAHEAD = 0.1
 
-ALL_CLASSES_SHARE = 0.7  # of all pairs: from here on, every row takes every class, and they share one Gram matrix
+# Once this share of all pairs is listed, every row takes every class, and they share one Gram matrix.
+ALL_CLASSES_SHARE = 0.7
 SHARED_READ = 0.3  # what it costs to read a row of that matrix for one more class, beside the first
 SMALL_VALUES = 2e6  # Gram matrices with fewer values stay in the processor's cache
 BATCH_READ = 0.5  # a batched step costs about what reading this share of a whole kernel row does here

@@ -10,7 +10,8 @@ from ..._types import Floats, Indices
 from ..ascent.driver import rescaled
 from ..result import Point
 
-MOMENTUM = 0.6  # of a path's last move, added to the next start; the whole move would add the two fits' errors too
+# A start repeats this share of the path's last move. The whole move would add the two fits' errors too.
+MOMENTUM = 0.6
 
 
 class Start(NamedTuple):
@@ -30,7 +31,7 @@ class Starts:
         return point.coefficients[:, self.used]
 
     def at(self, point: Point) -> Start:
-        """The point's own point, as new arrays."""
+        """Copies of its multipliers and intercepts."""
         rows, multipliers = self.rows, point.multipliers
         if multipliers is None or multipliers.shape != (rows.classes, rows.count):
             coefficients, own = self.coefficients(point), (rows.labels, np.arange(rows.count))

@@ -31,18 +31,20 @@ PATIENCE = 100  # steps without progress; the slowest fits that still converge, 
 STAGE_TOLERANCE = 1e-2  # the decrement that ends a stage, for each row near the margin, in units of C (T + tau)
 FIRST_STAGE_TOLERANCE = 0.1  # the first multipliers only have to be roughly right
 TAU_REDUCTION = 0.5  # a smaller factor saves steps on easy problems, and loses more on hard ones
-LAST_TAU = 0.2  # of T: below this, plain Newton steps at T finish sooner than more multiplier updates
+LAST_TAU = 0.2  # once tau is under this share of T, plain Newton steps at T finish sooner than more multiplier updates
 NEGLIGIBLE = 1e-2  # share of the allowed gap that rows left out of the gradient may cost
 FINISHING_PASSES = 5  # over the rows, at most, from the deadline to the certificate
 LONGEST_UNBOUNDED = 20  # steps without a lower bound, so that a stall is noticed
-COMPLEMENTARITY_SHARE = 0.8  # of the allowed gap: once under it, tau is small enough
-RESIDUAL_SHARE = 0.6  # of the allowed gap, for the squared residual of a step that may end the fit
+COMPLEMENTARITY_SHARE = 0.8  # tau is small enough once the complementarity gap is under this share of the gap allowed
+RESIDUAL_SHARE = 0.6  # a step that may end the fit leaves a squared residual of at most this share of the gap allowed
 FORCING, MIN_FORCING = 0.01, 0.002  # shares of the squared residual that conjugate gradients may leave
 # The decrement, in allowed gaps, under which the bound tends to pass: at tau = 0, and above.
 FINAL_DECREMENT, FINAL_SMOOTHED_DECREMENT = 10, 0.5
 SLOW_STAGE, MAX_EFFORT = 10, 64  # past this many steps in one stage, each doubles the samples and the accuracy
-RESTART_TEMPERATURE = 0.1  # of the margin: for each e-fold change of C, and at most for a start of unknown quality
-TIGHTENING, MIN_TIGHTENING = 0.2, 1e-3  # of the solver's own gap, each time that the returned model misses `tol`
+# A warm start raises the temperature by this share of the margin for each e-fold change of C.
+RESTART_TEMPERATURE = 0.1
+# Each time that the model misses `tol`, the solver's own target falls by the first factor, down to the second.
+TIGHTENING, MIN_TIGHTENING = 0.2, 1e-3
 
 # Given coefficients and a bound of the problem that Newton sees, the certificate of the model that the user would get.
 Certify = Callable[[Floats, Bound], Certificate]

@@ -24,7 +24,7 @@ from ..choice import cost
 
 ROWS_PER_UNKNOWN = 30  # sampled for Hessian products
 MIN_ROWS = 4000  # a smaller sample saves nothing beside the overhead of a call
-MIN_ROW_SHARE = 0.15  # of all rows: a smaller sample saves little beside the passes that every step makes
+MIN_ROW_SHARE = 0.15  # a sample of a smaller share of the rows saves little beside the passes that every step makes
 FIRST_BUILD_PRODUCTS = 5  # start with the best preconditioner that costs no more than this many products
 MAX_BLOCK_PRODUCTS = 20  # class blocks never save enough iterations if one solve with them costs so many products
 REBUILD_SHARE = 0.5  # rebuild once iterations on an old preconditioner have cost this share of a new one

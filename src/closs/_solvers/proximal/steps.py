@@ -10,10 +10,10 @@ from .estimates import HessianEstimates
 from .working_set import WorkingSetNewton
 
 # These were tuned one at a time on dense sets and on text, and checked on a grid of hard small problems.
-NEAR_SHARE = 0.9  # of l1: coefficients whose gradient is this large join the working set
+NEAR_SHARE = 0.9  # coefficients whose gradient reaches this share of l1 join the working set
 GROWTH = 2  # the most working coefficients for each one in use
 MIN_ENTERING = 20  # coefficients for each class, or groups, in any case
-RIDGE = 1e-15  # of a coefficient's typical curvature: it makes the Hessian definite, and little else
+RIDGE = 1e-15  # this share of a coefficient's typical curvature makes the Hessian definite, and does little else
 # Without curvature, a coefficient may move a typical row's score by (T + tau) / damping. As in Levenberg and
 # Marquardt's method, the damping falls after a full step and rises after a short one.
 FIRST_DAMPING, MIN_DAMPING, MAX_DAMPING, DAMPING_FALL = 0.3, 1e-12, 1e6, 0.7
@@ -21,8 +21,9 @@ FIRST_DAMPING, MIN_DAMPING, MAX_DAMPING, DAMPING_FALL = 0.3, 1e-12, 1e6, 0.7
 # equal columns, the damping alone sets the step, so it falls faster. The signs are a decrement that does not halve,
 # or a gain well above the half of the decrement that a Newton step would make.
 SLOW_DECREMENT, LINEAR_GAIN, FAST_DAMPING_FALL = 0.5, 0.65, 0.25
-STUCK = 1e-3  # of a final decrement: if the fit is still not certified, the gradient's rounding is the cause
-MARQUARDT = 0.01  # of the diagonal, times the damping: it spares conjugate gradients the nearly flat directions
+STUCK = 1e-3  # if a fit is not certified at this share of a final decrement, the gradient's rounding is the cause
+# The diagonal is raised by this share times the damping, to spare conjugate gradients the flattest directions.
+MARQUARDT = 0.01
 # Times the usual forcing term, for steps that need not certify the fit: a third fewer products, for a step more.
 ROUGH_FORCING = 10
 FADING_DECREMENT = 1e-6  # relative; below it those two fade, so that a tight tolerance is met in few steps
@@ -31,7 +32,8 @@ MAX_DAMPING_RISE = 10  # after one short step
 # this factor of a final one.
 NEARLY_FINAL = 30
 SINGLE_TOLERANCE = 1e-7  # the least relative decrement and gap to ask of float32 products
-SLACK_SHARE = 1.3  # of the residual that a final step may have: the slack at which to look for a dual point
+# A dual point is sought once the slack is under this many times the residual that a final step may have.
+SLACK_SHARE = 1.3
 
 
 class ProximalSteps:

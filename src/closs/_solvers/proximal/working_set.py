@@ -13,12 +13,13 @@ from ..._core import Bound, ProximalNewton, SparsePenalty
 from ..._rows import WorkingSums
 from ..._types import Floats, Indices
 
-NEAR_SHARE = 0.7  # of l1: features whose gradient is this large join the working set, since they may soon be needed
+# Features whose gradient reaches this share of l1 join the working set, since they may soon be needed.
+NEAR_SHARE = 0.7
 GROWTH = 3  # the most working features for each one in use
 MIN_FEATURES = 200  # and so many in any case, for each GROWTH classes or more
 COPY_SHARE = 0.5  # columns are copied out only if they are fewer than this share of those that they come from
 LONGEST_UNCHECKED = 4  # steps between two gradients of all the candidates
-SETTLED_SHARE = 0.02  # of the working features: while a check finds more missing than this, every step makes one
+SETTLED_SHARE = 0.02  # while a check finds more than this share of the working features missing, every step makes one
 ROUNDING = 1e-12  # relative, of the bound on a feature's gradient
 
 Scalar = TypeVar("Scalar", bound=np.generic)
