@@ -135,3 +135,10 @@ def test_the_kernel_ascent_on_overlapping_classes_grows_as_the_root_of_c_at_most
     )
     assert large.converged
     assert large.work < math.sqrt(2000 / 20) * small.work
+
+
+def test_a_narrow_kernel_costs_little_more_at_large_c():
+    X, y = generate(2500, 20, 18, separation=1)
+    large, small = (measure(KernelMCL(C, gamma=0.3, temperature=0.1), X, y, "dual", None) for C in (15, 1))
+    assert large.converged
+    assert large.work < 1.5 * small.work

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from ... import _core
-from ..._kernels.matrix import COARSE_ERROR, GRAM_SHARE, SINGLE_ERROR
+from ..._kernels.matrix import COARSE_ERROR, SINGLE_ERROR
 from ..ascent.driver import Round, intercept_settled
 from ..choice import USEFUL_GAP, cost
 from ..result import Certificate, Point
@@ -40,6 +40,9 @@ HOT = 0.3  # above this share of the margin, a temperature makes most rows suppo
 # Batches need passes in proportion to a row's curvature, C w K(x, x) / T. A working set takes longer to make, but its
 # momentum needs only the root of that number. They break even at about this curvature, on all the sets tried.
 STIFF = 40
+# A narrow kernel is easy at any curvature. So a working set must also have needed this many steps for each row, or the
+# batches this many passes that each left more than this share of the gap.
+STIFF_STEPS, STIFF_PASSES, SLOW_PASS = 3, 4, 0.75
 # Multipliers left at 0 may cost these shares of the gap allowed, in working sets and in batches.
 PAIR_DROP_SHARE, ROW_DROP_SHARE = 0.35, 0.15
 DROP_AT = 10.0  # times the gap allowed: batches drop small rows this early, so that the rest can make up for them
@@ -67,9 +70,8 @@ class KernelAscent:
         self.rows = rows
         self.mean_diagonal = dual.certifier.mean_diagonal
         curvature = C * self.mean_diagonal * rows.total_weight / rows.count / max(T, COLD * rows.margin)
-        self.is_stiff = curvature > STIFF
-        is_dense = HOT * rows.margin <= T and rows.count**2 > SMALL_VALUES
-        self.hot = is_dense and not (self.is_stiff and 2 * rows.count**2 <= GRAM_SHARE * dual.matrix.cap)
+        self.may_be_stiff, self.slow_passes = curvature > STIFF, 0.0
+        self.is_dense = HOT * rows.margin <= T and rows.count**2 > SMALL_VALUES
         # Errors in K add up in a score as the root of the sum of its class's squared coefficients does.
         size = 0.5 * C * math.sqrt(float(rows.weights @ rows.weights) / rows.classes)
         error = SCORE_ERROR * math.sqrt(max(T * max(T, rows.margin), rule.tol * rows.margin**2) * rule.tol) / size
@@ -86,6 +88,15 @@ class KernelAscent:
         self.least_gap, self.setbacks, self.dropped = math.inf, 0, False
         self.last_imbalance, self.stride = np.zeros(rows.classes), 1.0
         self.care = 0  # each step up halves the momentum and the multipliers' budget, and the first ends 16-bit blocks
+
+    @property
+    def is_stiff(self) -> bool:
+        return self.may_be_stiff and self.dual.has_been_slow
+
+    @property
+    def hot(self) -> bool:
+        """Whether to go straight to batches."""
+        return self.is_dense and not (self.is_stiff and 2 * self.rows.count**2 <= self.dual.matrix.gram_bytes)
 
     def advance(self, max_passes: float, rule: StoppingRule) -> Round:
         self.rule, estimate = rule, self.estimate
@@ -109,6 +120,8 @@ class KernelAscent:
             passes = self._pair_round(working_set, max_passes)
         else:
             passes = self._batch_round()
+            self.slow_passes += passes * (self.estimate.gap > SLOW_PASS**passes * before.gap)
+            dual.has_been_slow |= self.slow_passes > STIFF_PASSES
         self._watch()
         return passes
 
@@ -218,6 +231,7 @@ class KernelAscent:
             if ascent.run(target, steps, MOMENTUM * 0.5**self.care, slack) or self.rule.limit():
                 break
 
+        dual.has_been_slow |= ascent.steps > STIFF_STEPS * len(chosen) and working_set.values > SMALL_VALUES / 4
         moved, changes = dual.follow(chosen)
         if goal == allowed and working_set.is_complete and dual.temperature > 0 and matrix.cache is None:
             dual.rescore()  # this should be the last round, and its certificate needs float64 anyway

@@ -45,6 +45,7 @@ class KernelDual(_core.KernelIterate):
         self.gaps = np.zeros(rows.count)  # each row's, over C, as of the last `estimate`
         self.error = 0.0  # the typical error that cached or float32 values have left in a score, over the diagonal
         self.exact = True  # whether every score that the objective depends on is in float64
+        self.has_been_slow = False  # whether this fit or an earlier one has shown the kernel to be ill-conditioned
 
     def begin(self, C: float, temperature: float, start: Start | None) -> Estimate:
         """Moves to `start`, or to zero if that bounds the problem better."""
