@@ -30,6 +30,7 @@ MIN_CELLS_IN_MEMORY = 4  # the cache is shared among so many cells, whatever the
 # Under `max_time`, the shares of the time left for placing the centres or finding the rows' cells, for the search, and
 # for the calibration and the refit together.
 DIVIDING_SHARE, SEARCH_SHARE, REFIT_SHARE = 0.25, 0.25, 0.75
+MAX_TIMING_SHARE = 0.05  # of the refit's time, that one timing of a few cells may take
 MIN_THINNED = 100  # examples in a cell; a fit of fewer is hardly quicker
 
 
@@ -202,17 +203,21 @@ class CellTuning(Tuning):
         if self.refit_rule.deadline == math.inf:
             return 1.0
         cells, weights, share = division.cells, self._example_weights(), 0.125
-        timed = cells.searched[: 2 * self.team.threads]
+        timed = cells.calibrating[-2 * self.team.threads :]  # the first ones are the most mixed, and so the slowest
         refit_cells = len(cells.centres) * self.team.threads / self.refit_threads
         work = division.work(cells.calibrating) * (1 + refit_cells / len(cells.calibrating))
+        last_share = last_seconds = 0.0
         while True:  # a few cells are timed on ever more rows, since a forecast is trusted only so far
             started = time.perf_counter()
             self.fit_cells(division.thinned(share), timed, weights, best.candidate, replace(self.refit_rule))
-            seconds = (time.perf_counter() - started) * work / max(division.work(timed), 1)
-            growth = math.sqrt(REFIT_SHARE * self._time_left() / max(seconds, 1e-6))
-            if growth < 2 or share == 1:
-                return float(np.clip(share * (growth if growth > 1 else growth**2), 0.01, 1))
-            share = min(2 * share, 1)
+            spent, allowed = time.perf_counter() - started, REFIT_SHARE * self._time_left()
+            seconds = spent * work / max(division.work(timed), 1)
+            if seconds < allowed and share < 1 and spent < MAX_TIMING_SHARE * allowed:
+                last_share, last_seconds, share = share, seconds, 2 * share
+                continue
+            # The time is taken to be linear in the share, through the last two timings.
+            reach = (allowed - last_seconds) / max(seconds - last_seconds, 1e-6)
+            return float(np.clip(last_share + min(reach, 1.5) * (share - last_share), max(last_share, 0.01), 1))
 
     def _calibrate_cells(self, division: Division, candidate: Candidate, splits: Splits) -> Calibration | None:
         """None if time runs out."""
