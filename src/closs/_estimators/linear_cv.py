@@ -19,7 +19,7 @@ class LinearMCLCV(BaseLinear, TunedMCL):
     Cs : list of float, optional
         The values to try. By default the search starts from the scale of X, and goes on while the score rises.
     temperatures : list of float, optional
-        The values to try. By default half the margin, and then others up to the margin at the best C.
+        The values to try. By default half the margin, and then the margin at the best C.
     cv : int, splitter or iterable, optional
         As in scikit-learn. By default, shuffled stratified folds that keep equal rows and groups together. A number
         of folds keeps them together too.

@@ -44,8 +44,7 @@ class Space:
     far_gamma_steps: Sequence[int] = ()
     max_C_step: float = math.inf
     empty_C: float = 0.0  # the largest at which a sparsity penalty leaves no features, if there is one
-    warmer: Sequence[float] = ()  # temperatures to try in turn at the best C and gamma, while the score rises
-    colder: Sequence[float] = ()  # likewise, if the first warmer one is clearly worse, or there is none
+    later_temperatures: Sequence[float] = ()  # to try in turn at the best C and gamma, while the score rises
 
     @property
     def first(self) -> Candidate:
@@ -86,18 +85,10 @@ class Search:
             self._search_gamma()
         for gamma in space.gammas or ():
             self._search_C(gamma)
-        if not space.warmer or self._walk_temperatures(space.warmer) < 0:
-            self._walk_temperatures(space.colder)
-
-    def _walk_temperatures(self, temperatures: Sequence[float]) -> int:
-        """Returns the change of score at the first of them."""
-        changes = []
-        for temperature in temperatures:
+        for temperature in space.later_temperatures:
             best = self.best
-            changes.append(self._change(best, self.trial(best.candidate._replace(temperature=temperature)), FLAT_SHARE))
-            if changes[-1] <= 0:
+            if self._change(best, self.trial(best.candidate._replace(temperature=temperature)), FLAT_SHARE) <= 0:
                 break
-        return changes[0] if changes else 0
 
     def _search_gamma(self) -> None:
         """Searches C, then gamma, then C again."""

@@ -25,10 +25,9 @@ RIDGE_ONSET, LASSO_ONSET = 30.0, 4.0
 # A direction whose onset is a smaller multiple of the first C already raises the score there, so it makes no plateau.
 MIN_FAR_ONSET = 32.0
 MAX_KERNEL_C_STEP = 10  # beyond it, rounding of the kernel's values keeps a fit from being certified
-# In units of the margin: the temperature at which C and gamma are searched, then the warmer ones and the colder ones.
+# In units of the margin: the temperature at which C and gamma are searched, and then the others to try in turn.
 # Cold kernel fits are quicker, but where classes overlap a warmer model often has better probabilities.
-LINEAR_TEMPERATURES = 0.5, [1.0], [0.2]
-KERNEL_TEMPERATURES: tuple[float, list[float], list[float]] = 0.1, [0.4, 1.0], []
+LINEAR_TEMPERATURES, KERNEL_TEMPERATURES = [0.5, 1.0], [0.1, 0.4, 1.0]
 
 
 @dataclass(frozen=True)
@@ -51,11 +50,11 @@ def search_space(
         assert isinstance(settings, LinearSettings)
         space, temperatures = _linear_space(Scales.of(X, distinct), rows, settings), LINEAR_TEMPERATURES
     space = replace(space, Cs=given.Cs, first_C=float(space.first_C / row_weight))
-    first, warmer, colder = (settings.margin * np.array(values) for values in temperatures)
+    first, *others = (settings.margin * temperature for temperature in temperatures)
     if given.temperatures or not settings.margin:  # without a margin the temperature only rescales C
         space = replace(space, temperatures=given.temperatures or [1.0])
     else:
-        space = replace(space, temperatures=[float(first)], warmer=warmer.tolist(), colder=colder.tolist())
+        space = replace(space, temperatures=[first], later_temperatures=others)
     if isinstance(settings, LinearSettings) and settings.l1_ratio > 0 and given.Cs is None:
         path = settings.open(X, targets, team)
         assert isinstance(path, LinearPath)

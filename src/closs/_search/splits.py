@@ -20,7 +20,7 @@ from .distinct import DistinctRows
 # the loss of a third would change the best C. So are large ones, where a fifth is plenty to hold out.
 FEW_PARTS, MANY_PARTS, ROWS_FOR_FEW_PARTS = 3, 5, range(151, 30_000)
 # A search holds out parts until they have this many examples, and this many outside the commonest class. Calibration
-# holds out more if need be, until it has this many units of each class.
+# holds out up to twice as many, to have this many units of each class, and more only for a class that has none yet.
 ENOUGH_EXAMPLES, ENOUGH_UNCOMMON_EXAMPLES, ENOUGH_UNITS_OF_A_CLASS = 1000, 200, 20
 MIN_HELD_OUT = 10  # examples; with fewer, the best score is mostly luck
 MIN_SAMPLED_OF_A_CLASS = 50  # examples that a sample keeps of each class, if it has so many
@@ -134,7 +134,8 @@ def default_splits(
         is_enough = held_out.sum() >= max(ENOUGH_EXAMPLES, held_out.max() + ENOUGH_UNCOMMON_EXAMPLES)
         if is_enough and parts is None:
             searched = searched or len(splits)
-            if not units_left[units_needed > 0].any():
+            is_wanted = held_out == 0 if len(splits) >= 2 * searched else units_needed > 0
+            if not units_left[is_wanted].any():
                 break
     totals, tested = targets.class_totals(), np.zeros(len(units_needed), bool)
     for split in splits:

@@ -28,7 +28,7 @@ TableScorer = Callable[[Encoding, Fit, AffineModel, Calibration, Fold], float]
 
 # The encoded rows have a known scale, so the search can start close to its end. C is for rows of weight 1.
 # Classes overlap in most tables, where a warm fit is both the better and the quicker.
-FIRST_C, FIRST_GAMMA, FIRST_TEMPERATURE, COLDER = 4.0, 1.0, 1.0, [0.3]
+FIRST_C, FIRST_GAMMA, FIRST_TEMPERATURE, COLDER = 4.0, 1.0, 1.0, 0.3
 MAX_ROUNDS, MIN_GAIN = 3, 0.01  # another round follows one that lowered the held-out loss by this share
 MAX_LEARNING_SAMPLE = 5000  # examples
 LEARNING_SHARE = 0.25  # of `max_time`
@@ -65,7 +65,9 @@ class MetricTuning:
     def run(self, space: Space, splits: Splits, calibration_splits: Splits, _: object) -> Outcome:
         """The refit has the mean of the folds' metrics. Cells all share one metric, so they get a single fold."""
         tuning, C = self.tuning, FIRST_C * splits.effective_rows / self.tuning.targets.weights.sum()
-        space = Space(None, None, [FIRST_TEMPERATURE], C, FIRST_GAMMA, max_C_step=space.max_C_step, colder=COLDER)
+        space = Space(
+            None, None, [FIRST_TEMPERATURE], C, FIRST_GAMMA, max_C_step=space.max_C_step, later_temperatures=[COLDER]
+        )
         has_cells = len(tuning.distinct.used) > one_cell_size(None)
         if has_cells:
             splits = calibration_splits = replace(calibration_splits, each=calibration_splits.each[:1])

@@ -70,7 +70,9 @@ class ExactProblem:
         self.certifier = Certifier(blocks, self.used, self.rows, checked_diagonal(blocks, self.used, settings.seed))
         self.starts = Starts(self.rows, self.used)
         self.dual: KernelDual | None = None
-        self.choice, self.value_cost = Choice(blocks.team), cost(blocks.value_work())
+        # A cold ascent's forecast errs by its unknown support, which says nothing of a hot one's.
+        self.choices = {is_hot: Choice(blocks.team) for is_hot in (False, True)}
+        self.value_cost = cost(blocks.value_work())
 
     @functools.cached_property
     def newton(self) -> FactoredNewton:
@@ -100,7 +102,8 @@ class ExactProblem:
         by_dual = forecasts.kernel_ascent(rows.count, support, rows.classes, self.value_cost, curvature, temperature)
         by_dual = max(by_dual, TIGHT_BUDGET * (rule.tol < TIGHT_TOL))
         by_newton = functools.partial(self.newton.forecast, C, temperature, rule)
-        return self.choice.solve((Solver(dual, lambda _: by_dual, False), Solver(newton, by_newton, True)), start, rule)
+        solvers = Solver(dual, lambda _: by_dual, False), Solver(newton, by_newton, True)
+        return self.choices[is_hot].solve(solvers, start, rule)
 
     def _warn_if_slow(self) -> None:
         n, entries = len(self.used), self.blocks.entries_per_row()
