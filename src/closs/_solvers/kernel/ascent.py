@@ -42,7 +42,7 @@ HOT = 0.3  # above this share of the margin, a temperature makes most rows suppo
 STIFF = 40
 # A narrow kernel is easy at any curvature. So a working set must also have needed this many steps for each row, or the
 # batches this many passes that each left more than this share of the gap.
-STIFF_STEPS, STIFF_PASSES, SLOW_PASS = 3, 4, 0.75
+STIFF_STEPS, STIFF_PASSES, SLOW_PASS = 2, 2, 0.75
 # Multipliers left at 0 may cost these shares of the gap allowed, in working sets and in batches.
 PAIR_DROP_SHARE, ROW_DROP_SHARE = 0.35, 0.15
 DROP_AT = 10.0  # times the gap allowed: batches drop small rows this early, so that the rest can make up for them
