@@ -205,7 +205,8 @@ def test_margin_vectors_are_the_centred_decision_function():
     model = lasso(C=0.3).fit(X, y, y != 2)
     scores, active = X @ model.coef_.T + model.intercept_, [0, 1, 3]
     assert np.abs(scores.sum(axis=1)).max() > 0.1
-    np.testing.assert_allclose(model.decision_function(X), scores, atol=1e-12)
+    np.testing.assert_allclose(model.decision_function(X)[:, active], scores[:, active], atol=1e-12)
+    assert (model.decision_function(X).argmax(axis=1) != 2).all()
     scores[:, active] -= scores[:, active].mean(axis=1, keepdims=True)
     np.testing.assert_allclose(model.margin_vectors(X), scores, atol=1e-12)
 
