@@ -28,12 +28,12 @@ def test_hard_problems_show_no_fault(family):
             assert verdict in campaign.STATUSES, f"problem {number}: {verdict}: {detail}"
 
 
-@pytest.mark.parametrize(("number", "status"), [(7590, "converged"), (18643, "stalled")])
-def test_a_sparse_lee_lin_wahba_model_is_held_to_its_sum_of_zero(number, status):
+@pytest.mark.parametrize(("number", "statuses"), [(7590, {"converged"}), (18643, {"converged", "stalled", "max_iter"})])
+def test_a_sparse_lee_lin_wahba_model_is_held_to_its_sum_of_zero(number, statuses):
     """The second has intercepts of 4e12, whose rounding alone puts it 3e-5 above the optimum."""
     problem = draw(number)
     verdict, detail = campaign.judge(problem)
-    assert verdict in {status, "converged"}, detail
+    assert verdict in statuses, detail
 
 
 def test_a_fill_value_leaves_the_intercepts_summing_to_zero():

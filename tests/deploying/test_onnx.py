@@ -235,7 +235,8 @@ def test_it_needs_no_skl2onnx():
 
 def wide():
     model = KernelMCL().fit(X, y)
-    model.support_vectors_ = sp.eye(len(model.support_), 10**7, format="csr")
+    model.support_, model.dual_coef_ = np.arange(90), np.ones((len(model.dual_coef_), 90))
+    model.support_vectors_ = sp.eye(90, 10**7, format="csr")
     return model
 
 

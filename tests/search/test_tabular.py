@@ -25,6 +25,7 @@ from closs._search import cell_tuning
 from closs._search.tuning import Tuning
 from closs._tables.encoding import Encoding
 from onnx_support import assert_agrees, run_export, session
+from support import fitted_peer
 
 START = datetime.datetime(2020, 1, 1)
 
@@ -89,7 +90,7 @@ def test_it_comes_closer_to_the_truth_than_boosted_trees():
     columns, labels, _ = orders(800)
     numbers = [pd.DataFrame(each).drop(columns="wait").astype({"shop": "category"}) for each in (columns, TEST_COLUMNS)]
     train, test = (each.assign(day=(each.day - START).dt.days, gift=each.gift.astype(float)) for each in numbers)
-    trees = HistGradientBoostingClassifier(max_iter=30).fit(train, labels)
+    trees = fitted_peer(HistGradientBoostingClassifier(max_iter=30), train, labels)
     model = TabularMCL().fit(pd.DataFrame(columns), labels)
     assert distance_from_truth(model, X_test) < 0.9 * distance_from_truth(trees, test)
     assert set(model.feature_names_in_[np.argsort(model.feature_importances_)[3:]]) == {"price", "shop", "day"}

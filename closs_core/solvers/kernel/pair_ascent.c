@@ -8,9 +8,13 @@
 enum { GROUP = 8 };
 
 /* A row is skipped while its gap is under this share of the mean. A gap costs far less than a step in a whole set, which
- * reads long rows. Beyond twice the mean, too few rows move between extrapolations. */
+ * reads long rows. Beyond twice the mean, too few rows move between extrapolations. With so many skipped, the intercept's
+ * updates can outrun the rows and oscillate. So the gentler share serves a batch, a small set, and an ascent whose
+ * momentum has been lowered after setbacks. */
 #define SKIPPED_GAP 1.2
-#define BATCH_SKIPPED_GAP 0.4
+#define GENTLE_SKIPPED_GAP 0.4
+#define FULL_MOMENTUM 0.9
+enum { SMALL_SET = 200 };
 enum { EPOCHS_PER_EXTRAPOLATION = 2 }; /* after each one, momentum amplifies the noise of the random order */
 
 #define RESTART_RISE 2          /* the momentum restarts if the gap rises to this many times its least, */
@@ -304,11 +308,12 @@ void LEVEL(pairs_ascend)(Team *team, PairSet *set, PairTarget target, int thread
     }
     const Buffers b = {memory, memory + size, memory + 2 * size, memory + 5 * size, memory + (5 + GROUP) * size};
     const double last_step = set->steps + target.most_steps;
+    const int is_bold = target.whole && set->count > SMALL_SET && target.momentum > FULL_MOMENTUM;
     int idle = 0; /* the last epoch found no row to step, as when all gaps are equal */
     for (double goal = target.gap; set->steps < last_step && !set->solved && !team_stopped(team, thread);) {
         if (target.momentum > 0 && set->epochs % EPOCHS_PER_EXTRAPOLATION == 1) extrapolate(set, target.momentum, &b);
         /* The first epoch steps every row, so that negligible multipliers go to 0. */
-        const double skipped = target.whole && !idle ? SKIPPED_GAP : BATCH_SKIPPED_GAP;
+        const double skipped = is_bold && !idle ? SKIPPED_GAP : GENTLE_SKIPPED_GAP;
         const double least = set->epochs == 0 ? -1 : skipped * set->gap / (double)set->count;
         const double before = set->steps;
         epoch(set, (index_t *)(memory + buffers), least, target.slack, &b);

@@ -46,8 +46,11 @@ class KernelSpec:
         """Whether it falls from 1 towards 0 with distance."""
         return self.kernel in ("rbf", "laplacian")
 
-    def between(self, left: MatrixLike, right: MatrixLike, team: Team) -> "KernelBlocks":
-        return (CompiledBlocks if self.compiled else KernelBlocks)(self, left, right, team)
+    def between(self, left: MatrixLike, right: MatrixLike, team: Team, order: Indices | None = None) -> "KernelBlocks":
+        """If the rows of `left` are given an `order`, their places do not affect how the values round."""
+        if self.compiled:
+            return CompiledBlocks(self, left, right, team, order)
+        return KernelBlocks(self, left, right, team)
 
 
 def resolve_gamma(gamma: float | str, mean: float, mean_square_deviation: float, features: int) -> float:
@@ -164,14 +167,16 @@ class KernelBlocks:
 class CompiledBlocks(KernelBlocks):
     """The same for a built-in kernel. If `rows` and `columns` are one object, it computes only half of the values."""
 
-    def __init__(self, spec: KernelSpec, left: Table, right: Table, team: Team) -> None:
+    def __init__(self, spec: KernelSpec, left: Table, right: Table, team: Team, order: Indices | None = None) -> None:
         if is_sparse(left) != is_sparse(right):  # `left` is the model's side, and the smaller
             left = left[:].toarray() if is_sparse(left) else as_matrix(sp.csr_array(left[:]))
         super().__init__(spec, left, right, team)
         matrix = Matrix(left)
         self.sides = matrix, matrix if right is left else Matrix(right)
         self.exponents: Floats  # -log2 K(x, centre) for a sample of rows
-        shift, self.exponents = _robust_centre(spec, left) if spec.decays else (np.zeros(left.shape[1]), np.zeros(1))
+        shift, self.exponents = np.zeros(left.shape[1]), np.zeros(1)
+        if spec.decays:
+            shift, self.exponents = _robust_centre(spec, left if order is None else left[order[:CENTRE_ROWS]])
         self.function = _core.Kernel(str(spec.kernel), spec.gamma, spec.coef0, spec.degree, shift)
 
     @functools.cached_property

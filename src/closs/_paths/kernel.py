@@ -50,7 +50,7 @@ class KernelSettings(PathSettings):
     def _open(self, X: Table, targets: Targets, settings: Settings, team: Team) -> "KernelPath":
         moments = entry_moments(X, targets.counts(), team) if self.needs_moments else ()
         shape = list(getattr(X, "shape", ()))  # a callable kernel's rows may be any objects
-        blocks = self.spec(shape[1] if len(shape) == 2 else 1, *moments).between(X, X, team)
+        blocks = self.spec(shape[1] if len(shape) == 2 else 1, *moments).between(X, X, team, targets.order)
         problem: ExactProblem | NystromProblem
         if self.n_components is not None:
             problem = NystromProblem(blocks, targets, settings, self.n_components, self.cache_size)
