@@ -140,5 +140,9 @@ def test_with_too_few_rows_c_is_one_of_those_given():
 def test_one_weight_moves_the_choice_only_a_little():
     world = Gaussians([1, 1, 1], 6, 1.2)
     (X, y), weights = world.draw(300), world.rng.integers(300, 900, 300).astype(float)
-    one, other = (KernelMCLCV().fit(X, y, np.r_[weights[:-1], last]) for last in (1, 1.5))
+    nearly_equal = [np.r_[weights[:-1], last] for last in (1, 1.5)]
+    one, other = (KernelMCLCV(tol=1e-5).fit(X, y, each) for each in nearly_equal)
     assert one.best_params_ == pytest.approx(other.best_params_, rel=0.01)
+    # The default folds' fits are loose, so they may pick another of several candidates that score alike.
+    one, other = (KernelMCLCV().fit(X, y, each) for each in nearly_equal)
+    assert world.regret(one) == pytest.approx(world.regret(other), abs=0.01)

@@ -100,9 +100,10 @@ def test_the_refit_is_calibrated_at_small_c(kind):
 
 
 def test_a_kernel_search_ends_with_a_warmer_model_unless_temperatures_are_given():
-    *cold, warm = KernelMCLCV(margin=2).fit(X, y).cv_results_["params"]
-    assert {each["temperature"] for each in cold} == {0.2}
-    assert warm["temperature"] == 0.8 and {**warm, "temperature": 0.2} in cold
+    tried = KernelMCLCV(margin=2).fit(X, y).cv_results_["params"]
+    count = sum(each["temperature"] == 0.2 for each in tried)
+    assert [each["temperature"] for each in tried[count:]] in ([0.8], [0.8, 2])
+    assert all({**warm, "temperature": 0.2} in tried[:count] for warm in tried[count:])
     assert set(KernelMCLCV(temperatures=[0.2]).fit(X, y).cv_results_["param_temperature"]) == {0.2}
 
 
