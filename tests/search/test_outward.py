@@ -42,6 +42,12 @@ def test_a_few_huge_rows(l1_ratio):
     assert LinearMCLCV(l1_ratio=l1_ratio).fit(X, y).score(world.X_test, world.y_test) > best - 0.04
 
 
+def test_a_dead_column_of_an_embedding_does_not_send_c_far():
+    X, y = Gaussians([1, 1, 1], 300, 3).draw(400)
+    X[:, -1] *= 1e-7
+    assert LinearMCLCV().fit(X, y).cv_results_["param_C"].max() < 100
+
+
 def test_columns_of_rounding_errors_change_nothing():
     world = Gaussians([1, 1, 1], 5, 1.5)
     X, y = world.draw(200)

@@ -24,6 +24,9 @@ FIRST_LINEAR_C, FIRST_KERNEL_C = 4.0, 3.0
 RIDGE_ONSET, LASSO_ONSET = 30.0, 4.0
 # A direction whose onset is a smaller multiple of the first C already raises the score there, so it makes no plateau.
 MIN_FAR_ONSET = 32.0
+# Embeddings have a few dead columns, and a fit at their C is very slow. So among many directions, a scale must hold
+# this share of them to be tried.
+MANY_DIRECTIONS, MIN_SCALE_SHARE = 200, 0.01
 MAX_KERNEL_C_STEP = 10  # beyond it, rounding of the kernel's values keeps a fit from being certified
 # In units of the margin: the temperature at which C and gamma are searched, and then the others to try in turn.
 # Cold kernel fits are quicker, but where classes overlap a warmer model often has better probabilities.
@@ -105,7 +108,9 @@ def _kernel_space(
 def _far_C_steps(onsets: Floats) -> list[int]:
     """For each multiple of the first C, a step of the stride that lies above it, or at most one step below."""
     strides = np.ceil((np.log(onsets) / math.log(C_RATIO) - 1) / STRIDE)
-    return [STRIDE * int(stride) for stride in np.unique(strides[onsets > MIN_FAR_ONSET])]
+    strides, counts = np.unique(strides[onsets > MIN_FAR_ONSET], return_counts=True)
+    least = MIN_SCALE_SHARE * len(onsets) if len(onsets) > MANY_DIRECTIONS else 0
+    return [STRIDE * int(stride) for stride in strides[counts > least]]
 
 
 def _feature_variance(X: Table, distinct: DistinctRows, settings: KernelSettings, team: Team) -> float:
