@@ -72,8 +72,7 @@ def fit_cell(
     every = np.ones(present.sum(), bool)
     labels = (np.cumsum(present, dtype=np.int32) - 1)[cell.labels]
     targets = Targets(np.flatnonzero(present), every, labels, cell.weights, cell.weights)
-    if start and start.multipliers is not None:  # the solver would overwrite them
-        start = replace(start, multipliers=start.multipliers.copy(order="K"))
+    start = start and start.detached()
     varying = varying_columns(settings.spec(1), cell.X)
     X = cell.X if varying is None else cell.X.compress(varying, axis=1)
     fit = settings.open(X, targets, team).solve(C, temperature, replace(rule, started=time.perf_counter()), start)

@@ -18,7 +18,7 @@ from .._system.side_by_side import side_by_side
 from .._types import Floats, Indices
 from .calibration import Calibration, HeldOut
 from .cells import Cells, Members, plan_cells, sample_size
-from .folds import Candidate, CrossValidation, Fold, FoldFit, Scorer, Trial
+from .folds import Candidate, CrossValidation, Fold, FoldFit, Scorer, Trial, best_trial
 from .outward import OutOfTime, Search, Space
 from .splits import Split, Splits
 from .tuning import Outcome, Tuning
@@ -157,16 +157,16 @@ class CellTuning(Tuning):
     ) -> Choice:
         """Searches C, gamma and the temperature at the first cell size, and then tries the best at the other sizes."""
         divisions = {cells.size: self._divide(cells) for cells in plans}
-        as_given, finished = splits.is_given, True
+        finished = True
         trials: list[Trial] = []
         rule = replace(self.fold_rule, deadline=self._time_after(SEARCH_SHARE))
         sampled = [(division, division.cells.searched) for division in divisions.values()]
-        validations = self._validations(sampled, splits, rule, scorer, as_given=as_given)
+        validations = self._validations(sampled, splits, rule, scorer)
         for size, validation in zip(divisions, validations, strict=False):
             search = Search(validation, space, lambda trial, size=size: self.on_trial(_with_size(trial, size)))  # type: ignore[misc]
             try:
                 if trials:
-                    if search.trial(_best(trials).candidate._replace(cell_size=None)).status == "max_time":
+                    if search.trial(best_trial(trials).candidate._replace(cell_size=None)).status == "max_time":
                         raise OutOfTime
                 else:
                     search.run(has_held_out_rows=splits.in_sample_units is None)
@@ -180,7 +180,7 @@ class CellTuning(Tuning):
             candidate = space.first._replace(cell_size=plans[0].size)
             measures = [{"fit_time": 0.0, "score_time": 0.0, "test_score": math.nan}]
             trials = [Trial(candidate, self._uncalibrated, "converged", math.nan, math.nan, np.empty(0), measures)]
-        best = _best(trials)
+        best = best_trial(trials)
         division = divisions[best.candidate.cell_size or 0]
         share = self._affordable_share(division, best)
         division = division.thinned(share)
@@ -236,21 +236,19 @@ class CellTuning(Tuning):
         splits: Splits,
         rule: StoppingRule,
         scorer: Scorer | None,
-        *,
-        as_given: bool = False,
     ) -> list[CellValidation]:
         """One for each division and its chosen cells, or none if there is nothing to hold out.
 
         All hold out the same rows: those that lie in a chosen cell of every division, and whose class that cell learns.
         """
         targets, distinct = self.targets, self.distinct
-        example_of, labels = np.zeros(len(targets.labels), np.intp), targets.labels[distinct.rows]
-        example_of[distinct.used] = distinct.examples
+        labels = targets.labels[distinct.rows]
         folds, training_weights = [], []
         for split in splits.each:
-            fold = Fold(self.X, targets, split, None if as_given else targets.class_totals(), self.team)
-            weights = np.bincount(example_of[split.train], fold.training_weights(), len(labels)).astype(np.float64)
-            kept, examples = np.ones(len(split.test), bool), example_of[split.test]
+            fold = Fold(self.X, targets, split, None if splits.is_given else targets.class_totals(), self.team)
+            trained = distinct.examples_of(split.train)
+            weights = np.bincount(trained, fold.training_weights(), len(labels)).astype(np.float64)
+            kept, examples = np.ones(len(split.test), bool), distinct.examples_of(split.test)
             for division, chosen in sampled:
                 learned = np.zeros((len(division.members) + 1, int(targets.active.sum())), bool)
                 for cell in chosen:
@@ -262,13 +260,13 @@ class CellTuning(Tuning):
                     replace(fold, split=split.sample(distinct, targets.labels, len(split.train), MAX_TEST_ROWS))
                 )
                 training_weights.append(weights)
-            if not as_given and sum(len(fold.split.test) for fold in folds) >= ENOUGH_TEST_ROWS:
+            if not splits.is_given and sum(len(fold.split.test) for fold in folds) >= ENOUGH_TEST_ROWS:
                 break
         if not folds:
             return []
         rows = replace(splits, each=[fold.split for fold in folds]).held_out_rows(distinct)
         totals: Any = None
-        if self.settings.intercept and not as_given:  # the sampled cells have their own shares of the classes
+        if self.settings.intercept and not splits.is_given:  # the sampled cells have their own shares of the classes
             totals = sum(np.bincount(targets.labels[f.split.test], f.test_weights, targets.active.sum()) for f in folds)
         return [
             CellValidation(
@@ -344,7 +342,3 @@ def one_cell_size(sizes: Sequence[int] | None) -> int:
 
 def _with_size(trial: Trial, size: int) -> Trial:
     return replace(trial, candidate=trial.candidate._replace(cell_size=size))
-
-
-def _best(trials: list[Trial]) -> Trial:
-    return max(trials, key=lambda trial: trial.rank)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
 from typing import NamedTuple
@@ -15,7 +15,6 @@ from .._inputs.targets import Targets
 from .._models.model import AffineModel
 from .._paths.kernel import KernelSettings
 from .._paths.path import Fit, Path, PathSettings
-from .._solvers.result import Point
 from .._solvers.stopping import StoppingRule
 from .._system.threads import thread_team
 from .._types import Floats, Indices, Table
@@ -102,8 +101,8 @@ class Fold:
         with thread_team(1):  # some BLAS libraries keep a limit for each thread that calls them
             rule = replace(rule, started=time.perf_counter())
             path = (last and last.path) or self.open(candidate.settings(shared))
-            fit = path.solve(candidate.C, candidate.temperature, rule, _detached(last.fit.point) if last else None)
-            fit, started = replace(fit, point=_detached(fit.point)), time.perf_counter()
+            fit = path.solve(candidate.C, candidate.temperature, rule, last.fit.point.detached() if last else None)
+            fit, started = replace(fit, point=fit.point.detached()), time.perf_counter()
             held_out = self.held_out(fit.model(), is_kernel=isinstance(shared, KernelSettings))
             return FoldFit(fit, held_out, time.perf_counter() - started, path if keep_open else None)
 
@@ -118,11 +117,6 @@ class Fold:
         by_class = scores.T[active]
         by_class[~model.active[active]] = -np.inf
         return HeldOut(by_class, self.targets.labels[test], self.test_weights)
-
-
-def _detached(point: Point) -> Point:
-    """With multipliers that no solver holds, so that the point can start several fits."""
-    return point if point.multipliers is None else replace(point, multipliers=point.multipliers.copy(order="K"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,6 +135,10 @@ class Trial:
     def rank(self) -> tuple[float, float]:
         """Larger is better. The default score breaks ties, which are common for accuracy."""
         return -math.inf if math.isnan(self.score) else self.score, self.default_score
+
+
+def best_trial(trials: Iterable[Trial]) -> Trial:
+    return max(trials, key=lambda trial: trial.rank)
 
 
 @dataclass

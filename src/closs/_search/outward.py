@@ -7,12 +7,12 @@ the data have several scales the score has plateaus between them, so it also tri
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from .._paths.path import cheapest_order
-from .folds import Candidate, CrossValidation, FoldFit, Gamma, Trial
+from .folds import Candidate, CrossValidation, FoldFit, Gamma, Trial, best_trial
 
 # The ratios between the values tried. Scores are flat near their peak, so the nearest value loses under about 1%.
 C_RATIO, GAMMA_RATIO = 4.0, 2.5
@@ -73,7 +73,7 @@ class Search:
 
     @property
     def best(self) -> Trial:
-        return _best(self.trials.values())
+        return best_trial(self.trials.values())
 
     def run(self, *, has_held_out_rows: bool = True) -> None:
         """Raises OutOfTime only once there is a trial. Training rows cannot choose, so they get one middling trial."""
@@ -127,7 +127,7 @@ class Search:
         space = self.space
         if space.Cs is not None:
             pairs = cheapest_order([(C, temperature) for C in space.Cs for temperature in space.temperatures])
-            return _best([self.trial(Candidate(C, temperature, gamma)) for C, temperature in pairs])
+            return best_trial([self.trial(Candidate(C, temperature, gamma)) for C, temperature in pairs])
         found = []
         for temperature in sorted(space.temperatures, reverse=True):
             at, start = partial(self._at_C_step, temperature, gamma), max(self._best_C_step(), space.min_C_step)
@@ -139,7 +139,7 @@ class Search:
                     best, start = at(step), step
             top = min(max(highest, start), space.max_C_step, start + MAX_STEPS)
             found.append(self._climb(at, start, space.min_C_step, int(top)))
-        return _best(found)
+        return best_trial(found)
 
     def _at_C_step(self, temperature: float, gamma: Gamma, step: int) -> Trial:
         return self.trial(Candidate(self.space.first_C * C_RATIO**step, temperature, gamma))
@@ -161,7 +161,10 @@ class Search:
             for step in steps:
                 last, trial = trial, at(step)
                 far = trial.candidate.gamma == first.candidate.gamma and step > NEAR_STEPS
-                change, best = self._change(best, trial, FAR_FLAT_SHARE if far else FLAT_SHARE), _best([best, trial])
+                change, best = (
+                    self._change(best, trial, FAR_FLAT_SHARE if far else FLAT_SHARE),
+                    best_trial([best, trial]),
+                )
                 underfitted = trial.calibration.spread < UNDERFIT_SPREAD
                 if change < 0 or (step < start and (underfitted or change == 0)):
                     break
@@ -217,10 +220,6 @@ class Search:
         starts = self.fits[nearest]
         self.fits = {self.best.candidate: self.fits[self.best.candidate]} if self.trials else {}
         return starts if nearest.gamma == candidate.gamma else [replace(each, path=None) for each in starts]
-
-
-def _best(trials: Iterable[Trial]) -> Trial:
-    return max(trials, key=lambda trial: trial.rank)
 
 
 def _distance(one: Candidate, other: Candidate) -> tuple[bool, float, float]:

@@ -21,7 +21,7 @@ from .._system import memory
 from .._types import Table
 from .calibration import Calibration
 from .distinct import DistinctRows
-from .folds import MAX_OPEN_FOLDS, Candidate, CrossValidation, Fold, FoldFit, Scorer, Trial
+from .folds import MAX_OPEN_FOLDS, Candidate, CrossValidation, Fold, FoldFit, Scorer, Trial, best_trial
 from .outward import OutOfTime, Search, Space
 from .splits import Splits
 
@@ -90,7 +90,7 @@ class Tuning:
             may_retreat = space.Cs is None and safer and retreats < MAX_RETREATS
             if not (fit and may_retreat and _is_ill_conditioned(fit.report, self.refit_rule.tol)):
                 break
-            trials, best = safer, max(safer, key=lambda trial: trial.rank)
+            trials, best = safer, best_trial(safer)
         if fit is not None:
             return Outcome(trials, best, fit, validated.calibration, finished, None)
         index = int(np.argmax([len(each.point.coefficients) for each in validated.fits]))  # one with the most classes

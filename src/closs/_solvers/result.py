@@ -22,6 +22,10 @@ class Point:
     multipliers: Floats | None = None  # classes x rows; only ever a hint, and a later solve may overwrite them
     is_trusted: bool = False  # whether a solver is to start here without comparing it with zero
 
+    def detached(self) -> "Point":
+        """With multipliers that no solver holds, so that the point can start several fits."""
+        return self if self.multipliers is None else replace(self, multipliers=self.multipliers.copy(order="K"))
+
 
 class Certificate(NamedTuple):
     """A model's objective, and a lower bound on the optimum."""
