@@ -106,7 +106,7 @@ def test_refit_options_and_the_bar(capsys):
     ],
 )
 def test_errors_come_before_any_fit(search, cause, monkeypatch):
-    monkeypatch.delattr("closs._estimators.plain.PlainMCL._fit_path")
+    monkeypatch.delattr("closs._estimators.base.BaseMCL._check_data")
     with pytest.raises(ValueError, match=cause):
         search.fit(X, y)
 
@@ -118,6 +118,17 @@ def test_a_kernel_search_holds_one_model_at_a_time():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * X.nbytes  # each model's support vectors are half of X
+
+
+def test_a_linear_search_does_not_copy_the_training_rows():
+    X, y = blobs(20_000, 100)
+    fold = np.arange(1000, 20_000), np.arange(1000)
+    search = PathSearchCV(LinearMCL(solver="newton-cg", n_threads=1), {"C": [1e-3]}, cv=[fold], refit=False)
+    tracemalloc.start()
+    search.fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.9 * X.nbytes  # a copy alone would take 0.95
 
 
 @pytest.mark.parametrize("m", [2, 4])

@@ -114,6 +114,21 @@ def test_a_step_that_overwrites_its_input_sees_each_test_fold_fresh(scoring):
     np.testing.assert_allclose(ours.cv_results_["mean_test_score"], [-0.8725, -0.4715, -0.3140, -0.4343], atol=1e-4)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix])
+@pytest.mark.parametrize("l1_ratio", [0, 0.5])
+def test_folds_of_masks_or_of_repeated_rows_with_balanced_classes(form, l1_ratio):
+    draws, mask = np.random.default_rng(0).integers(60, size=80), np.arange(90) % 5 < 3
+    model = exact().set_params(class_weight="balanced", l1_ratio=l1_ratio)
+    folds = [(draws, np.arange(60, 90)), (mask, ~mask)]
+    assert_same_search(model, {"C": [0.1, 3]}, form(X), y * (X[:, 3] < 0.5), cv=folds, return_train_score=True)
+
+
+def test_a_nan_in_a_row_that_no_fold_uses_does_no_harm():
+    rows, cv = np.r_[X, np.full((1, 4), np.nan)], [(np.arange(60), np.arange(60, 90))]
+    ours = PathSearchCV(exact(), {"C": [1]}, cv=cv, refit=False).fit(rows, np.r_[y, 0])
+    assert -ours.best_score_ == pytest.approx(log_loss(y[60:], exact().fit(X[:60], y[:60]).predict_proba(X[60:])))
+
+
 def test_weights_that_nothing_has_asked_for_or_declined_are_refused():
     with config_context(enable_metadata_routing=True), pytest.raises(UnsetMetadataPassedError):
         PathSearchCV(LinearMCL(), {"C": [1]}).fit(X, y, sample_weight=WEIGHTS)

@@ -1,16 +1,17 @@
 """The parameters and attributes that all the MCL estimators share."""
 
+import contextlib
 import math
 import warnings
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 
-from .._core import Team
 from .._inputs.targets import Targets, check_targets
 from .._models.model import AffineModel
 from .._paths.constant import gains_nothing
-from .._paths.path import Fit, Path, PathSettings
+from .._paths.path import Fit, PathSettings
 from .._problems.problem import NonFiniteError
 from .._solvers.report import FitReport
 from .._solvers.stopping import StoppingRule
@@ -81,9 +82,11 @@ class BaseMCL(MarginClassifier):
             self._refuse_non_finite(X)
         return X, targets, dict(vars(columns))
 
-    def _open_path(self, X: Table, targets: Targets, team: Team) -> Path:
+    @contextlib.contextmanager
+    def _explaining_non_finite(self, X: Table) -> Iterator[None]:
+        """The core meets any NaN or infinity as it opens a path. This turns its error into one that names a column."""
         try:
-            return self._settings().open(X, targets, team)
+            yield
         except NonFiniteError as error:
             self._refuse_non_finite(X)
             raise ValueError(str(error)) from None

@@ -3,7 +3,7 @@
 import copy
 import time
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -53,24 +53,16 @@ class PlainMCL(BaseMCL):
         estimator.C, estimator.temperature = point
         return estimator._publish(attributes)
 
-    def _fit_path(
-        self, X: MatrixLike, y: Any, sample_weight: Any, points: list[Pair], search_classes: Any = None
-    ) -> Generator[Attributes, None, None]:
-        """The fitted attributes at each point in turn. The estimator is not changed.
-
-        A search passes the classes of all its rows, of which a fold may lack some. It shows its candidates' faults in
-        their scores, so it gets no warning of a constant model.
-        """
+    def _fit_path(self, X: MatrixLike, y: Any, sample_weight: Any, points: list[Pair]) -> Iterator[Attributes]:
+        """The fitted attributes at each point in turn. The estimator is not changed."""
         started = time.perf_counter()
         self._check_points(points)
         X, targets, columns = self._check_data(X, y, sample_weight)
-        if search_classes is not None:
-            targets = targets.among(search_classes)
         with thread_team(self.n_threads) as team:
-            path = self._open_path(X, targets, team)
+            with self._explaining_non_finite(X):
+                path = self._settings().open(X, targets, team)
             for index, fit in enumerate(self._walk(path, points, self._warm_start(path, columns), started)):
-                if search_classes is None:
-                    self._warn_if_constant(fit, targets.class_totals(), stacklevel=3)
+                self._warn_if_constant(fit, targets.class_totals(), stacklevel=3)
                 multipliers = fit.point.multipliers if index == len(points) - 1 else None  # the next solve reuses them
                 yield columns | self._attributes(fit, fit.model()) | {"_multipliers": multipliers}
 

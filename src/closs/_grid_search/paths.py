@@ -1,7 +1,6 @@
 """Fits along a range of temperatures or of C, each started from its neighbour."""
 
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from sklearn.base import clone
@@ -18,23 +17,6 @@ Estimator = TypeVar("Estimator")
 def has_paths(estimator: Any) -> bool:
     """Whether it is an MCL estimator whose `fit` is a path of one point: not a subclass with a `fit` of its own."""
     return isinstance(estimator, PlainMCL) and type(estimator).fit is PlainMCL.fit
-
-
-def score_points(
-    estimator: PlainMCL,
-    X: MatrixLike,
-    y: Any,
-    points: list[Pair],
-    score: Callable[[PlainMCL], Any],
-    classes: Any,
-    sample_weight: Any = None,
-) -> list[Any]:
-    """What `score` makes of the estimator fitted at each point, in the order given. One model is held at a time."""
-    estimator._check_points(points)
-    order = cheapest_order(points)
-    with closing(estimator._fit_path(X, y, sample_weight, order, classes)) as fits:
-        scores = {point: score(estimator._fitted_copy(point, fit)) for point, fit in zip(order, fits, strict=True)}
-    return [scores[point] for point in points]
 
 
 def _fit_points(estimator: PlainMCL, X: MatrixLike, y: Any, points: list[Pair], **weights: Any) -> list[Any]:

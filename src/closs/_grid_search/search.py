@@ -21,14 +21,14 @@ from .._estimators.base import BaseMCL
 from .._estimators.saving import Saveable
 from .._inputs.matrices import check_sparse
 from .._inputs.targets import check_labels, check_weights
+from .._search.folds import cache_share, thread_share
 from .._search.pipelines import Arguments, last_step, routing_enabled
 from .._search.scoring import Scorers, results_table
-from .._system import memory
 from .._system.progress import progress_bar
 from .._system.threads import thread_count
 from .._types import Indices, MatrixLike
 from .callbacks import Task, with_callbacks
-from .walks import Evaluation, Outcome, Walk, configured, fit_metadata, group_into_walks
+from .walks import Evaluation, Outcome, Walk, can_read_in_place, configured, fit_metadata, group_into_walks
 
 _RULES = {
     "n_jobs": check.N_JOBS,
@@ -139,9 +139,11 @@ class PathSearchCV(Saveable, GridSearchCV):
         data, root = Arguments(X, y, params), Task.root(self, 1 + bool(self.refit), routed)
         with root.running(data):
             jobs = min(effective_n_jobs(self.n_jobs), len(walks) * len(folds))
-            threads = max(thread_count(None) // jobs, 1)
-            cache_size = memory.kernel_cap(None) / 2**20 / jobs if jobs > 1 else None
-            evaluation = Evaluation(data, np.unique(labels), scorers, self.return_train_score, threads, cache_size)
+            threads = thread_share(thread_count(None), jobs)
+            cache_size = cache_share(None, jobs) if jobs > 1 else None
+            evaluation = Evaluation(
+                data, np.unique(labels), scorers, self.return_train_score, threads, cache_size, can_read_in_place(X)
+            )
             outcomes = self._outcomes(evaluation, walks, folds, jobs, root)
             learned = self._results(candidates, outcomes, scorers)
             if self.refit:

@@ -13,12 +13,18 @@ from sklearn.base import clone
 
 from .._estimators.base import BaseMCL
 from .._estimators.kernel import BaseKernel
-from .._paths.path import Pair
+from .._estimators.linear import BaseLinear
+from .._estimators.plain import PlainMCL
+from .._inputs.targets import check_weights
+from .._paths.path import Pair, cheapest_order
+from .._search.folds import Fold
 from .._search.pipelines import Arguments, Front, fit_front_on_fold, last_step, routing_enabled
 from .._search.scoring import Measures, Scorers
-from .._types import Indices
+from .._search.splits import Split
+from .._system.threads import thread_team
+from .._types import Indices, MatrixLike
 from .callbacks import Task
-from .paths import has_paths, score_points
+from .paths import has_paths
 
 
 @dataclass
@@ -69,6 +75,17 @@ def fit_metadata(estimator: Any, metadata: dict[str, Any]) -> dict[str, Any]:
     return {last_step(estimator)[1] + "sample_weight": metadata["sample_weight"], **others}
 
 
+def can_read_in_place(X: MatrixLike) -> bool:
+    """Whether folds can be views of X. It must be finite, or a held-out row could make a fit fail.
+
+    Any other X would be converted whole for each fold, or is quicker to read once its training rows are copied.
+    """
+    if not (type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.flags.c_contiguous):
+        return False
+    with np.errstate(all="ignore"):
+        return X.dtype in (np.float32, np.float64) and bool(np.isfinite(X.sum()))
+
+
 @dataclass(frozen=True)
 class Evaluation:
     """What is the same for every walk and fold of a search."""
@@ -79,33 +96,44 @@ class Evaluation:
     train_scores: bool
     threads: int  # for each walk
     cache_size: float | None  # MB for each walk of a kernel model; None if walks run one at a time
+    readable_in_place: bool  # whether the folds can be views of X
 
     def run(self, walk: Walk, fold: tuple[Indices, Indices], tasks: list[Task]) -> list[Outcome]:
-        """An outcome for each of the walk's candidates, which share the time of the work that they share."""
+        """An outcome for each of the walk's candidates. The time of their common work is divided among them."""
         started = time.perf_counter()
         try:
-            front, train, test = self._prepare(walk, fold)
+            front, rows, train, test = self._prepare(walk, fold)
         except Exception as error:
             with _running(tasks, None):
                 outcomes = [self._failure(error)] * len(tasks)
         else:
             parts = {"test": test, "train": train} if self.train_scores else {"test": test}
             with _running(tasks, train):
-                outcomes = self._fit(walk, front.fit_arguments, _Judge(front, parts, self.scorers))
+                outcomes = self._fit(walk, rows, _Judge(front, parts, self.scorers))
         own = sum(outcome.measures["fit_time"] + outcome.measures["score_time"] for outcome in outcomes)
         share = max(time.perf_counter() - started - own, 0) / len(outcomes)
         return [
             replace(one, measures={**one.measures, "fit_time": one.measures["fit_time"] + share}) for one in outcomes
         ]
 
-    def _prepare(self, walk: Walk, fold: tuple[Indices, Indices]) -> tuple[Front, Arguments, Arguments]:
-        """The fitted transformers, and the scorers' arguments for the training rows and for the test rows."""
+    def _prepare(self, walk: Walk, fold: tuple[Indices, Indices]) -> tuple[Front, Arguments, Arguments, Arguments]:
+        """The fitted transformers, the last step's arguments, and the scorers' for the training and the test rows."""
         X, y, metadata = self.data.X, self.data.y, self.data.metadata
-        front, train, test = fit_front_on_fold(walk.estimator, X, y, fold, fit_metadata(walk.estimator, metadata))
+        # A linear model with no steps before it reads X in place, so scikit-learn is given only row numbers to slice.
+        # A kernel model does not, because its landmarks and `support_` must number the rows as under GridSearchCV.
+        in_place = self.readable_in_place and bool(walk.points) and isinstance(walk.estimator, BaseLinear)
+        sliced = np.arange(len(y)) if in_place else X
+        front, train, test = fit_front_on_fold(walk.estimator, sliced, y, fold, fit_metadata(walk.estimator, metadata))
         if not routing_enabled() and "sample_weight" in metadata:
             train = replace(train, metadata={"sample_weight": metadata["sample_weight"][fold[0]]})
             test = replace(test, metadata={"sample_weight": metadata["sample_weight"][fold[1]]})
-        return front, train, test
+        if not in_place:
+            return front, front.fit_arguments, train, test
+        numbers, own = train.X, front.fit_arguments.metadata
+        weights = np.bincount(numbers, check_weights(own.get("sample_weight"), len(numbers)), len(y))
+        train_X = X[numbers] if self.train_scores else lambda: X[numbers]  # copied only if a callback asks for it
+        rows = Arguments(X, y, own | {"sample_weight": weights})
+        return front, rows, replace(train, X=train_X), replace(test, X=X[test.X])
 
     def _fit(self, walk: Walk, rows: Arguments, judge: Callable[[Any], Outcome]) -> list[Outcome]:
         model = clone(last_step(walk.estimator)[0])
@@ -118,13 +146,35 @@ class Evaluation:
             try:
                 if not points:
                     return [judge(model.fit(rows.X, rows.y, **rows.metadata))]
-                return score_points(model, rows.X, rows.y, points, judge, self.classes, **rows.metadata)
+                return self._score_path(model, points, judge, rows.X, rows.y, **rows.metadata)
             except Exception as error:
                 failure = self._failure(error)
             # One bad point must not cost the others their scores.
             return [failure] if len(points) <= 1 else [attempt([point])[0] for point in points]
 
         return attempt(walk.points)
+
+    def _score_path(
+        self,
+        model: PlainMCL,
+        points: list[Pair],
+        judge: Callable[[Any], Outcome],
+        X: MatrixLike,
+        y: Any,
+        sample_weight: Any = None,
+    ) -> list[Outcome]:
+        """Fits the points on one fold, each from the last. Only one model is held at a time."""
+        started = time.perf_counter()
+        model._check_points(points)
+        X, targets, columns = model._check_data(X, y, sample_weight)
+        order, outcomes = cheapest_order(points), {}
+        with thread_team(model.n_threads) as team:
+            fold = Fold(X, targets.among(self.classes), Split.for_training(targets), None, team)
+            with model._explaining_non_finite(X):
+                path = fold.open(model._settings())
+            for point, fit in zip(order, model._walk(path, order, None, started), strict=True):
+                outcomes[point] = judge(model._fitted_copy(point, columns | model._attributes(fit, fit.model())))
+        return [outcomes[point] for point in points]
 
     def _failure(self, error: Exception) -> Outcome:
         if self.scorers.error_score == "raise":

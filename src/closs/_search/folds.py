@@ -16,6 +16,7 @@ from .._models.model import AffineModel
 from .._paths.kernel import KernelSettings
 from .._paths.path import Fit, Path, PathSettings
 from .._solvers.stopping import StoppingRule
+from .._system import memory
 from .._system.threads import thread_team
 from .._types import Floats, Indices, Table
 from .calibration import Calibration, HeldOut, calibrate
@@ -40,6 +41,16 @@ class Candidate(NamedTuple):
 
     def settings(self, shared: PathSettings) -> PathSettings:
         return replace(shared, gamma=self.gamma) if self.gamma and isinstance(shared, KernelSettings) else shared
+
+
+def thread_share(threads: int, jobs: int) -> int:
+    """The threads for each of `jobs` folds that are fitted at once."""
+    return max(threads // jobs, 1)
+
+
+def cache_share(cache_size: float | None, problems: int) -> float:
+    """The MB of kernel values for each of several problems that are open at once."""
+    return memory.kernel_cap(cache_size) / 2**20 / problems
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +103,7 @@ class Fold:
             return settings.open(self.X, own, self.team)
         used = np.flatnonzero(own.weights)
         own = Targets(own.classes, active, own.labels[used], own.weights[used], own.sample_weights[used])
-        return settings.open(RowView(self.X, used), own, self.team)
+        return settings.open(self.X if len(used) == rows else RowView(self.X, used), own, self.team)
 
     def fit(
         self, candidate: Candidate, shared: PathSettings, rule: StoppingRule, last: FoldFit | None, keep_open: bool

@@ -59,6 +59,12 @@ class Split:
             return None
         return cls(train, train_counts[train], test[kept], test_counts[kept])
 
+    @classmethod
+    def for_training(cls, targets: Targets) -> Self:
+        """Trains on all the rows that have weight. It has no test rows, so its user must score the fits."""
+        train = np.flatnonzero(targets.weights)
+        return cls(train, targets.sample_weights[train], train[:0], np.empty(0))
+
     def sample(self, distinct: DistinctRows, labels: Indices, train_size: int, test_size: int) -> Self:
         """About so many examples on each side, stratified. Rare classes get more than their share of training rows."""
         train = _stratified_sample(distinct, labels, self.train, train_size, MIN_SAMPLED_OF_A_CLASS)

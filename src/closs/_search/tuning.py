@@ -17,11 +17,21 @@ from .._paths.path import Fit, PathSettings
 from .._solvers.report import HISTORY_DTYPE, FitReport
 from .._solvers.result import Point
 from .._solvers.stopping import StoppingRule
-from .._system import memory
 from .._types import Table
 from .calibration import Calibration
 from .distinct import DistinctRows
-from .folds import MAX_OPEN_FOLDS, Candidate, CrossValidation, Fold, FoldFit, Scorer, Trial, best_trial
+from .folds import (
+    MAX_OPEN_FOLDS,
+    Candidate,
+    CrossValidation,
+    Fold,
+    FoldFit,
+    Scorer,
+    Trial,
+    best_trial,
+    cache_share,
+    thread_share,
+)
 from .outward import OutOfTime, Search, Space
 from .splits import Splits
 
@@ -173,7 +183,7 @@ class Tuning:
         scores = len(each[0].train) * int(targets.active.sum())
         side_by_side = self.team.threads > 1 and scores in SIDE_BY_SIDE_SCORES
         jobs = min(self.jobs or (MAX_OPEN_FOLDS if side_by_side else 1), len(each))
-        teams = [self.team if jobs == 1 else Team(max(self.team.threads // jobs, 1)) for _ in each]
+        teams = [self.team if jobs == 1 else Team(thread_share(self.team.threads, jobs)) for _ in each]
         totals_kept = None if splits.is_given else totals
         folds = [
             Fold(self.X if split.X is None else split.X, targets, split, totals_kept, team, self.distinct)
@@ -182,7 +192,7 @@ class Tuning:
 
         settings, problems = self.settings, 2 * len(each) if len(each) <= MAX_OPEN_FOLDS else jobs  # two gammas each
         if isinstance(settings, KernelSettings) and not settings.is_small(len(targets.labels)):
-            settings = replace(settings, cache_size=memory.kernel_cap(settings.cache_size) / 2**20 / problems)
+            settings = replace(settings, cache_size=cache_share(settings.cache_size, problems))
         rows = replace(splits, each=each).held_out_rows(self.distinct)
         class_totals = splits.class_totals if settings.intercept and not splits.is_given else None
         rule = replace(self.fold_rule, deadline=deadline)
