@@ -36,8 +36,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "dask":  # it needs the extra, so it loads on first use
-        return importlib.import_module(".dask", __name__)
+    if name in ("dask", "onnx"):  # each needs its extra, so it loads on first use
+        return importlib.import_module(f".{name}", __name__)
     if name == "__version__":
         return version("closs")
     raise AttributeError(f"module 'closs' has no attribute {name!r}")

@@ -30,8 +30,8 @@ def sparse_bound(
 ) -> tuple[Bound, Floats, Floats]:
     """The bound from the rows' multipliers, C times their gradient, and its dual norm for each feature.
 
-    The dual objective is C dual_loss - R*(V); docs/sparsity.md gives R*. Scaling the multipliers by a share scales V,
-    and keeps at least that share of dual_loss, which is concave.
+    The dual objective is C dual_loss - R*(V); docs/mathematics.md gives R*. Scaling the multipliers by a share scales
+    V, and keeps at least that share of dual_loss, which is concave.
     """
     dual_loss, gradient = _core.feasible_terms(rows, None, temperature, predicted=predicted)
     assert gradient is not None
