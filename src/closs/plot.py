@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 __all__ = ["calibration", "convergence", "explanation", "losses", "path", "search"]
 
 _COLOURS = 10  # in matplotlib's default cycle, and so the most classes or features that a legend can tell apart
-_MOST_LINES = 500  # of coefficients; more take long to draw, and only fill the picture
-_MOST_BARS = 15  # of an explanation; the last is the sum of the rest
-_MOST_WRITTEN_CELLS = 100  # beyond this, the scores no longer fit in their cells
+_MAX_LINES = 500  # more coefficients than this take long to draw, and only fill the picture
+_MAX_BARS = 15  # the last bar of an explanation is the sum of the rest
+_MAX_WRITTEN_CELLS = 100  # beyond this, the scores no longer fit in their cells
 _AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}  # or "$5-$10" is set as a formula
 
 
@@ -80,7 +80,8 @@ def convergence(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     if not hasattr(model, "report_"):
         raise ValueError(f"{type(model).__name__} has no report_; pass a fitted LinearMCL or KernelMCL.")
     history, ax = model.report_.history, _axes(ax)
-    C, temperature = (model.C_, model.temperature_) if hasattr(model, "C_") else (model.C, model.temperature)
+    parameters = getattr(model, "best_params_", None) or model.get_params()
+    C, temperature = parameters["C"], parameters["temperature"]
     ax.semilogy(history.seconds, history.gap, marker="o", markersize=3, label=f"C = {C:g}, T = {temperature:g}")
     ax.set(xlabel="seconds", ylabel="relative duality gap")
     ax.set_xlim(left=0, auto=None)
@@ -192,7 +193,7 @@ def _feature_names(model: Any) -> Sequence[str]:
 def _draw_coefficients(values: Floats, models: Sequence[Any], ax: "Axes | None") -> "Axes":
     sizes = np.max([abs(sp.csr_array(_coefficients(model))).sum(axis=0) for model in models], axis=0)
     lines_per_feature = _coefficients(models[0]).shape[0]
-    largest = np.argsort(-sizes, kind="stable")[: max(_MOST_LINES // lines_per_feature, _COLOURS)]
+    largest = np.argsort(-sizes, kind="stable")[: max(_MAX_LINES // lines_per_feature, _COLOURS)]
     largest = largest[sizes[largest] > 0]
     heights = np.array([sp.csr_array(_coefficients(model))[:, largest].toarray() for model in models])
     ax, names, named = _axes(ax), _feature_names(models[0]), []
@@ -238,7 +239,9 @@ def search(search: Any, *, ax: "Axes | None" = None) -> "Axes":
     C runs across, and gamma and the temperature run up. A cell shows the best over any other parameters.
     """
     search = last_step(search)[0]
-    check_is_fitted(search, "cv_results_")
+    check_is_fitted(search)
+    if not hasattr(search, "cv_results_"):
+        raise ValueError(f"{type(search).__name__} has no cv_results_; pass a fitted CV estimator or PathSearchCV.")
     metrics = [key.removeprefix("mean_test_") for key in search.cv_results_ if key.startswith("mean_test_")]
     metric = search.refit if getattr(search, "refit", None) in metrics else metrics[0]
     found = _grid_values(search)
@@ -256,7 +259,7 @@ def search(search: Any, *, ax: "Axes | None" = None) -> "Axes":
     label = search.scoring if isinstance(search.scoring, str) else metric
     ax.figure.colorbar(image, ax=ax, extend="min").set_label(f"mean test {label}", **_AS_TYPED)
     for (row, cell), score in np.ndenumerate(grid):
-        if grid.size <= _MOST_WRITTEN_CELLS and not np.isnan(score):
+        if grid.size <= _MAX_WRITTEN_CELLS and not np.isnan(score):
             colour = "black" if score > (floor + np.nanmax(grid)) / 2 else "white"
             ax.text(cell, row, f"{score:.3g}", ha="center", va="center", fontsize=8, color=colour)
     row, cell = np.unravel_index(np.nanargmax(grid), grid.shape)
@@ -315,7 +318,7 @@ def explanation(values: Any, row: int | None = None, *, ax: "Axes | None" = None
         title += f"score {bases[best] + lengths.sum():.3g}, against {bases[best]:.3g} on the background"
     order = np.argsort(-np.abs(lengths), kind="stable")
     lengths, names = lengths[order], [names[index] for index in order]
-    if (rest := len(names) - _MOST_BARS + 1) > 1:
+    if (rest := len(names) - _MAX_BARS + 1) > 1:
         lengths, names = np.r_[lengths[:-rest], lengths[-rest:].sum()], [*names[:-rest], f"{rest} other columns"]
     ax = _axes(ax)
     ax.barh(range(len(names)), lengths, color=np.where(lengths < 0, "C1", "C0").tolist())

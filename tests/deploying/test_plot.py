@@ -7,7 +7,7 @@ from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from closs import KernelMCL, LinearMCL, PathSearchCV, plot, regularization_path, temperature_path
+from closs import KernelMCL, LinearMCL, PathSearchCV, TabularMCL, plot, regularization_path, temperature_path
 from support import blobs
 
 X, y = blobs(60)
@@ -30,6 +30,13 @@ def test_losses():
 def test_convergence():
     model = LinearMCL(temperature=0).fit(X, y)
     np.testing.assert_array_equal(plot.convergence(model).lines[0].get_ydata(), model.report_.history.gap)
+
+
+def test_a_table_model_shows_its_convergence_but_has_no_search_to_show():
+    model = TabularMCL().fit(X, y)
+    np.testing.assert_array_equal(plot.convergence(model).lines[0].get_ydata(), model.report_.history.gap)
+    with pytest.raises(ValueError, match="TabularMCL has no cv_results_"):
+        plot.search(model)
 
 
 def test_path():

@@ -156,6 +156,13 @@ def test_amounts_held_as_text_are_not_dropped_in_silence():
         TabularMCL().fit(X.assign(price=[str(price or "n/a") for price in COLUMNS["price"]]), y)
 
 
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y %H:%M"])
+def test_dates_held_as_text_are_not_dropped_in_silence(form):
+    days = pd.date_range("2020-01-01", periods=40).strftime(form)
+    with pytest.warns(UserWarning, match="Column 'day' holds text, mostly of numbers or dates"):
+        TabularMCL().fit(pd.DataFrame({"day": days}), np.arange(40) > 20)
+
+
 @pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, pl.DataFrame])
 def test_long_codes_stay_apart(form):
     codes, labels = form(2**60 + np.arange(60)[:, None] % 2), np.arange(60) % 2

@@ -16,7 +16,7 @@ from .tables import ColumnError, first_text_column
 _FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": False}
 _USE_TABULAR = "closs.TabularMCL takes text, dates and missing values as they are."
 
-MAX_BLOCK_ENTRIES = 2**20  # that `RowView.blocks` copies at a time, on average
+MAX_BLOCK_ENTRIES = 2**20  # about how many entries of X are copied or checked at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +87,8 @@ def check_matrix(estimator: Any, X: MatrixLike, *, reset: bool, owner: str | Non
     try:
         rows = _converted(X, lambda data: validate_named(estimator, data, reset=reset, **options))
     except (ValueError, TypeError) as error:
+        if advice := _advice_on_one_column(X):
+            raise ColumnError(advice) from None
         label = None if "feature names" in str(error) else first_text_column(X)
         if label is None:
             raise
@@ -94,6 +96,17 @@ def check_matrix(estimator: Any, X: MatrixLike, *, reset: bool, owner: str | Non
     if hasattr(X, "columns") and hasattr(estimator, "feature_names_in_"):  # while the names are at hand
         explain_non_finite(rows, estimator.feature_names_in_)
     return rows
+
+
+def _advice_on_one_column(X: MatrixLike) -> str | None:
+    """For a list or a Series of raw texts, or a Series of vectors."""
+    is_column = isinstance(X, list | tuple) or (len(getattr(X, "shape", ())) == 1 and not sp.issparse(X))
+    first = next(iter(X), None) if is_column else None
+    if isinstance(first, str):
+        return "X is one column of texts, not a matrix of numbers. Embed them, or use a TfidfVectorizer first."
+    if isinstance(first, list | np.ndarray) and hasattr(X, "shape"):
+        return "X is one column of vectors, not a matrix of numbers. Pass np.stack(X)."
+    return None
 
 
 def validate_named(estimator: Any, /, X: MatrixLike, *, reset: bool, **options: Any) -> MatrixLike:

@@ -5,6 +5,7 @@ import datetime
 import decimal
 import math
 import numbers
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -16,6 +17,7 @@ from sklearn.utils import check_array
 from .._types import Floats, Indices, MatrixLike
 
 MISSING = ""  # the level of a missing value
+_DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4})($|[ T])")  # the year first or last
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
@@ -37,8 +39,8 @@ class Column:
     label: str  # for messages
     values: Floats | list[Any]  # floats, with NaN for missing; or Python's own values, with None for missing
     indices: Indices | None = None
-    is_category: bool = False  # by its type
-    is_time: bool = False  # likewise
+    is_category: bool = False  # whether its dtype is categorical
+    is_time: bool = False  # whether its dtype is a date or a duration
 
     @classmethod
     def of_objects(cls, label: str, objects: Sequence[Any], *, is_category: bool = False) -> Self:
@@ -59,12 +61,9 @@ class Column:
         return isinstance(self.values, list) and any(isinstance(value, str | bytes) for value in self.values)
 
     @property
-    def has_fractions_as_text(self) -> bool:
-        """Whether most of its values read as numbers that are not whole, and so are no keys or codes."""
-        if not self.has_text:
-            return False
-        fractions = sum(value is not None and _is_numeral(value) and float(value) % 1 > 0 for value in self.values)
-        return 2 * fractions > len(self.values)
+    def is_unparsed(self) -> bool:
+        """Whether it is text that mostly reads as dates or fractions. Whole numbers may be keys or codes."""
+        return self.has_text and 2 * sum(map(_is_date_or_fraction, self.values)) > len(self.values)
 
     def numbers(self) -> Floats:
         """With NaN for missing. Dates are Unix seconds, and durations are seconds."""
@@ -136,6 +135,12 @@ def _is_numeral(value: Any) -> bool:
     except (ValueError, TypeError):
         return False
     return True
+
+
+def _is_date_or_fraction(value: Any) -> bool:
+    if value is not None and _is_numeral(value):
+        return float(value) % 1 > 0
+    return isinstance(value, str) and bool(_DATE.match(value))
 
 
 def _of_array(label: str, values: np.ndarray[Any, Any]) -> Column:

@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from .._types import Floats, Indices, Table
 from .matrices import refuse_masked
 
-BLOCK_LABELS = 2**16  # handled in one call, during which Ctrl-C has to wait
+BLOCK_LABELS = 2**16  # the labels handled in one call, during which Ctrl-C has to wait
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,10 @@ class Targets:
     labels: Indices  # among the active classes; 0 for the rows of the others
     weights: Floats  # sample weight times class weight
     sample_weights: Floats
-    order: Indices | None = None  # of the rows that have weight, for solvers whose route depends on it
+    order: Indices | None = None  # the rows that have weight, in the order in which a kernel solver should take them
 
     def counts(self) -> Floats:
-        """How many times each row occurs, in effect."""
+        """Each row's sample weight, or 0 if its class has no weight."""
         return self.sample_weights * (self.weights > 0)
 
     def class_totals(self) -> Floats:
@@ -36,7 +36,10 @@ class Targets:
         return np.asarray(np.bincount(self.labels, self.weights, int(self.active.sum())), np.float64)
 
     def among(self, classes: np.ndarray[Any, Any]) -> "Targets":
-        """The same rows among more classes, of which the new ones have no weight. It is unchanged by any other set."""
+        """Adds the classes that these rows lack, with no weight, so that a fold's model scores them all.
+
+        Nothing is added if the rows have a class that is not in `classes`, as a resampler can bring about.
+        """
         if not set(self.classes) < set(classes):
             return self
         return replace(self, classes=classes, active=np.isin(classes, self.classes[self.active]))
@@ -48,7 +51,7 @@ def check_labels(y: Any, owner: str) -> np.ndarray[Any, Any]:
     if sp.issparse(y):
         raise ValueError("y must be a dense vector of class labels, not a sparse matrix.")
     refuse_masked(y, "y")
-    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iubU"):  # these need no look
+    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iubU"):  # such arrays are always valid
         if hasattr(y, "isna") and np.any(y.isna()):
             raise ValueError("Input y contains NaN or missing labels.")
         y = column_or_1d(np.asarray(y), warn=True)
@@ -56,10 +59,20 @@ def check_labels(y: Any, owner: str) -> np.ndarray[Any, Any]:
             if y.dtype.kind == "U" or (y.dtype == object and all(isinstance(label, str) for label in _label_set(y))):
                 return y
             assert_all_finite(y, input_name="y")
+            if y.dtype == object:
+                _explain_objects(_label_set(y))
             check_classification_targets(y)
         except TypeError as error:
             raise ValueError(f"y mixes labels of different types, or has missing ones: {error}") from error
     return y
+
+
+def _explain_objects(labels: set[Any]) -> None:
+    """scikit-learn refuses all objects but strings, and guesses that y is a regression target."""
+    if None in labels:
+        raise ValueError("Input y contains missing labels.")
+    if all(isinstance(label, numbers.Integral | np.bool_) for label in labels):
+        raise ValueError("Unknown label type: y holds integers or booleans as objects. Use y.astype(int).")
 
 
 def _blocks(y: np.ndarray[Any, Any]) -> list[np.ndarray[Any, Any]]:

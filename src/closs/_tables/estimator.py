@@ -110,9 +110,9 @@ class TabularMCL(ClassifierMixin, ExplainsForeignParameters, Saveable):
         columns = {place: table.column(place) for place in range(table.shape[1])}
         first = Encoding.of(list(columns.values()), self._categorical(table, columns), targets.counts())
         for code, column in zip(first.codes, columns.values(), strict=True):
-            if code.shares[-1] > 0.5 and column.has_fractions_as_text:
-                message = f"Column {column.label} holds text, mostly of numbers too varied to serve as categories."
-                warnings.warn(f"{message} Convert it to numbers, or it is all but ignored.", stacklevel=2)
+            if code.shares[-1] > 0.5 and column.is_unparsed:
+                message = f"Column {column.label} holds text, mostly of numbers or dates, too varied for categories."
+                warnings.warn(f"{message} Parse it, or it is all but ignored.", stacklevel=2)
         described: dict[str, Any] = {"n_features_in_": len(columns)}
         if table.names is not None:
             described["feature_names_in_"] = np.array(table.names, object)
