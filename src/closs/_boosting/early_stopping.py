@@ -14,12 +14,10 @@ from .._system.progress import Bar
 from .._types import Indices, Table
 from .rounds import Booster, BoostSettings
 
-MIN_GAIN = 1e-4  # of the held-out loss; a smaller fall is no reason for more trees
+MIN_GAIN = 1e-4  # more rounds are better only if they lower the held-out loss by this share
 CHECK_RATIO = 1.1  # the held-out rows are scored whenever the number of rounds has grown by this factor
-MIN_PATIENCE, PATIENCE_SHARE = (
-    10,
-    0.5,
-)  # it stops after this many rounds without a gain, or this share of the best number
+# Boosting stops after max(MIN_PATIENCE, PATIENCE_SHARE * the best number of rounds) rounds without a gain.
+MIN_PATIENCE, PATIENCE_SHARE = 10, 0.5
 
 
 class _FoldBooster:
@@ -44,7 +42,7 @@ class _FoldBooster:
 
 
 def in_unit_range(X: Table, used: Indices) -> Table:
-    """X with each column over its range among the rows `used`. Trees take any units, so the folds must too."""
+    """Divides each column by its range among the rows `used`. Trees ignore units, so the folds must too."""
     rows = X if len(used) == X.shape[0] else X[used]
     lows, highs = (np.ravel(end.toarray() if sp.issparse(end) else end) for end in (rows.min(axis=0), rows.max(axis=0)))
     ranges = np.where(lows < highs, highs.astype(np.float64) / 2 - lows / 2, np.inf)

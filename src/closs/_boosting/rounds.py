@@ -14,7 +14,7 @@ from .._types import Floats, Indices, Table
 from .trees import sort_columns
 
 LOSS = "crammer_singer"
-MIN_CURVATURE = 1e-12  # keeps a tree's weights positive where a row is decided
+MIN_CURVATURE = 1e-12  # keeps the weight of a row positive, however confidently it is classified
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Booster:
         self.labels, self.weights, self.settings, self.team = labels, weights / weights.max(), settings, team
         self.features, self.columns = X.shape[1], sort_columns(X, weights > 0)
         self.scores = np.zeros((X.shape[0], settings.classes))
-        self.nodes: list[NDArray[np.void]] = []  # of each tree, by round and then by class
+        self.nodes: list[NDArray[np.void]] = []  # an array for each tree, by round and then by class
 
     def add_round(self) -> None:
         """Fits tree j to -gradient_j / curvature_j, with weights curvature_j, by least squares."""

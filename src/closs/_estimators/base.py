@@ -23,7 +23,7 @@ from .parameters import Rule
 
 
 class BaseMCL(MarginClassifier):
-    """An estimator derives from two subclasses: a linear or a kernel one, and one that fits once or tunes itself."""
+    """Each estimator derives from two subclasses of this: BaseLinear or BaseKernel, and PlainMCL or TunedMCL."""
 
     margin: float
     loss: str
@@ -92,7 +92,7 @@ class BaseMCL(MarginClassifier):
             raise ValueError(str(error)) from None
 
     def _attributes(self, fit: Fit, model: AffineModel) -> Attributes:
-        """Those that describe a fit. `model` is the fit's own, or a calibrated form of it."""
+        """The attributes that describe a fit. `model` is the fit's own, or a calibrated form of it."""
         public, private = self._own_attributes(model)
         point = {"C": fit.point.C, "temperature": fit.point.temperature, "tau": fit.point.tau}
         return public | {

@@ -20,12 +20,12 @@ from .habits import ExplainsForeignParameters
 from .parameters import COMMON_RULES, check_parameters
 from .saving import Saveable
 
-Attributes = dict[str, Any]  # fitted ones, by name
+Attributes = dict[str, Any]  # an estimator's fitted attributes, by name
 
 _THREADS_RULE = {"n_threads": COMMON_RULES["n_threads"]}
 
 
-class _needs_warmth:
+class _needs_probabilities:
     """A method that exists only at T > 0. Unlike `available_if` alone, its error says what to do instead."""
 
     def __init__(self, method: Any) -> None:
@@ -42,10 +42,10 @@ class _needs_warmth:
 
 
 def _plain_rows(X: MatrixLike, names: np.ndarray[Any, Any] | None) -> Table | None:
-    """X as scikit-learn's validation would return it, if that is plain to see; else None.
+    """A quick substitute for scikit-learn's validation of X, which returns None unless X is clearly valid.
 
-    That validation takes many times as long as the prediction of one row. It is left every case that could need an
-    error or a warning. `names` are the columns' names in the fit.
+    That validation takes many times as long as the prediction of one row. Every case that could need an error or a
+    warning is left to it. `names` are the columns' names in the fit.
     """
     if names is not None:
         if not (hasattr(X, "iloc") and X.ndim == 2 and len(X) <= FEW_ROWS and X.columns.tolist() == names.tolist()):
@@ -67,7 +67,7 @@ def _plain_rows(X: MatrixLike, names: np.ndarray[Any, Any] | None) -> Table | No
 
 
 def column_names(estimator: Any) -> list[str]:
-    """Those of the fit, or else x0, x1 and so on, as in scikit-learn."""
+    """The columns' names in the fit, or else x0, x1 and so on, as in scikit-learn."""
     numbered = (f"x{index}" for index in range(estimator.n_features_in_))
     return [str(name) for name in getattr(estimator, "feature_names_in_", numbered)]
 
@@ -97,7 +97,7 @@ class MarginClassifier(ClassifierMixin, ExplainsForeignParameters, Saveable):
         return (self._link().temperature if self.__sklearn_is_fitted__() else self.temperature) != 0
 
     def _publish(self, attributes: Attributes) -> Self:
-        """The last step of a fit, so that one which fails leaves the earlier one whole."""
+        """Sets the fitted attributes. It is the last step of a fit, so a failed fit leaves the earlier one whole."""
         for name in ("n_features_in_", "feature_names_in_"):  # the new rows may have neither
             self.__dict__.pop(name, None)
         self.__dict__.update(attributes)
@@ -169,7 +169,7 @@ class MarginClassifier(ClassifierMixin, ExplainsForeignParameters, Saveable):
         model = self._checked_model()
         return model.labels(self._scores(model.margin_vectors, X))
 
-    @_needs_warmth
+    @_needs_probabilities
     def predict_proba(self, X: MatrixLike) -> Floats:
         """The class probabilities.
 
@@ -178,7 +178,7 @@ class MarginClassifier(ClassifierMixin, ExplainsForeignParameters, Saveable):
         """
         return self._probabilities(X, log=False)
 
-    @_needs_warmth
+    @_needs_probabilities
     def predict_log_proba(self, X: MatrixLike) -> Floats:
         """The logarithms of the probabilities, finite even where those underflow."""
         return self._probabilities(X, log=True)

@@ -21,13 +21,14 @@ from .._types import Floats
 FORMAT = 3
 _KEY = "_closs_format"
 _TRANSIENT = ("_multipliers",)  # per-row state, which a warm start can do without
-SAVED_SHARE = 0.5  # coefficients are saved by their nonzero entries if those are fewer: each then takes 12 bytes, not 8
+# Coefficients are saved as a CSR matrix if under this share of them are non-zero. Each then takes 12 bytes, not 8.
+MAX_SPARSE_SHARE = 0.5
 
 
 class Saveable(BaseEstimator):
     """Versions its own pickles. It holds plain arrays, so scikit-learn's version is no part of the format.
 
-    A state may be older than some of its class. A parameter that it lacks takes the constructor's default, so if
+    A saved state may lack what its class has gained since. A missing parameter takes the constructor's default, so if
     that is not the earlier behaviour, the class's own `__setstate__` must supply the value. It supplies any new fitted
     attribute too.
     """
@@ -57,7 +58,7 @@ class Saveable(BaseEstimator):
 
 @functools.lru_cache
 def _parameter_defaults(estimator_class: type) -> dict[str, Any]:
-    """Those of its bases too, since a user's subclass may leave some parameters to them."""
+    """The constructor's defaults, and those of its bases, to which a user's subclass may leave some parameters."""
     return {
         name: parameter.default
         for base in reversed(estimator_class.__mro__)
@@ -70,7 +71,7 @@ def _parameter_defaults(estimator_class: type) -> dict[str, Any]:
 def packed(coefficients: Floats | sp.csr_matrix) -> Floats | dict[str, Any]:
     """Coefficients as plain arrays, which are small if most are 0."""
     is_dense = not sp.issparse(coefficients)
-    if is_dense and np.count_nonzero(coefficients) >= SAVED_SHARE * coefficients.size:
+    if is_dense and np.count_nonzero(coefficients) >= MAX_SPARSE_SHARE * coefficients.size:
         return coefficients
     matrix = sp.csr_matrix(coefficients)
     order = ("F" if coefficients.flags.f_contiguous else "C") if is_dense else None

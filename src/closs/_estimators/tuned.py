@@ -32,8 +32,10 @@ from . import parameters as check
 from .base import BaseMCL
 from .classifier import Attributes
 
-MAX_REPEATED_SHARE = 0.02  # of the rows; with no more repeats than this, a number of folds means scikit-learn's folds
-MIN_CALIBRATING_SHARE = 0.6  # of the weight; a fold that trains on less is too poor a likeness of the refit
+# If at most this share of the rows are repeats, an integer `cv` means scikit-learn's folds, which may part equal rows.
+MAX_REPEATED_SHARE = 0.02
+# A fold that trains on under this share of the weight is too unlike the refit to calibrate it.
+MIN_CALIBRATING_SHARE = 0.6
 
 _PLAIN_SPLITTERS = (
     model_selection.GroupKFold,
@@ -168,7 +170,7 @@ class TunedMCL(BaseMCL):
     def _splits(
         self, X: Table, labels: Any, targets: Targets, distinct: DistinctRows, groups: Any, seed: int
     ) -> tuple[Splits, Splits]:
-        """Those of the search, and those of the calibration. They are the same unless `cv` chose the rows."""
+        """The splits for the search, and those for calibration. They can differ only if the user gave `cv`."""
         if self.cv is None:
             splits = default_splits(X, targets, distinct, groups, seed)
             return splits, splits

@@ -185,7 +185,7 @@ class PathSearchCV(Saveable, GridSearchCV):
     def _outcomes(
         self, evaluation: Evaluation, walks: list[Walk], folds: list[tuple[Indices, Indices]], jobs: int, root: Task
     ) -> list[list[Outcome]]:
-        """By candidate, then by fold."""
+        """Runs every walk on every fold. The result is indexed by candidate, and then by fold."""
         outcomes: list[list[Outcome]] = [[] for walk in walks for _ in walk.candidates]
         count = len(outcomes) * len(folds)
         search = root.subtask("search", max_subtasks=count, sequential_subtasks=False)

@@ -29,7 +29,7 @@ from .paths import has_paths
 
 @dataclass
 class Walk:
-    """Candidates that differ only in the C and temperature of their last step. Any other kind walks alone."""
+    """Candidates that differ only in the C and temperature of their last step. Any other has a walk of its own."""
 
     estimator: Any  # with the parameters that they share
     candidates: list[int] = field(default_factory=list)  # their places in the grid
@@ -38,7 +38,7 @@ class Walk:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of one candidate on one fold. A score that could not be had is left out."""
+    """The result of one candidate on one fold. A score that could not be had is left out."""
 
     measures: Measures
     fit_error: str | None = None

@@ -17,7 +17,7 @@ class KernelModel(AffineModel):
     """The scores are K(X, vectors) @ dual_coef.T + intercept."""
 
     spec: KernelSpec
-    support: Indices  # of the training rows
+    support: Indices  # the support vectors' numbers among the training rows
     vectors: Table  # those rows; empty for a precomputed kernel
     dual_coef: Floats
 

@@ -16,15 +16,15 @@ class TreeModel(Model):
 
     trees: Trees
     step: float
-    offsets: Floats  # of the active classes; they sum to zero
-    single: bool  # whether X is rounded to float32, among whose values the trees of format 1 chose their thresholds
+    offsets: Floats  # one for each active class; they sum to zero
+    rounds_to_float32: bool  # trees that were saved in format 1 chose their thresholds among float32 values
 
     def margin_vectors(self, X: Table, team: Team) -> Floats:
         return next(self.stages(X, team, self.trees.rounds))
 
     def stages(self, X: Table, team: Team, rounds_each: int) -> Iterator[Floats]:
         """The margin vectors after each `rounds_each` rounds."""
-        if self.single:
+        if self.rounds_to_float32:
             with np.errstate(over="ignore", under="ignore"):
                 X = X.astype(np.float32, copy=False)
         matrix, totals = Matrix(X), np.zeros((X.shape[0], self.trees.classes))

@@ -5,7 +5,7 @@ import numpy as np
 from .._solvers.report import FitReport
 from .._types import Floats
 
-NO_GAIN = 1e-9  # of the objective; ten times the relative gap at which such a fit stops
+MIN_GAIN = 1e-9  # as a share of the objective; a fit that gains nothing stops at a tenth of this gap
 
 
 def least_constant_hinge(loss: str, class_weights: Floats, *, intercept: bool) -> float:
@@ -32,4 +32,4 @@ def least_constant_hinge(loss: str, class_weights: Floats, *, intercept: bool) -
 def gains_nothing(report: FitReport, loss: str, class_costs: Floats, *, intercept: bool) -> bool:
     """Whether a fit at T = 0 is no better than constant scores. A class's cost is C times the margin and its weight."""
     bound = report.objective * (1 - report.gap)
-    return bound >= (1 - NO_GAIN) * least_constant_hinge(loss, class_costs, intercept=intercept)
+    return bound >= (1 - MIN_GAIN) * least_constant_hinge(loss, class_costs, intercept=intercept)

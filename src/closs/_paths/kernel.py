@@ -21,7 +21,7 @@ from .._types import Floats, Table
 from .path import Path, PathSettings
 
 WITH_GAMMA = ("rbf", "poly", "laplacian")
-SMALL_FIT_BYTES = 32  # for each kernel value: more than all of an exact fit's caches and Gram matrices can use
+MAX_BYTES_PER_VALUE = 32  # a bound on what an exact fit's caches and Gram matrices take for each kernel value
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class KernelSettings(PathSettings):
 
     def is_small(self, rows: int) -> bool:
         """Whether an exact fit need not ask the system for its free memory, which would be much of its time."""
-        return SMALL_FIT_BYTES * rows**2 <= min(memory.ALWAYS_AVAILABLE, (self.cache_size or math.inf) * 2**20)
+        return MAX_BYTES_PER_VALUE * rows**2 <= min(memory.ALWAYS_AVAILABLE, (self.cache_size or math.inf) * 2**20)
 
     def _open(self, X: Table, targets: Targets, settings: Settings, team: Team) -> "KernelPath":
         moments = entry_moments(X, targets.counts(), team) if self.needs_moments else ()
@@ -61,7 +61,7 @@ class KernelSettings(PathSettings):
 
 
 class KernelPath(Path):
-    """Its points have a coefficient for each row of X."""
+    """A path whose points have a coefficient for each class and row of X."""
 
     problem: ExactProblem | NystromProblem | LandmarkProblem
 

@@ -22,7 +22,7 @@ Pair = tuple[float, float]  # C, temperature
 class Fit:
     """The result of one solve. It does not keep the problem's factors and caches alive."""
 
-    point: Point  # a start for another solve, on this path or on another; its C is the user's
+    point: Point  # a warm start for another solve, on any path; its C is not scaled by the weights' unit
     report: FitReport
     model: Callable[[], AffineModel]  # made on demand, since a kernel model copies its support vectors
 
@@ -58,7 +58,7 @@ class Path:
         self.problem, self.classes, self.active = problem, classes, active
 
     def solve(self, C: float, temperature: float, rule: StoppingRule, start: Point | None = None) -> Fit:
-        """The solvers may overwrite the multipliers of `start`, and those of this path's earlier fits."""
+        """Fits one point. It may overwrite the multipliers of `start`, and those of this path's earlier fits."""
         settings = self.problem.settings
         start = start and replace(start, C=start.C * settings.weight_unit)
         try:
@@ -83,16 +83,19 @@ class Path:
         return rows
 
     def _model(self, link: InverseLink, intercept: Floats, coefficients: Floats) -> Callable[[], AffineModel]:
-        """What makes the model. `coefficients` is in scikit-learn's layout, with a column for each of the problem's."""
+        """A function that builds the model. `coefficients` is in scikit-learn's layout, without the intercepts."""
         raise NotImplementedError
 
     def _public_coefficients(self, model: Any) -> Floats | None:
-        """The inverse of `_model`."""
+        """The `coefficients` from which `_model` would build this model, or None if they do not suit the problem."""
         raise NotImplementedError
 
 
 def cheapest_order(points: list[Pair]) -> list[Pair]:
-    """The distinct points from the easiest, warm with small C, in rows of rising C that snake through temperature."""
+    """Orders the distinct points so that each is a good warm start for the next.
+
+    The easiest comes first: the smallest C at the highest T. C then rises, while T falls and rises in turn.
+    """
     ordered: list[Pair] = []
     for row, C in enumerate(sorted({C for C, _ in points})):
         ordered += sorted({point for point in points if point[0] == C}, reverse=row % 2 == 0)

@@ -16,15 +16,17 @@ from .. import _core
 from .._models.model import AffineModel, InverseLink, to_public_rows
 from .._types import Floats, Indices
 
-MAX_STEPS = 60  # of Newton's method, which takes about three
-MIN_DECREMENT = 1e-4  # Newton's decrement, as a share of the loss, at which one more step is the last
-MIN_STEP_LENGTH = 1e-4  # at which backtracking gives up
-MAX_EXPONENT = 60  # of odds, so that their sum cannot overflow
-MAX_LOGIT_STEP = 4.0  # or the scale's own size; far from its minimum the loss is nearly linear, and Newton overshoots
+MAX_NEWTON_STEPS = 60  # about three are usual
+MIN_DECREMENT = 1e-4  # Newton's method stops after a step whose decrement is under this share of the loss
+MIN_STEP_LENGTH = 1e-4  # backtracking gives up below this
+MAX_LOG_ODDS = 60  # so that a sum of odds cannot overflow
+# Far from its minimum the loss is nearly linear, and Newton's step overshoots. So no step moves a parameter by more
+# than this, or by more than the scale if that is larger.
+MAX_LOGIT_STEP = 4.0
 MIN_LOGIT = 1e-3  # scores that are no better than chance keep this spread, so that they still rank the rows
 MIN_SPREAD = 1e-4  # in margins; scores that vary less may vary only by the solvers' errors, and count as constant
-# A row is an outlier if its largest score is this many times both the margin and that of nine rows in ten.
-OUTLIER, USUAL_SHARE = 20.0, 0.9
+# A row is an outlier if its top score is over OUTLIER_RATIO times both the margin and this quantile of the top scores.
+OUTLIER_RATIO, USUAL_QUANTILE = 20.0, 0.9
 
 _Model = TypeVar("_Model", bound=AffineModel)
 
@@ -52,11 +54,14 @@ class HeldOut:
 @dataclass(frozen=True, eq=False)
 class Calibration:
     scale: float
-    offsets: Floats  # of the active classes, in the units of the scores; they sum to zero
-    spread: float  # of the held-out scores about their means, in margins
+    offsets: Floats  # one for each active class, in the units of the scores; they sum to zero
+    spread: float  # the root mean square distance of the held-out score vectors from their mean, over the margin
 
     def public_offsets(self, model: AffineModel, active: np.ndarray) -> Floats:
-        """In the layout of the model's intercepts. `active` marks the classes that have offsets; it may lack some."""
+        """The offsets in the layout of the model's intercepts.
+
+        `active` marks the classes that have offsets. The model of a fold may lack some of those.
+        """
         offsets = self.offsets[model.active[active]]
         return to_public_rows(offsets - offsets.mean(), model.active)
 
@@ -106,7 +111,7 @@ def calibrate(held_out: HeldOut, rows: float, margin: float, class_totals: Float
     if not tested.all():  # such a class gets no more than its share of the other classes' rows
         offsets[tested] -= offsets[tested].mean()
         logits = scale * (held_out.scores + offsets[:, None])
-        odds = np.exp(np.minimum(logits[~tested] - logsumexp(logits[tested], axis=0), MAX_EXPONENT)) @ loss.weights
+        odds = np.exp(np.minimum(logits[~tested] - logsumexp(logits[tested], axis=0), MAX_LOG_ODDS)) @ loss.weights
         limits = np.maximum(class_totals[~tested], class_totals[tested].min() * (class_totals[~tested] == 0))
         offsets[~tested] = -np.log(np.maximum(odds * class_totals[tested].sum() / limits, 1)) / scale
     return Calibration(scale, offsets - offsets.mean(), loss.spread)
@@ -118,9 +123,10 @@ def _without_outliers(held_out: HeldOut, margin: float) -> HeldOut:
     Such a row's probabilities round to 0 and 1 at any useful scale, so it says nothing about which is best.
     """
     sizes = held_out.scores.max(axis=0)
-    if sizes.max() <= OUTLIER * margin:
+    if sizes.max() <= OUTLIER_RATIO * margin:
         return held_out
-    return held_out.where(sizes <= OUTLIER * max(float(np.quantile(sizes, USUAL_SHARE, method="lower")), margin))
+    usual = float(np.quantile(sizes, USUAL_QUANTILE, method="lower"))
+    return held_out.where(sizes <= OUTLIER_RATIO * max(usual, margin))
 
 
 class _Iterate(NamedTuple):
@@ -169,8 +175,11 @@ class _LogLoss:
         return _Iterate(parameters, log_sums - self.moments @ parameters, table, totals, products, squares)
 
     def fit_scale(self) -> _Iterate:
-        """With offsets of zero, b = s * means. It starts where a row with the mean score of its class, and the other
-        classes level, has the odds that match the error rate."""
+        """Fits s with offsets of zero, which means b = s * means, since z is centred.
+
+        The first s gives a typical row the odds that match the error rate. Such a row has the mean score for its own
+        class, and equal scores for the others.
+        """
         line, classes = np.append(1.0, self.means), len(self.z)
         own_score = self.moments @ line
         if own_score <= MIN_LOGIT * np.abs(line).max():
@@ -190,7 +199,7 @@ class _LogLoss:
 
     def _minimise(self, iterate: _Iterate, basis: Floats) -> _Iterate:
         """Newton's method with backtracking, in the span of the columns of `basis`."""
-        for _ in range(MAX_STEPS):
+        for _ in range(MAX_NEWTON_STEPS):
             gradient, hessian = self._derivatives(iterate, basis)
             np.fill_diagonal(hessian, np.maximum(hessian.diagonal(), 0) * (1 + 1e-9) + 1e-14)
             step = np.linalg.solve(hessian, -gradient)

@@ -21,7 +21,7 @@ from .._types import Floats, Indices, MatrixLike, Table
 
 EQUAL_GAP = 1e-4  # rows are equal if their projections differ by under this share of the mean gap between neighbours
 ROUNDING = 1e-12  # a relative difference that sums in float64 can make
-BLOCK_ENTRIES = 2**18  # of X, copied at a time
+BLOCK_ENTRIES = 2**18  # the entries of X that are copied at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class DistinctRows:
         return cls(used, places, examples, used[first], counts)
 
     def examples_of(self, rows: Indices) -> Indices:
-        """The rows must have weight."""
+        """The example of each of these rows, which must have weight."""
         return self.examples[rows if self.used[-1] < len(self.used) else np.searchsorted(self.used, rows)]
 
     def merged(self, targets: Targets) -> Targets:
@@ -74,7 +74,7 @@ class DistinctRows:
 
 
 def _as_numbers(X: MatrixLike) -> Table | None:
-    """None for rows that only a callable kernel can read. The other estimators' rows are validated already."""
+    """X as a float matrix, or None if it holds objects or NaN, which only a callable kernel can read."""
     with contextlib.suppress(ValueError, TypeError):
         X = X if getattr(X, "dtype", None) in (np.float32, np.float64) and X.ndim == 2 else as_matrix(X)
         with np.errstate(all="ignore"):
@@ -83,7 +83,7 @@ def _as_numbers(X: MatrixLike) -> Table | None:
 
 
 def _projections(X: Table, targets: Targets, rng: np.random.Generator, team: Team, is_kernel_matrix: bool) -> Floats:
-    """Two for each row. Columns are standardised, to within a factor of 2, so that none hides the others."""
+    """Two random projections of each row. Columns are scaled to within a factor of 2, so that none hides another."""
     matrix, shares = Matrix(X), targets.counts() / targets.counts().sum()
     design = Design(matrix, team, 1, centre(matrix, shares, team))
     offsets = design.transposed_product(shares[:, None])[0]
@@ -116,7 +116,10 @@ def _ranks(projections: Floats) -> Indices:
 
 
 def _confirmed(X: Table, rows: Indices, ranks: Indices) -> Indices:
-    """Divides a rank whose rows differ, by their exact values. A huge outlier can hide its column from projections."""
+    """Checks that rows of equal rank are equal, and gives them separate ranks if they are not.
+
+    Projections can miss a difference in a column that also holds a huge outlier.
+    """
     firsts = np.unique(ranks, return_index=True)[1][ranks]
     is_mixed = np.zeros(len(ranks), bool)  # by rank
     for block in _blocks(X, np.flatnonzero(firsts != np.arange(len(ranks)))):

@@ -1,4 +1,4 @@
-"""Fits of candidates on folds, and their scores."""
+"""Fits of candidates on folds, and their scores. The tuned estimators, PathSearchCV and the booster share `Fold`."""
 
 import math
 import time
@@ -30,7 +30,7 @@ Scorer = Callable[[Fit, AffineModel, Calibration, "Fold"], float]
 
 # With more folds, each poses its problem anew for each fit, so that memory does not grow with their number.
 MAX_OPEN_FOLDS = 10
-BLOCK_ROWS = 8192
+BLOCK_ROWS = 8192  # the held-out rows that a kernel model copies and scores at a time
 
 
 class Candidate(NamedTuple):
@@ -81,6 +81,7 @@ class Fold:
         return self._weights(self.split.test, self.split.test_counts)
 
     def _weights(self, rows: Indices, counts: Floats) -> Floats:
+        """The rows' class weights, times `counts` in place of their sample weights."""
         return self.targets.weights[rows] / self.targets.sample_weights[rows] * counts
 
     def training_weights(self) -> Floats:
@@ -91,6 +92,7 @@ class Fold:
         return weights / np.bincount(labels, weights)[labels] * self.class_totals[labels]
 
     def open(self, settings: PathSettings) -> Path:
+        """Poses the problem on the training rows. Its models keep any class that those lack, but never predict it."""
         targets, train, rows = self.targets, self.split.train, len(self.targets.labels)
         learned = np.bincount(targets.labels[train], minlength=int(targets.active.sum())) > 0
         active = targets.active.copy()
@@ -108,7 +110,7 @@ class Fold:
     def fit(
         self, candidate: Candidate, shared: PathSettings, rule: StoppingRule, last: FoldFit | None, keep_open: bool
     ) -> FoldFit:
-        """It starts from `last`, and on its path if that is open."""
+        """Fits a candidate, and scores the held-out rows. It starts from `last`, and reuses its path if it has one."""
         with thread_team(1):  # some BLAS libraries keep a limit for each thread that calls them
             rule = replace(rule, started=time.perf_counter())
             path = (last and last.path) or self.open(candidate.settings(shared))
@@ -119,7 +121,7 @@ class Fold:
 
     def held_out(self, model: AffineModel, *, is_kernel: bool) -> HeldOut:
         test, active = self.split.test, self.targets.active
-        if is_kernel:  # it reads copies, so a block at a time
+        if is_kernel:
             blocks = np.array_split(test, math.ceil(len(test) / BLOCK_ROWS))
             scores = np.concatenate([model.margin_vectors(take_rows(self.X, rows), self.team) for rows in blocks])
         else:
@@ -139,7 +141,7 @@ class Trial:
     status: str  # "converged", or else why one of the fits stopped short
     score: float  # the mean over the folds, by the user's scorer if there is one
     default_score: float
-    losses: Floats  # of each held-out row; minus their weighted mean is the default score
+    losses: Floats  # one for each held-out row; minus their weighted mean is the default score
     measures: list[Measures]
 
     @property
@@ -160,7 +162,7 @@ class CrossValidation:
     settings: PathSettings
     rule: StoppingRule
     effective_rows: float  # how many independent rows are held out
-    class_totals: Floats | None  # that calibration gives the classes; None to fit no offsets
+    class_totals: Floats | None  # the classes' total weights, for calibration's offsets; None for no offsets
     scorer: Scorer | None
     map: Callable[..., Iterator[FoldFit]]  # the built-in, or a thread pool's
     shares: Floats = field(init=False)  # each held-out row's weight in a mean over the folds

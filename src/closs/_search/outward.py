@@ -1,7 +1,8 @@
 """Which candidates to try, and in what order.
 
-The search moves outwards from a first C and gamma in whole steps, one parameter at a time, while the score rises. Where
-the data have several scales the score has plateaus between them, so it also tries a step within each scale.
+Candidates lie on a geometric grid: step k of C is first_C * C_RATIO**k, and likewise for gamma. The search is a
+coordinate ascent on that grid, which starts at step 0 and goes on while the score rises. If the columns have very
+different scales, the score has a plateau between each two. So it also tries "far" steps, one for each scale.
 """
 
 import math
@@ -16,19 +17,21 @@ from .folds import Candidate, CrossValidation, FoldFit, Gamma, Trial, best_trial
 
 # The ratios between the values tried. Scores are flat near their peak, so the nearest value loses under about 1%.
 C_RATIO, GAMMA_RATIO = 4.0, 2.5
-STRIDE = 3  # steps between the candidates that cross a plateau
-MAX_STEPS = 20  # in one direction; it only ends a search whose score rises for ever
-MAX_WIDER_STEPS = 6  # of gamma; so wide a kernel is all but linear, and its fits lose their digits
-STEPS_BEFORE_GAMMA = 2  # of C; a need for more points to a kernel that is too wide, where fits at large C are slow
-GAMMA_PATIENCE = 3  # steps without a change, as where a kernel acts as a linear one, that the search goes up through
-# A change of score is no reason to go on if it is under this share of the score, which is below the error of a loose
-# fit, or under what this share of one row's unit loss adds to the mean.
-FLAT_SHARE, FLAT_ROWS = 0.001, 0.05
-# On separable rows the score creeps up with C without end, so past the first few steps it must gain this larger share.
-FAR_FLAT_SHARE, NEAR_STEPS = 0.005, 3
-# A model whose scores vary by under this share of the margin is all but its limit as C falls to 0. A smaller C would
-# change nothing, and a level score is no reason to stop raising C.
-UNDERFIT_SPREAD, MIN_GROWTH = 0.2, 1.1  # the second is of that spread in one step
+STRIDE = 3  # far steps are multiples of this
+MAX_STEPS = 20  # in one direction; this only ends a search whose score rises for ever
+MAX_WIDER_STEPS = 6  # Below this step of gamma the kernel is nearly linear, and its fits lose precision.
+# C rises by at most so many steps before gamma is searched. If the score wants a larger C than that, the kernel is
+# probably too wide, and fits of a wide kernel at large C are slow.
+MAX_C_STEPS_BEFORE_GAMMA = 2
+GAMMA_PATIENCE = 3  # The score is flat while a kernel acts as a linear one, so gamma rises through so many flat steps.
+# A score has improved if it gains over max(MIN_GAIN * |score|, MIN_GAIN_IN_ROWS / held-out rows). A smaller gain is
+# within the error of the folds' loose fits.
+MIN_GAIN, MIN_GAIN_IN_ROWS = 0.001, 0.05
+# On separable rows the score creeps up with C without end. So beyond NEAR_STEPS, MIN_FAR_GAIN replaces MIN_GAIN.
+MIN_FAR_GAIN, NEAR_STEPS = 0.005, 3
+# A model is underfitted if the spread of its held-out scores is under this share of the margin. A smaller C would then
+# only rescale it. A larger C is tried even if the score is flat, while each step widens the spread by this factor.
+UNDERFIT_SPREAD, MIN_SPREAD_GROWTH = 0.2, 1.1
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,10 @@ class Space:
     temperatures: Sequence[float]
     first_C: float
     first_gamma: float = 1.0
-    far_C_steps: Sequence[int] = ()  # at which the smaller scales of the data begin to count
+    far_C_steps: Sequence[int] = ()  # the steps at which columns of smaller scale begin to affect the model
     far_gamma_steps: Sequence[int] = ()
     max_C_step: float = math.inf
-    empty_C: float = 0.0  # the largest at which a sparsity penalty leaves no features, if there is one
+    empty_C: float = 0.0  # the largest C at which a sparsity penalty leaves no features; 0 without such a penalty
     later_temperatures: Sequence[float] = ()  # to try in turn at the best C and gamma, while the score rises
 
     @property
@@ -62,7 +65,7 @@ class OutOfTime(Exception):
 
 @dataclass
 class Search:
-    """Only the fits of the best candidate and of the latest are kept, as starts."""
+    """The state of one search. It keeps the fits of the best candidate and of the latest, as warm starts."""
 
     validation: CrossValidation
     space: Space
@@ -76,7 +79,10 @@ class Search:
         return best_trial(self.trials.values())
 
     def run(self, *, has_held_out_rows: bool = True) -> None:
-        """Raises OutOfTime only once there is a trial. Training rows cannot choose, so they get one middling trial."""
+        """Tries candidates until the score stops rising. It raises OutOfTime only after at least one trial.
+
+        Scores on training rows cannot choose a candidate, so without held-out rows it makes just one trial.
+        """
         space = self.space
         if not has_held_out_rows:
             self.trial(space.first._replace(C=statistics.median_low(space.Cs or [space.first.C])))
@@ -87,14 +93,14 @@ class Search:
             self._search_C(gamma)
         for temperature in space.later_temperatures:
             best = self.best
-            if self._change(best, self.trial(best.candidate._replace(temperature=temperature)), FLAT_SHARE) <= 0:
+            if self._change(best, self.trial(best.candidate._replace(temperature=temperature)), MIN_GAIN) <= 0:
                 break
 
     def _search_gamma(self) -> None:
         """Searches C, then gamma, then C again."""
         space = self.space
-        first = self._search_C(space.first_gamma, STEPS_BEFORE_GAMMA)
-        rising = self._best_C_step() == STEPS_BEFORE_GAMMA
+        first = self._search_C(space.first_gamma, MAX_C_STEPS_BEFORE_GAMMA)
+        rising = self._best_C_step() == MAX_C_STEPS_BEFORE_GAMMA
 
         def at(step: int) -> Trial:
             return self._try_gamma(space.first_gamma * GAMMA_RATIO**step) if step else first
@@ -105,7 +111,7 @@ class Search:
         for step in space.far_gamma_steps:
             if (gamma := space.first_gamma * GAMMA_RATIO**step) > highest:
                 self._try_gamma(gamma, far=True)
-        if self._change(near, self.best, FLAT_SHARE) > 0:
+        if self._change(near, self.best, MIN_GAIN) > 0:
             start = round(math.log(self._best_gamma() / space.first_gamma, GAMMA_RATIO))
             self._climb(at, start, 0, start + MAX_STEPS)
         gamma = self._best_gamma()
@@ -115,7 +121,7 @@ class Search:
             self._search_C(gamma, self._best_C_step(), cross_plateaus=False)
 
     def _try_gamma(self, gamma: float, *, far: bool = False) -> Trial:
-        """At the best C so far, or at the first C if this gamma belongs to another scale of the data."""
+        """Tries this gamma at the best C so far. A far gamma belongs to another scale, so it takes the first C."""
         if self.space.Cs is not None:
             return self._search_C(gamma)
         wider = gamma < self.space.first_gamma  # a wider kernel varies less, so the same fit needs a larger C
@@ -135,7 +141,7 @@ class Search:
                 found.append(self.trial(Candidate(space.empty_C, temperature, gamma)))
             best = at(start)
             for step in space.far_C_steps if cross_plateaus else ():
-                if step > start and self._change(best, at(step), FAR_FLAT_SHARE) > 0:
+                if step > start and self._change(best, at(step), MIN_FAR_GAIN) > 0:
                     best, start = at(step), step
             top = min(max(highest, start), space.max_C_step, start + MAX_STEPS)
             found.append(self._climb(at, start, space.min_C_step, int(top)))
@@ -151,40 +157,43 @@ class Search:
         return float(self.best.candidate.gamma or 0)
 
     def _climb(self, at: Callable[[int], Trial], start: int, lowest: int, highest: int, patience: int = 0) -> Trial:
-        """The best trial on a line of whole steps: upwards while the score rises, or else downwards.
+        """A line search over the steps from `lowest` to `highest`. `at` gives the trial at a step.
 
-        It goes upwards through as many as `patience` steps that change nothing, and through all underfitted models.
-        A kernel that is too narrow has faint held-out scores too, but they do not grow.
+        It goes up from `start` while the score rises, and goes down only if that gained nothing. On the way up it
+        passes as many as `patience` flat steps, and any underfitted models. A kernel that is too narrow looks
+        underfitted too, since its held-out scores are near zero, but their spread does not grow from step to step.
         """
         first = best = trial = at(start)
         for steps in (range(start + 1, highest + 1), range(start - 1, lowest - 1, -1)):
             for step in steps:
                 last, trial = trial, at(step)
                 far = trial.candidate.gamma == first.candidate.gamma and step > NEAR_STEPS
-                change, best = (
-                    self._change(best, trial, FAR_FLAT_SHARE if far else FLAT_SHARE),
-                    best_trial([best, trial]),
-                )
-                underfitted = trial.calibration.spread < UNDERFIT_SPREAD
+                change = self._change(best, trial, MIN_FAR_GAIN if far else MIN_GAIN)
+                best, spread = best_trial([best, trial]), trial.calibration.spread
+                underfitted = spread < UNDERFIT_SPREAD
                 if change < 0 or (step < start and (underfitted or change == 0)):
                     break
-                grows = trial.candidate.gamma is None or trial.calibration.spread > MIN_GROWTH * last.calibration.spread
+                grows = trial.candidate.gamma is None or spread > MIN_SPREAD_GROWTH * last.calibration.spread
                 if change > 0:
                     patience = 0
                 elif not (underfitted and grows):
                     patience -= 1
                 if patience < 0:
                     break
-            if self._change(first, best, FLAT_SHARE) > 0:
+            if self._change(first, best, MIN_GAIN) > 0:
                 break
         return best
 
     def _change(self, old: Trial, new: Trial, share: float) -> int:
-        """1 if either score rises by this share, -1 if the default one falls by over its standard error, or else 0."""
+        """Returns 1 if the new trial is better, -1 if it is worse, and 0 if the score is flat.
+
+        It is better if the user's score or the default one gains this share of itself. It is worse if the default one
+        loses that much, and more than the standard error of the rows' differences in loss.
+        """
         rows = self.validation.effective_rows
 
         def flat(score: float) -> float:
-            return max(share * abs(score), FLAT_ROWS / rows)
+            return max(share * abs(score), MIN_GAIN_IN_ROWS / rows)
 
         if new.candidate in self.failed or old.candidate in self.failed:
             return -1 if new.candidate in self.failed else 1
@@ -213,7 +222,10 @@ class Search:
         return trial
 
     def _take_starts(self, candidate: Candidate) -> list[FoldFit]:
-        """The nearest fits that are kept. Only the best's stay, so that at most two values of gamma are ever open."""
+        """The fits of the nearest candidate that is kept, as warm starts.
+
+        It then drops all but the best candidate's fits, so at most two gammas hold kernel caches at once.
+        """
         if not self.fits:
             return []
         nearest = min(self.fits, key=partial(_distance, candidate))

@@ -20,7 +20,7 @@ from .._types import Indices, MatrixLike
 
 @dataclass(frozen=True)
 class Arguments:
-    """Those of one call to `fit` or to a scorer."""
+    """The arguments of one call to `fit` or to a scorer."""
 
     X: MatrixLike
     y: Any
@@ -44,9 +44,9 @@ def with_last_step(estimator: Any, model: Any) -> Any:
     """The same transformer objects in front of another model."""
     if not isinstance(estimator, Pipeline):
         return model
-    twin, (name, last) = copy.copy(estimator), estimator.steps[-1]
-    twin.steps = [*estimator.steps[:-1], (name, with_last_step(last, model))]
-    return twin
+    pipeline, (name, last) = copy.copy(estimator), estimator.steps[-1]
+    pipeline.steps = [*estimator.steps[:-1], (name, with_last_step(last, model))]
+    return pipeline
 
 
 class _RecordingStep(BaseEstimator):

@@ -15,7 +15,8 @@ from .distinct import ROUNDING, DistinctRows
 
 # A sample will do, since a search needs its start only to within a factor of about two.
 SAMPLE_ENTRIES, MIN_ROWS, MAX_ROWS = 100_000, 100, 1000
-OUTLIER, USUAL_SHARE = 30, 0.8  # an outlier's squared distance from the centre is this many times that of most rows
+# A row is an outlier if its squared distance from the mean is over OUTLIER_RATIO times this quantile of all of them.
+OUTLIER_RATIO, USUAL_QUANTILE = 30, 0.8
 MAX_FACTORED_COLUMNS = 100  # with more, the correlations would cost a good part of a small search
 MIN_RESIDUAL = 1e-9  # a column with less of its variance left, given the others, is a combination of them
 
@@ -25,7 +26,7 @@ class Scales:
     """Weighted statistics of each column, on a sample without its outliers."""
 
     sample: Table
-    shares: Floats  # of the sample's rows
+    shares: Floats  # the weights of the sample's rows, which sum to 1
     means: Floats
     variances: Floats
     densities: Floats  # the share of the rows that are not zero
@@ -39,8 +40,8 @@ class Scales:
         scales = cls._measure(sample, counts / counts.sum())
         for _ in range(3):  # the largest outliers move the centre, and so hide the smaller ones
             squares = scales._squared_distances()
-            usual = np.sort(squares)[int(USUAL_SHARE * len(squares))]
-            kept = np.flatnonzero(squares <= OUTLIER * usual)
+            usual = np.sort(squares)[int(USUAL_QUANTILE * len(squares))]
+            kept = np.flatnonzero(squares <= OUTLIER_RATIO * usual)
             if not 0 < len(kept) < len(squares):
                 break
             trimmed = cls._measure(scales.sample[kept], scales.shares[kept] / scales.shares[kept].sum())
@@ -63,7 +64,7 @@ class Scales:
         return cls(X, shares, means, np.where(constant, 0, variances), densities)
 
     def _squared_distances(self) -> Floats:
-        """Of the sample's rows from their mean."""
+        """The squared distance of each of the sample's rows from their mean."""
         if sp.issparse(self.sample):
             squares = self.sample.power(2).sum(axis=1) - 2 * (self.sample @ self.means) + self.means @ self.means
             return np.asarray(squares)
@@ -71,7 +72,7 @@ class Scales:
         return np.asarray(np.einsum("ij,ij->i", centred, centred))
 
     def direction_variances(self) -> Floats:
-        """The variance of each column that varies, less what the others explain. Few are small in most data.
+        """Stand-ins for the covariance's eigenvalues: the columns' variances, and the pivots of its Cholesky factor.
 
         A column that is mostly zero counts by the size of its other entries: being rare does not make it small.
         """

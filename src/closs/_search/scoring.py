@@ -36,7 +36,7 @@ def _neg_log_loss(model: Any, X: MatrixLike, y: Any, sample_weight: Any = None) 
 
 
 def _accuracy(model: Any, X: MatrixLike, y: Any, sample_weight: Any = None) -> float:
-    """Likewise."""
+    """scikit-learn's accuracy scorer, likewise without its input checks."""
     return float(np.average(model.predict(X) == np.ravel(y), weights=sample_weight))
 
 
@@ -101,7 +101,7 @@ class Scorers:
 
 
 def takes_weights(scorer: Any) -> bool:
-    """False only if metadata routing is on, and the scorer has declined them."""
+    """Whether to pass sample weights. It is False only if metadata routing is on, and the scorer declines them."""
     request = getattr(get_routing_for_object(scorer), "score", None) if routing_enabled() else None
     return request is None or request.requests.get("sample_weight") is not False
 
@@ -127,7 +127,7 @@ def call_scorer(scorer: Any, model: Any, X: MatrixLike, y: Any, metadata: dict[s
 
 
 def _parameter_column(candidates: list[dict[str, Any]], name: str) -> Any:
-    """Masked where a candidate lacks the parameter; numeric if all its values are."""
+    """A `param_` column of `cv_results_`. It is masked where a candidate lacks the parameter."""
     values = {index: candidate[name] for index, candidate in enumerate(candidates) if name in candidate}
     numeric = all(isinstance(value, int | float | np.number | np.bool_) for value in values.values())
     column = np.ma.masked_all(len(candidates), np.array(list(values.values())).dtype if numeric else object)

@@ -16,16 +16,17 @@ from .folds import Gamma
 from .outward import C_RATIO, GAMMA_RATIO, STRIDE, Space
 from .scales import MIN_ROWS, Scales
 
-# The first C times the rows' variance, in the features or in the kernel's feature space. The best lies between 1 and
-# 100 on most sets, and a larger C costs more.
+# The first C is one of these over the rows' total variance, in the features or in the kernel's feature space. On most
+# sets the best C times that variance lies between 1 and 100. The search starts low, since fits at large C cost more.
 FIRST_LINEAR_C, FIRST_KERNEL_C = 4.0, 3.0
+# A direction's onset is the C from which it affects the model.
 # With n rows, the ridge penalty stops shrinking a direction of variance v at about C = RIDGE_ONSET / (n v). The lasso
 # lets in a feature of that variance by chance from about C = LASSO_ONSET / sqrt(n v).
 RIDGE_ONSET, LASSO_ONSET = 30.0, 4.0
-# A direction whose onset is a smaller multiple of the first C already raises the score there, so it makes no plateau.
+# A direction needs a far step only if its onset is over this many times the first C. The climb reaches any other.
 MIN_FAR_ONSET = 32.0
-# Embeddings have a few dead columns, and a fit at their C is very slow. So among many directions, a scale must hold
-# this share of them to be tried.
+# Embeddings have a few nearly constant columns, and a fit at their onset is very slow. So with over MANY_DIRECTIONS
+# directions, a far step is tried only if it serves over MIN_SCALE_SHARE of them.
 MANY_DIRECTIONS, MIN_SCALE_SHARE = 200, 0.01
 MAX_KERNEL_C_STEP = 10  # beyond it, rounding of the kernel's values keeps a fit from being certified
 # In units of the margin: the temperature at which C and gamma are searched, and then the others to try in turn.
@@ -98,7 +99,7 @@ def _kernel_space(
         first = replace(settings, gamma=gammas[0] if gammas and isinstance(gammas[0], float) else gamma)
         first_C *= _inverse(_feature_variance(X, distinct, first, team))
         return replace(space, gammas=gammas, first_C=first_C, first_gamma=gamma)
-    # The root is a column's mean absolute difference, whether it is dense or mostly zero.
+    # The square root approximates a column's mean absolute difference, whether it is dense or mostly zero.
     gamma = _inverse(variance if kernel == "rbf" else np.sqrt(scales.variances * scales.densities).sum())
     narrowest = 1 / scales.neighbour_distance(squared=kernel == "rbf")
     last_step = int(math.log(max(narrowest / gamma, 1), GAMMA_RATIO))
@@ -106,7 +107,10 @@ def _kernel_space(
 
 
 def _far_C_steps(onsets: Floats) -> list[int]:
-    """For each multiple of the first C, a step of the stride that lies above it, or at most one step below."""
+    """The far steps for these onsets, which are multiples of the first C.
+
+    Each onset is rounded up to a multiple of STRIDE steps, or down if it lies within one step above such a multiple.
+    """
     strides = np.ceil((np.log(onsets) / math.log(C_RATIO) - 1) / STRIDE)
     strides, counts = np.unique(strides[onsets > MIN_FAR_ONSET], return_counts=True)
     least = MIN_SCALE_SHARE * len(onsets) if len(onsets) > MANY_DIRECTIONS else 0
@@ -122,7 +126,7 @@ def _feature_variance(X: Table, distinct: DistinctRows, settings: KernelSettings
 
 
 def _inverse(size: float) -> float:
-    """1 where the rows are all the same."""
+    """1 / size, or 1 if the size is zero because all the rows are equal."""
     if not math.isfinite(size):
         raise ValueError("X holds values too large for float64, so the kernel overflows; scale the features.")
     return 1 / float(size) if size > 1e-300 else 1.0

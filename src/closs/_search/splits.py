@@ -1,6 +1,7 @@
 """Which rows each fold trains on, and which it holds out.
 
-A unit is a set of rows that must stay on one side of every split: equal rows, and the rows of one group.
+A unit is a set of rows that must stay on one side of every split: equal rows, and the rows of one group. An example is
+a distinct pair of a row's values and its label; see `distinct.py`.
 """
 
 from collections.abc import Iterable
@@ -19,15 +20,19 @@ from .distinct import DistinctRows
 # Units are dealt into three parts, the fewest that leave a fold most of the rows. Small sets are dealt into five, since
 # the loss of a third would change the best C. So are large ones, where a fifth is plenty to hold out.
 FEW_PARTS, MANY_PARTS, ROWS_FOR_FEW_PARTS = 3, 5, range(151, 30_000)
-# A search holds out parts until they have this many examples, and this many outside the commonest class. Calibration
-# holds out up to twice as many, to have this many units of each class, and more only for a class that has none yet.
-ENOUGH_EXAMPLES, ENOUGH_UNCOMMON_EXAMPLES, ENOUGH_UNITS_OF_A_CLASS = 1000, 200, 20
+# A search holds out parts until they have this many examples in all, and this many outside the commonest class.
+ENOUGH_EXAMPLES, ENOUGH_UNCOMMON_EXAMPLES = 1000, 200
+# Calibration holds out up to twice as many parts as the search, to have this many units of each class. It goes beyond
+# that only for a class of which nothing has been held out yet.
+ENOUGH_UNITS_OF_A_CLASS = 20
 MIN_HELD_OUT = 10  # examples; with fewer, the best score is mostly luck
 MIN_SAMPLED_OF_A_CLASS = 50  # examples that a sample keeps of each class, if it has so many
-# A table of counts has, on average, this weight on each distinct row, and at most so many levels in a column. Its
-# columns can form at most so many times its number of distinct rows.
-MIN_MEAN_COUNT, MAX_LEVELS, MAX_POSSIBLE_ROWS = 4, 16, 30
-# Unless it is this small, it shows that its repeats are independent: rows with several labels hold this share of it.
+# The tests for a table of counts.
+MIN_MEAN_COUNT = 4  # the mean weight of a distinct row
+MAX_LEVELS = 16  # the distinct values in a column
+MAX_POSSIBLE_ROWS = 30  # the combinations that the columns' levels could form, for each one that occurs
+# Copies of a row share its label, whereas independent draws need not. So with over SMALL_TABLE distinct rows, those
+# that occur with several labels must hold this share of the weight.
 MIN_MIXED_SHARE, SMALL_TABLE = 0.25, 100
 
 TOO_FEW_TO_HOLD_OUT = (
@@ -224,7 +229,11 @@ def _is_table_of_counts(X: MatrixLike, distinct: DistinctRows) -> bool:
 
 
 def _split_counts(targets: Targets, distinct: DistinctRows, parts: int, seed: int) -> Splits:
-    """Deals each example's draws at random. Its rows lie end to end by weight, and each part takes one stretch."""
+    """Splits for a table of counts, where an example of weight w stands for w independent draws.
+
+    The draws are dealt among the parts at random. To share them among an example's rows, lay those rows end to end as
+    intervals as long as their weights, cut the line where the parts meet, and give each part what lies in its piece.
+    """
     draws = np.clip(np.round(distinct.counts), 1, 2**31 - 1).astype(np.int64)
     dealt = np.random.default_rng(seed).multinomial(draws, np.full(parts, 1 / parts))
     cuts = np.c_[np.zeros(len(draws)), dealt.cumsum(axis=1)] * (distinct.counts / draws)[:, None]
@@ -246,7 +255,7 @@ def _split_counts(targets: Targets, distinct: DistinctRows, parts: int, seed: in
 
 
 def _stratified_sample(distinct: DistinctRows, labels: Indices, rows: Indices, size: int, minimum: int) -> Indices:
-    """Places in `rows`: those of the first examples of each class, in the random order."""
+    """Indices into `rows`, for about `size` examples. Each class gives those that come first in the random order."""
     if len(rows) <= size:
         return np.arange(len(rows))
     examples = distinct.examples_of(rows)

@@ -1,4 +1,12 @@
-"""A search, a calibration and a refit on all rows, within one budget of threads, memory and time."""
+"""A search, a calibration and a refit on all rows, within one budget of threads, memory and time.
+
+1. The search tries candidates by loose fits on folds. If there are many rows or little time, the folds are samples.
+2. The best candidate is fitted again more tightly, and calibrated on the held-out rows.
+3. If the folds were samples, one fold grows to full size, or as far as time allows, and is calibrated again.
+4. The candidate is fitted on all rows. If time has run out, the largest fold's model is returned instead.
+
+A `size` is the number of examples that a fold trains on, and is infinite for a fold that is not sampled.
+"""
 
 import contextlib
 import math
@@ -41,12 +49,15 @@ MIN_SAMPLE = 500  # however short the time
 # Under a time limit, the sample is as large as lets so many candidates finish in this share of the time. The search
 # ends in any case when a larger share has passed.
 EXPECTED_CANDIDATES, PLANNED_SHARE, MAX_SEARCH_SHARE = 15, 0.4, 0.6
-LATER_FIT_SHARE, MIN_GROWTH = 0.4, 1.3  # of the time left, for each larger fit; and the least worthwhile growth
+LATER_FIT_SHARE = 0.4  # each larger fit of stage 3 is planned to take this share of the time left
+# A sample grows by a factor in this range. Less is not worth a fit, and for more the forecast of its time is unsafe.
+MIN_GROWTH, MAX_GROWTH = 1.3, 4
 # The range of a fold's rows x classes in which folds are quicker side by side. Smaller ones spend their time in Python,
 # and larger ones keep all the cores busy alone.
 SIDE_BY_SIDE_SCORES = range(5000, 100_000)
-TIGHTENING = 10  # of the tolerance, from the search to the fits that calibrate
-MAX_RETREATS = 3  # to a smaller C, when the refit cannot be certified
+TIGHTENING = 10  # the fits that calibrate have the search's tolerance divided by this
+MAX_RETREATS = 3  # how often a refit that cannot be certified is tried again at a smaller C
+# A refit that fails with fewer iterations than this, or at a smaller gap, was asked too much. A smaller C is no cure.
 AMPLE_ITERATIONS, MIN_ORDINARY_TOL = 1000, 1e-7
 
 
@@ -57,8 +68,9 @@ class Outcome:
     fit: Fit
     calibration: Calibration
     search_finished: bool
-    rows_fitted: int | None  # None for a refit on all rows; else time ran out
-    fold: Fold | None = None  # whose model it then is
+    # If time ran out before the refit, `fit` is of this fold, which has so many training rows. Else both are None.
+    rows_fitted: int | None
+    fold: Fold | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +80,7 @@ class _Validated:
     folds: list[Fold]
     fits: list[Fit]
     calibration: Calibration
-    size: float  # the examples that each fold trains on; infinite for all of its split's
+    size: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +146,7 @@ class Tuning:
         return search, finished, calibrated
 
     def _tightened(self, rule: StoppingRule) -> StoppingRule:
-        """For the fits that calibrate. The scores of the search's loose fits lag behind the refit's in size."""
+        """The rule for the fits that calibrate. A loose fit has smaller scores than the refit, so its scale is off."""
         tol = max(rule.tol / TIGHTENING, self.refit_rule.tol)
         return replace(rule, tol=tol, share_of_gain=rule.share_of_gain / TIGHTENING)
 
@@ -151,7 +163,7 @@ class Tuning:
         return max(self.refit_rule.deadline - time.perf_counter(), 0)
 
     def examples_of_largest(self, splits: Splits) -> float:
-        """About how many the largest fold trains on."""
+        """About how many examples the largest fold trains on."""
         return max(len(split.train) for split in splits.each) * len(self.distinct.rows) / len(self.distinct.used)
 
     def search_size(self, first: Candidate, splits: Splits) -> float:
@@ -165,7 +177,7 @@ class Tuning:
         while size < min(limit, everything):
             started = time.perf_counter()
             self._validate(first, replace(splits, each=splits.each[:1]), size)
-            growth = min((allowed / max(time.perf_counter() - started, 1e-6)) ** (1 / self._time_exponent), 4)
+            growth = min((allowed / max(time.perf_counter() - started, 1e-6)) ** (1 / self._time_exponent), MAX_GROWTH)
             if growth < MIN_GROWTH:
                 break
             size = min(int(size * growth), limit)
@@ -207,14 +219,14 @@ class Tuning:
     def _validate(
         self, candidate: Candidate, splits: Splits, size: float, starts: Sequence[FoldFit | None] = ()
     ) -> _Validated | None:
-        """None if time runs out."""
+        """Opens folds of this size, and calibrates the candidate on them. It returns None if time runs out."""
         with self.validation(splits, size, self.refit_rule.deadline) as validation:
             return self._calibrate(candidate, validation, starts, size)
 
     def _calibrate(
         self, candidate: Candidate, validation: CrossValidation, starts: Sequence[FoldFit | None], size: float
     ) -> _Validated | None:
-        """None if time runs out."""
+        """Fits the candidate tightly on open folds, and calibrates it. It returns None if time runs out."""
         if time.perf_counter() >= validation.rule.deadline:
             return None
         fits = replace(validation, rule=self._tightened(validation.rule)).fit(candidate, starts)
@@ -228,8 +240,8 @@ class Tuning:
         while validated.size < math.inf:
             seconds = max(fit.report.seconds for fit in validated.fits)
             growth = (LATER_FIT_SHARE * self._time_left() / seconds) ** (1 / self._time_exponent)
-            if self._time_left() < math.inf:  # a forecast is trusted only so far
-                growth = min(growth, 4)
+            if self._time_left() < math.inf:
+                growth = min(growth, MAX_GROWTH)
             size = validated.size * growth if validated.size * growth < self.examples_of_largest(first) else math.inf
             larger = self._validate(candidate, first, size) if growth >= MIN_GROWTH else None
             if larger is None:
@@ -238,7 +250,7 @@ class Tuning:
         return validated
 
     def _refit(self, candidate: Candidate, validated: _Validated) -> Fit | None:
-        """None if time does not allow a fit as accurate as the folds' own."""
+        """The fit on all rows, or None if time does not allow one as accurate as the folds' own."""
         if validated.size < math.inf or not self._time_left():
             return None
         rule = replace(self.refit_rule, started=time.perf_counter())
@@ -266,7 +278,7 @@ class Tuning:
 
 
 def _is_ill_conditioned(report: FitReport, tol: float) -> bool:
-    """Whether a fit fell short through its problem, and not through a `tol` or `max_iter` that none could meet."""
+    """Whether a fit failed because its problem is hard, and not because `tol` or `max_iter` was too small."""
     ran_long = report.status == "max_iter" and report.n_iter >= AMPLE_ITERATIONS
     return max(report.gap, tol) > MIN_ORDINARY_TOL and (report.status == "stalled" or ran_long)
 
