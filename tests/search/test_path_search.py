@@ -123,12 +123,13 @@ def test_a_kernel_search_holds_one_model_at_a_time():
 def test_a_linear_search_does_not_copy_the_training_rows():
     X, y = blobs(20_000, 100)
     fold = np.arange(1000, 20_000), np.arange(1000)
-    search = PathSearchCV(LinearMCL(solver="newton-cg", n_threads=1), {"C": [1e-3]}, cv=[fold], refit=False)
-    tracemalloc.start()
-    search.fit(X, y)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 0.9 * X.nbytes  # a copy alone would take 0.95
+    model, peaks = LinearMCL(C=1e-3, solver="newton-cg", n_threads=1), []
+    for estimator in (model, PathSearchCV(model, {}, cv=[fold], refit=False)):
+        tracemalloc.start()
+        estimator.fit(X, y)
+        peaks.append(tracemalloc.get_traced_memory()[1] / X.nbytes)
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 0.6  # a copy would add 0.95
 
 
 @pytest.mark.parametrize("m", [2, 4])
