@@ -1,19 +1,19 @@
+import gc
 import os
 import signal
 from importlib.metadata import version
 
+# Idle threads of OpenBLAS and OpenMP would spin, on cores that the other test process needs. Libraries read these once.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
 import pytest
-from hypothesis import HealthCheck, settings
 
 from closs._system.blas import serial_blas
 from support import ALL, MCL
 
-os.environ.setdefault("MPLBACKEND", "Agg")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs would ignore it
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("seeded")
 
 
 def release(package):
@@ -27,6 +27,10 @@ collect_ignore = ["deploying/test_skl2onnx.py"] if SKL2ONNX_IS_BEHIND else []
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "unsanitized: measures or limits memory, which AddressSanitizer holds on to")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would take half a second over the imported libraries
 
 
 def pytest_runtest_setup(item):

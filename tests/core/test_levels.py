@@ -1,14 +1,20 @@
 """A fit by every solver, with widths and counts of classes on both sides of each vector length. test_runtime.py runs
 this file at each SIMD level."""
 
+import os
+
 import pytest
 import scipy.sparse as sp
 
-from closs import KernelMCL, LinearMCL
+from closs import KernelMCL, LinearMCL, _core
 from support import LOSSES, SOLVERS, assert_optimal, blobs, objective, optimum
 
 pytestmark = pytest.mark.usefixtures("one_blas_thread")
 SHAPES = [(3, 2), (7, 5), (17, 9), (5, 19)]  # features, classes
+
+
+def test_the_level_is_the_one_asked_for_or_else_the_fastest():
+    assert os.environ.get("CLOSS_SIMD", _core.SIMD_LEVELS[-1]) == _core.SIMD_LEVEL
 
 
 @pytest.mark.parametrize(("shape", "loss"), list(zip(SHAPES, [*LOSSES, LOSSES[0]], strict=True)))

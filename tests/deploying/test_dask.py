@@ -37,6 +37,8 @@ from closs._search import cells
 from closs._search import cluster as cluster_tuning
 from support import LOSSES, assert_optimal, blobs, loss_values, objective, optimum, run_python, words
 
+pytestmark = pytest.mark.xdist_group("dask")
+
 X, y = blobs(400, 5, 3)
 X, y = (X + 10)[np.argsort(y)], np.sort(y)  # so that partitions lack classes
 SIZES = (90, 0, 7, 203, 100)

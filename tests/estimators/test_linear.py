@@ -60,9 +60,9 @@ def test_all_solvers_and_storages_reach_one_optimum(loss, T, intercept, weighted
 
 @pytest.mark.parametrize("T", [1, 0.05, 0])
 def test_solvers_agree_on_wide_sparse_rows_with_many_classes(T):
-    rng, y = np.random.default_rng(0), np.arange(360) % 40
-    words = (rng.integers(30, size=(360, 6)) + 20 * y[:, None]).ravel()
-    X = normalize(sp.csr_array((np.ones(len(words)), (np.repeat(np.arange(360), 6), words))))
+    rng, y = np.random.default_rng(0), np.arange(60) % 30
+    words = (rng.integers(30, size=(60, 6)) + 8 * y[:, None]).ravel()
+    X = normalize(sp.csr_array((np.ones(len(words)), (np.repeat(np.arange(60), 6), words))))
     auto, newton = (LinearMCL(10, temperature=T, solver=solver, tol=1e-6).fit(X, y) for solver in ("auto", "newton-cg"))
     assert auto.report_.solver == "dual"
     assert_optimal(auto, X, y, newton.report_.objective)

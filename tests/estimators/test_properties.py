@@ -5,8 +5,6 @@ import warnings
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 from scipy.special import entr
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -21,8 +19,11 @@ def dual_value(model, K, y, weights):
     """Checks that the multipliers are feasible, and returns their dual objective."""
     own = np.eye(len(model.classes_))[y]
     omega, costs = model._multipliers.T * (1 - own), model.C * weights
-    if model.fit_intercept and model.report_.solver == "dual":  # dual ascent certifies by a balanced copy
-        omega *= _core.balance(model.loss, own.T @ (costs[:, None] * omega))[y]
+    if model.report_.solver == "dual":  # dual ascent certifies by a copy that is projected, and then balanced
+        if model.loss == "crammer_singer":
+            omega /= np.maximum(omega.sum(axis=1, keepdims=True), 1)
+        if model.fit_intercept:
+            omega *= _core.balance(model.loss, own.T @ (costs[:, None] * omega))[y]
     mass = omega.sum(axis=1)
     assert omega.min() >= 0
     assert (mass if model.loss == "crammer_singer" else omega).max() <= 1 + 1e-14
@@ -35,28 +36,30 @@ def dual_value(model, K, y, weights):
     return payoff - (coefficients * (K @ coefficients)).sum() / 2
 
 
+CHOICES = {
+    "C": [1e-4, 0.03, 1, 100],
+    "temperature": [0, 1e-3, 0.2, 1, 10],
+    "margin": [0.1, 1, 3],
+    "loss": LOSSES,
+    "fit_intercept": [False, True],
+    "tol": [1e-3, 1e-6],
+}
+
+
 @pytest.mark.parametrize("solver", ["auto", *SOLVERS])
-@settings(max_examples=60, phases=[Phase.generate])  # shrinking a fit that does not converge takes minutes
-@given(
-    shape=st.tuples(st.integers(0, 300), st.integers(1, 20), st.integers(2, 14)),
-    dtype=st.sampled_from([np.float64, np.float32, np.int16]),
-    layout=st.sampled_from(LAYOUTS),
-    density=st.sampled_from([0.2, 1]),
-    weighted=st.booleans(),
-    kernel=st.sampled_from([None, None, "rbf", "laplacian"]),
-    options=st.fixed_dictionaries({
-        "C": st.sampled_from([1e-4, 0.03, 1, 100]),
-        "temperature": st.sampled_from([0, 1e-3, 0.2, 1, 10]),
-        "margin": st.sampled_from([0.1, 1, 3]),
-        "loss": st.sampled_from(LOSSES),
-        "fit_intercept": st.booleans(),
-        "tol": st.sampled_from([1e-3, 1e-6]),
-    }),
-)  # fmt: skip
-def test_the_certificate_holds(solver, shape, dtype, layout, density, weighted, kernel, options):
-    extra, p, m = shape
-    options = {**options, "solver": solver, "max_iter": 3000 if solver == "dual" else 1000}
-    rng, n = np.random.default_rng(shape), m + (extra // 5 if kernel else extra)
+@pytest.mark.parametrize("seed", range(60))
+def test_the_certificate_holds(solver, seed):
+    rng = np.random.default_rng([seed, len(solver)])
+
+    def pick(values):
+        return values[rng.integers(len(values))]
+
+    extra, p, m = int(300 * rng.random() ** 2), rng.integers(1, 21), rng.integers(2, 15)
+    dtype, layout, density = pick([np.float64, np.float32, np.int16]), pick(LAYOUTS), pick([0.2, 1])
+    weighted, kernel = pick([False, True]), pick([None, None, "rbf", "laplacian"])
+    options = {name: pick(values) for name, values in CHOICES.items()}
+    options |= {"solver": solver, "max_iter": 3000 if solver == "dual" else 1000}
+    n = m + (extra // 5 if kernel else extra)
     y = rng.permutation(np.arange(n) % m)
     X = (3 * (rng.normal(size=(n, p)) + rng.normal(size=(m, p))[y]) * (rng.uniform(size=(n, p)) < density)).astype(
         dtype

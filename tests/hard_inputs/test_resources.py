@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import platform
 import signal
 import sys
 import threading
@@ -86,22 +87,23 @@ def test_a_file_larger_than_the_memory_allowed(tmp_path):
     "model",
     [
         LinearMCL(temperature=0, tol=1e-12, solver="newton-cholesky"),
-        LinearMCL(solver="dual"),
-        KernelMCL(1000, cache_size=300),
-        GentleBoostC(1000),
+        LinearMCL(1e4, solver="dual", max_iter=10**6),
+        KernelMCL(1000, cache_size=50),
+        GentleBoostC(1000, max_leaf_nodes=200),
     ],
 )
 def test_ctrl_c(model):
+    """Each fit takes over twenty times as long as the signal does to arrive."""
     X, y = blobs(12_000, 40 if isinstance(model, GentleBoostC) else 300, 12, spread=1)
-    before, pools, sent = model.fit(*blobs()).margin_vectors(X[:5, :4]), threadpool_info(), []
-    timer = threading.Timer(0.5, lambda: (sent.append(time.perf_counter()), signal.raise_signal(signal.SIGINT)))
+    before, pools, sent = model.set_params(n_threads=2).fit(*blobs()).margin_vectors(X[:5, :4]), threadpool_info(), []
+    timer = threading.Timer(0.1, lambda: (sent.append(time.process_time()), signal.raise_signal(signal.SIGINT)))
     timer.start()
     with pytest.raises(KeyboardInterrupt):
         try:
             model.fit(X, y)
         finally:
             timer.cancel()
-    assert time.perf_counter() - sent[0] < (10 if "ASAN_OPTIONS" in os.environ else 1)
+    assert time.process_time() - sent[0] < (20 if "ASAN_OPTIONS" in os.environ else 2)  # a second on each thread
     assert threadpool_info() == pools
     np.testing.assert_array_equal(model.margin_vectors(X[:5, :4]), before)
     np.testing.assert_array_equal(model.fit(*blobs()).margin_vectors(X[:5, :4]), before)
@@ -139,23 +141,28 @@ def test_grid_search_in_processes(make):
     np.testing.assert_allclose(*(search.fit(*blobs()).cv_results_["mean_test_score"] for search in searches))
 
 
-@linux_only
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="asks glibc's malloc")
 @pytest.mark.unsanitized
 def test_memory_stays_flat_over_many_fits():
-    output = run_python("""
-        import contextlib, numpy as np, closs
+    """It counts the bytes that malloc has handed out, Python's objects included. Resident pages vary by megabytes."""
+    code = """
+        import contextlib, ctypes, gc, numpy as np, closs
+        mallinfo = ctypes.CDLL(None).mallinfo
+        mallinfo.restype = type("Counts", (ctypes.Structure,), {"_fields_": [("fields", ctypes.c_int * 10)]})
         y = np.arange(30) % 3
         X = np.random.default_rng(0).normal(size=(30, 4)) + 2 * np.eye(3, 4)[y]
         models = [closs.LinearMCL(), closs.LinearMCL(0.1, solver="dual")]
         models += [closs.KernelMCL(), closs.KernelMCL(n_components=5)]
-        for fit in range(2400):
-            if fit in (399, 2399):
-                print(open("/proc/self/statm").read().split()[1])
+        for fit in range(421):
+            if fit in (140, 420):
+                gc.collect()
+                fields = mallinfo().fields
+                print(fields[4] + fields[7])  # hblkhd and uordblks: the bytes in mapped blocks and in heaps
             with contextlib.suppress(ValueError):
                 models[fit % 4].fit(X * (np.nan if fit % 7 == 0 else 1), y).predict_proba(X)
-    """)
-    before, after = map(int, output.split())
-    assert (after - before) * os.sysconf("SC_PAGE_SIZE") < 2e6
+    """
+    before, after = map(int, run_python(code, {**os.environ, "PYTHONMALLOC": "malloc"}).split())
+    assert after - before < 280 * 500
 
 
 def test_a_failed_allocation_in_the_core_is_a_memory_error():

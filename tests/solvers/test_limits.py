@@ -22,7 +22,7 @@ pytestmark = pytest.mark.unsanitized
 LONG_OPERATIONS = {
     "gram factor": (LinearMCL(solver="newton-cg"), (2500, 5000, 3)),
     "whole factor": (LinearMCL(solver="newton-cholesky"), (3000, 500, 16)),
-    "lasso subproblem": (LinearMCL(temperature=0, l1_ratio=1), (2000, 60, 40)),
+    "lasso subproblem": (LinearMCL(temperature=0, l1_ratio=1), (3000, 60, 60)),
     "group lasso subproblem": (
         LinearMCL(9, l1_ratio=1, sparsity="features", solver="newton-cholesky"),
         (2000, 200, 30),
@@ -46,8 +46,8 @@ def long_fit(request, monkeypatch):
 def test_max_time_is_kept_and_the_model_is_the_one_reported(long_fit):
     (model, X, y), started = long_fit, time.process_time()
     with pytest.warns(ConvergenceWarning, match="Raise max_time"):
-        model.set_params(max_time=0.5).fit(X, y)
-    assert time.process_time() - started < 1.5
+        model.set_params(max_time=0.2).fit(X, y)
+    assert time.process_time() - started < 1.2
     assert model.report_.status == "max_time"
     if isinstance(model, LinearMCL) and not model.l1_ratio:
         assert model.report_.objective == pytest.approx(objective(model, X, y), rel=1e-9)
@@ -58,13 +58,13 @@ def test_ctrl_c_is_prompt(long_fit):
     model, X, y = long_fit
     previous, started = signal.signal(signal.SIGPROF, signal.default_int_handler), time.process_time()
     try:
-        signal.setitimer(signal.ITIMER_PROF, 0.5)
+        signal.setitimer(signal.ITIMER_PROF, 0.2)
         with pytest.raises(KeyboardInterrupt):
             model.fit(X, y)
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, previous)
-    assert time.process_time() - started < 1.5
+    assert time.process_time() - started < 1.2
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
