@@ -22,6 +22,7 @@ level_sources = files(
   'design/products.c',
   'design/sparse_scores.c',
   'design/sweep.c',
+  'kernels/cells.c',
   'kernels/factor.c',
   'kernels/few_rows.c',
   'kernels/shapley.c',

@@ -125,6 +125,58 @@ def few_row_scores(Team team not None, name, double gamma, double coef0, int deg
     return scores
 
 
+def nearest_centres(Team team not None, Matrix x not None, const double[:, ::1] directions not None,
+                    const double[::1] constants not None, index_t count):
+    """The places and the values of the `count` smallest entries in each row of x directions + constants.
+
+    The length of `constants` must be `padded`.
+    """
+    cdef index_t centres = constants.shape[0]
+    check_sides(x, x, directions.shape[0])
+    if not 0 < count <= centres == directions.shape[1] == padded(centres):
+        raise ValueError("the shapes of the arguments disagree")
+    places, values = np.empty((x.raw.rows, count), np.int64), np.empty((x.raw.rows, count))
+    cdef void *at = address(places)
+    cdef void *out = address(values)
+    with nogil:
+        c.nearest_centres(
+            &team.raw, &x.raw, &directions[0, 0], &constants[0], centres, count, <index_t *>at, <double *>out
+        )
+    team.check()
+    return places, values
+
+
+def cell_scores(Team team not None, name, double gamma, Matrix vectors not None,
+                const double[:, ::1] coefficients not None, sizes, Matrix x not None, cells):
+    """K(x, vectors) coefficients', where each row of x meets only the vectors of its cell.
+
+    The cells' vectors lie end to end, and `sizes` counts them. Both matrices are dense, and the kernel decays.
+    """
+    check_sides(vectors, x, x.raw.columns)
+    if x.sparse or vectors.chosen is not None or not (vectors.raw.column_step == 1 or x.raw.columns == 1):
+        raise ValueError("the support vectors must be a whole dense matrix, with contiguous rows")
+    counts, ends = np.bincount(cells, minlength=len(sizes)), np.cumsum(sizes)
+    if not (len(cells) == x.raw.rows > 0 and len(counts) == len(sizes) and 0 < min(sizes) <= max(sizes) <= ends[-1]
+            == vectors.raw.rows == coefficients.shape[1]):
+        raise ValueError("the shapes of the arguments disagree")
+    cdef const index_t[:, ::1] tasks = np.array([
+        (ends[cell] - sizes[cell], ends[cell], first, min(first + c.CELL_TASK_ROWS, end))
+        for cell, end in enumerate(np.cumsum(counts))
+        for first in range(end - counts[cell], end, c.CELL_TASK_ROWS)
+    ], np.int64)
+    cdef const index_t[::1] rows = np.argsort(cells, kind="stable")
+    cdef c.Kernel kernel = kernel_function(name, gamma, 0, 1)
+    scores = np.empty((x.raw.rows, coefficients.shape[0]))
+    cdef c.CellScores s = c.CellScores(
+        &kernel, &vectors.raw, &x.raw, &coefficients[0, 0], coefficients.shape[0], &rows[0],
+        <const c.CellTask *>&tasks[0, 0], <double *>address(scores),
+    )
+    with nogil:
+        c.cell_scores(&team.raw, &s, tasks.shape[0])
+    team.check()
+    return scores
+
+
 SHAPLEY_NODES, SHAPLEY_VECTORS = c.SHAPLEY_NODES, c.SHAPLEY_VECTORS
 
 

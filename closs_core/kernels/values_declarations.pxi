@@ -40,6 +40,25 @@ cdef extern from "kernels/few_rows.h" nogil:
         Team *, const Kernel *, const Matrix *, const double *, index_t, const Matrix *, double *
     )
 
+cdef extern from "kernels/cells.h" nogil:
+    enum:
+        CELL_TASK_ROWS
+    ctypedef struct CellTask:
+        pass
+    ctypedef struct CellScores:
+        const Kernel *kernel
+        const Matrix *vectors
+        const Matrix *x
+        const double *coefficients
+        index_t classes
+        const index_t *rows
+        const CellTask *tasks
+        double *scores
+    void cell_scores "DISPATCH(cell_scores)"(Team *, const CellScores *, index_t)
+    void nearest_centres "DISPATCH(nearest_centres)"(
+        Team *, const Matrix *, const double *, const double *, index_t, index_t, index_t *, double *
+    )
+
 cdef extern from "kernels/shapley.h" nogil:
     enum:
         SHAPLEY_NODES, SHAPLEY_VECTORS

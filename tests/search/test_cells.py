@@ -1,5 +1,6 @@
 """LocalKernelMCLCV, against exact fits of each cell, KernelMCLCV and the known probabilities of generated rows."""
 
+import copy
 import pickle
 import threading
 import time
@@ -48,11 +49,11 @@ def trained(monkeypatch):
     return seen
 
 
-@parametrize_with_checks([LocalKernelMCLCV(cell_sizes=[20], Cs=[3], gammas=[0.3], temperatures=[1], tol=1e-13)])
+@parametrize_with_checks([LocalKernelMCLCV(cell_sizes=[20], Cs=[3], gammas=[0.3], temperatures=[1])])
 @pytest.mark.filterwarnings("ignore:Too few rows", "ignore::sklearn.exceptions.ConvergenceWarning")
 def test_estimator_checks(estimator, check):
     if "sample_weight_equivalence" in check.func.__name__:  # its repeats would cross the limit of one cell
-        estimator = clone(estimator).set_params(cell_sizes=[3])
+        estimator = clone(estimator).set_params(cell_sizes=[3], tol=1e-13)
     check(estimator)
 
 
@@ -82,6 +83,39 @@ def test_each_cell_is_the_exact_model_of_the_rows_near_it(fixed):
     assert fixed.report_.objective * (1 - fixed.report_.gap) <= total <= fixed.report_.objective * (1 + 1e-8)
     np.testing.assert_array_equal(fixed.support_vectors_, X[fixed.support_])
     np.testing.assert_allclose([fixed.predict_proba(row[None])[0] for row in X[:5]], fixed.predict_proba(X)[:5])
+
+
+@pytest.mark.parametrize("form", [np.array, np.asfortranarray, np.float32, sp.csr_array])
+@pytest.mark.parametrize(("kernel", "metric"), [("rbf", "sqeuclidean"), ("laplacian", "cityblock")])
+def test_a_batch_gets_the_scores_of_the_nearest_cells(fixed, form, kernel, metric):
+    """On made-up attributes: 83 cells of up to 83 vectors, where one column varies only between the cells."""
+    rng, model, sizes = np.random.default_rng(0), copy.copy(fixed), np.arange(1, 84)
+    owners = np.repeat(np.arange(83), sizes)
+    vectors = np.float32(np.c_[rng.normal(size=(len(owners), 2)), owners % 3]).astype(float)
+    model._fitted, model.n_features_in_ = fixed._fitted | {"kernel": kernel}, 3
+    model.centers_, model.intercept_ = rng.normal(size=(2, 83, 3))
+    model.support_, model.support_vectors_, model.n_support_ = np.arange(len(owners)), form(vectors), sizes
+    model.dual_coef_ = rng.normal(size=(3, len(owners)))
+    rows = np.float32(np.r_[rng.normal(size=(200, 3)).clip(0), rng.normal(0, 0.01, (400, 3))]).astype(float)
+    own = cdist(rows, model.centers_).argmin(axis=1)
+    K = np.exp(-cdist(rows, vectors, metric)) * (own[:, None] == owners)
+    np.testing.assert_array_equal(model.apply(form(rows)), own)
+    expected = K @ model.dual_coef_.T + model.intercept_[own]
+    np.testing.assert_allclose(model.decision_function(form(rows)), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_batch_with_a_missing_value_is_refused(fixed, value):
+    with pytest.raises(ValueError, match=r"NaN|infinity"):
+        fixed.predict(np.r_[X, [[0, value]]])
+
+
+@pytest.mark.parametrize("name", ["centers_", "n_support_", "support_vectors_", "dual_coef_"])
+def test_attributes_that_disagree_are_refused(fixed, name):
+    model = copy.copy(fixed)
+    setattr(model, name, getattr(fixed, name)[:-1])
+    with pytest.raises(ValueError, match="disagree"):
+        model.predict(X)
 
 
 def test_one_cell_is_the_exact_model():

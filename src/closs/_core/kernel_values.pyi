@@ -46,6 +46,19 @@ def eliminate_candidates(
 def few_row_scores(
     team: Team, name: str, gamma: float, coef0: float, degree: int, support: Matrix, coefficients: Floats, x: Matrix
 ) -> Floats: ...
+def nearest_centres(
+    team: Team, x: Matrix, directions: Floats, constants: Floats, count: int
+) -> tuple[Indices, Floats]: ...
+def cell_scores(
+    team: Team,
+    name: str,
+    gamma: float,
+    vectors: Matrix,
+    coefficients: Floats,
+    sizes: Indices,
+    x: Matrix,
+    cells: Indices,
+) -> Floats: ...
 
 SHAPLEY_NODES: int
 SHAPLEY_VECTORS: int

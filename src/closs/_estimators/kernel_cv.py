@@ -2,19 +2,16 @@
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._inputs.targets import Targets
-from .._search.spaces import Given
 from .._system.threads import thread_count
 from .._types import Table
-from . import parameters as check
 from .kernel import BaseKernel
-from .tuned import TunedMCL, given_values
+from .tuned import TunedMCL
 
 # A rough forecast of an exact fit: it computes the kernel matrix so many times, a value costs so many multiply-adds
 # beyond its inner product, and a thread does so many in a second.
@@ -38,7 +35,7 @@ class KernelMCLCV(BaseKernel, TunedMCL):
     Cs, cv, scoring, n_jobs, max_time, random_state, verbose
         As in `LinearMCLCV`.
     cache_size : float, optional
-        MB for kernel values, which the folds share; by default up to a third of the free memory.
+        MB for kernel values, which the folds share; by default up to a third of the machine's memory.
     tol : float, default=1e-3
         The relative duality gap of the refit. The folds are fitted more loosely, unless it is far below the default.
     kernel, degree, coef0, n_components, margin, loss, fit_intercept, class_weight, solver, max_iter, n_threads
@@ -114,10 +111,6 @@ class KernelMCLCV(BaseKernel, TunedMCL):
         self.n_threads = n_threads
         self.random_state = random_state
         self.verbose = verbose
-
-    def _given(self) -> Given:
-        rule = check.POSITIVE | check.one_of(["scale", "auto"])
-        return replace(super()._given(), gammas=given_values("gammas", self.gammas, rule))
 
     def _warn_if_slow(self, X: Table, targets: Targets) -> None:
         if self.n_components is not None or callable(self.kernel) or self.kernel in ("precomputed", "linear"):

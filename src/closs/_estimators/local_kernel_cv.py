@@ -1,19 +1,17 @@
 """The kernel estimator for many rows, which fits an exact model in each of many small cells."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from .._kernels.blocks import NAMES
-from .._models.cells import CellModel
+from .._models.cells import CellModel, cells_of
 from .._models.kernel import KernelModel
 from .._models.model import AffineModel
 from .._paths.cells import JoinedFit
 from .._paths.path import Fit
 from .._search.cell_tuning import CellTuning, one_cell_size
-from .._search.spaces import Given
 from .._search.tuning import Tuning
 from .._system.progress import Bar
 from .._types import Floats, Indices, MatrixLike
@@ -45,7 +43,7 @@ class LocalKernelMCLCV(BaseKernel, TunedMCL):
     n_jobs : int, optional
         Cells fitted side by side, which share `n_threads`. By default one for each thread.
     cache_size : float, optional
-        MB for kernel values, which the cells share; by default up to a third of the free memory.
+        MB for kernel values, which the cells share; by default up to a third of the machine's memory.
     max_time : float, optional
         Cap in seconds on the search and the refit together. If need be, each cell is fitted on a part of its rows.
     Cs, gammas, temperatures, cv, scoring, degree, coef0, margin, loss, fit_intercept, class_weight
@@ -142,10 +140,6 @@ class LocalKernelMCLCV(BaseKernel, TunedMCL):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _given(self) -> Given:
-        rule = check.POSITIVE | check.one_of(["scale", "auto"])
-        return replace(super()._given(), gammas=given_values("gammas", self.gammas, rule))
-
     @property
     def coef_(self) -> Floats:
         raise AttributeError("A LocalKernelMCLCV has no coef_, since each cell has its own model.")
@@ -155,7 +149,7 @@ class LocalKernelMCLCV(BaseKernel, TunedMCL):
         model: Any = self._checked_model()
         X = self._rows_to_predict(X)
         with self._team(X.shape[0]) as team:
-            return np.asarray(model.cells_of(X, team))
+            return np.asarray(cells_of(X, model.centres, team))
 
     def _sizes(self) -> list[int] | None:
         sizes = given_values("cell_sizes", self.cell_sizes, check.whole(MIN_CELL_SIZE))

@@ -21,7 +21,7 @@ from .._search.calibration import Calibration
 from .._search.distinct import DistinctRows
 from .._search.folds import MAX_OPEN_FOLDS, Candidate, Fold, Scorer, Trial
 from .._search.scoring import one_scorer, results_table
-from .._search.spaces import Given, search_space
+from .._search.spaces import Given
 from .._search.splits import TOO_FEW_TO_HOLD_OUT, Splits, default_splits, given_splits
 from .._search.tuning import Outcome, Tuning
 from .._solvers.stopping import SHARE_OF_GAIN, StoppingRule, shortfall
@@ -113,7 +113,6 @@ class TunedMCL(BaseMCL):
             is_kernel_matrix = self.__sklearn_tags__().input_tags.pairwise
             distinct = DistinctRows.of(X, targets, settings.seed, team, is_kernel_matrix=is_kernel_matrix)
             splits, calibration_splits = self._splits(X, labels, targets, distinct, groups, settings.seed)
-            space = search_space(X, targets, distinct, splits.effective_rows, settings, self._given(), team)
             shown = SearchBar(bar)
 
             def show(trial: Trial) -> None:
@@ -121,7 +120,8 @@ class TunedMCL(BaseMCL):
 
             rule = self._stopping_rule(started, shown.show_step if self.verbose else None)
             tuning = Tuning(X, targets, distinct, settings, self._fold_rule(rule), rule, team, self._jobs(), show)
-            outcome = adapted(tuning, bar).run(space, splits, calibration_splits, scorer)
+            tuning = adapted(tuning, bar)
+            outcome = tuning.run(tuning.space(self._given(), splits), splits, calibration_splits, scorer)
             bar.update()
 
         trials, best = outcome.trials, outcome.best
@@ -152,7 +152,8 @@ class TunedMCL(BaseMCL):
 
     def _given(self) -> Given:
         Cs = given_values("Cs", self.Cs, check.POSITIVE)
-        return Given(Cs, given_values("temperatures", self.temperatures, check.NON_NEGATIVE))
+        gammas = given_values("gammas", vars(self).get("gammas"), check.POSITIVE | check.one_of(["scale", "auto"]))
+        return Given(Cs, given_values("temperatures", self.temperatures, check.NON_NEGATIVE), gammas)
 
     def _check_parameters(self) -> None:
         check.check_parameters(type(self).__name__, vars(self), _RULES)

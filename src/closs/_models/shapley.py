@@ -16,7 +16,7 @@ from .._kernels.blocks import KernelSpec
 from .._problems.prediction import primal_coefficients
 from .._system.side_by_side import side_by_side
 from .._types import Floats, Indices, Table
-from .cells import CellModel, rows_by_cell
+from .cells import CellModel, cells_of, rows_by_cell
 from .kernel import KernelModel
 from .linear import LinearModel
 from .model import Model
@@ -32,7 +32,7 @@ def shapley_values(model: Model, X: Table, background: Table, starts: Indices, t
     The outputs are the classes or, with two classes, the second's score less the first's.
     """
     if isinstance(model, CellModel):
-        groups = rows_by_cell(model.cells_of(X, team), len(model.centres))
+        groups = rows_by_cell(cells_of(X, model.centres, team), len(model.centres))
         parts = [
             shapley_values(model.cell(k), X[rows], background, starts, team)
             for k, rows in enumerate(groups)

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from .._core import Team
 from .._inputs.targets import Targets
-from .._models.cells import CellModel, varying_columns
+from .._models.cells import CellModel
 from .._models.kernel import KernelModel
 from .._models.model import InverseLink, from_public_rows, to_public_rows
 from .._solvers.report import HISTORY_DTYPE, FitReport
@@ -73,8 +73,9 @@ def fit_cell(
     labels = (np.cumsum(present, dtype=np.int32) - 1)[cell.labels]
     targets = Targets(np.flatnonzero(present), every, labels, cell.weights, cell.weights)
     start = start and start.detached()
-    varying = varying_columns(settings.spec(1), cell.X)
-    X = cell.X if varying is None else cell.X.compress(varying, axis=1)
+    X = cell.X
+    if settings.spec(1).decays and isinstance(X, np.ndarray) and (varying := np.not_equal(X, X[0]).any(axis=0)).any():
+        X = X.compress(varying, axis=1)  # most indicator columns are constant within a cell, and add to no distance
     fit = settings.open(X, targets, team).solve(C, temperature, replace(rule, started=time.perf_counter()), start)
     model = fit.model()
     assert isinstance(model, KernelModel)

@@ -1,5 +1,6 @@
 """The search, the calibration and the refit of a local model. The first two fit only a sample of the cells."""
 
+import functools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 
 from .._core import Team
 from .._kernels.blocks import entry_moments
+from .._models.cells import CellModel
 from .._paths.cells import Cell, CellFit, JoinedFit, fit_cell, join
 from .._paths.kernel import KernelSettings
 from .._solvers.stopping import StoppingRule
@@ -56,40 +58,27 @@ class CellFoldFit(FoldFit):
     cells: list[CellFit]
 
 
-@dataclass(frozen=True, eq=False)
-class CellFold:
-    """The chosen cells on one split, which holds out rows of those cells only. It stands in for a `Fold`."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CellFold(Fold):
+    """The chosen cells on one split, which holds out rows of those cells only."""
 
     tuning: "CellTuning"
-    fold: Fold
     division: Division
     chosen: Indices
     weights: Floats  # of each example, in training
 
-    def fit(self, candidate: Candidate, rule: StoppingRule, last: FoldFit | None) -> CellFoldFit:
-        tuning, started, test = self.tuning, time.perf_counter(), self.fold.split.test
+    def fit(self, candidate: Candidate, _: object, rule: StoppingRule, last: FoldFit | None, *__: object) -> FoldFit:
+        tuning, started, test = self.tuning, time.perf_counter(), self.split.test
         starts = last.cells if isinstance(last, CellFoldFit) else None
         fits = tuning.fit_cells(self.division, self.chosen, self.weights, candidate, rule, starts)
-        fit, started = (
-            tuning.join(fits, self.division.cells.centres[self.chosen], candidate, started),
-            time.perf_counter(),
-        )
-        model: Any = fit.model()
-        rows, targets = tuning.X[test], tuning.targets
-        scores = model.margin_vectors(rows, tuning.team).T[targets.active]
-        is_lacking = fit.class_counts[model.cells_of(rows, tuning.team)].T == 0
-        is_lacking[targets.labels[test], np.arange(len(test))] = False  # rounding may have moved a row to another cell
-        held_out = HeldOut(np.where(is_lacking, -np.inf, scores), targets.labels[test], self.fold.test_weights)
+        fit = tuning.join(fits, self.division.cells.centres[self.chosen], candidate, started)
+        started, model = time.perf_counter(), fit.model()
+        assert isinstance(model, CellModel)
+        cells = (self.division.own[tuning.distinct.examples_of(test), None] == self.chosen).argmax(axis=1)
+        scores = model.in_cells(self.X[test], cells, self.team).T[self.targets.active]
+        scores[fit.class_counts[cells].T == 0] = -np.inf
+        held_out = HeldOut(scores, self.targets.labels[test], self.test_weights)
         return CellFoldFit(fit, held_out, time.perf_counter() - started, None, fits)
-
-
-@dataclass
-class CellValidation(CrossValidation):
-    cell_folds: Sequence[CellFold] = ()
-
-    def fit(self, candidate: Candidate, starts: Sequence[FoldFit | None]) -> list[FoldFit]:
-        lasts: Sequence[FoldFit | None] = starts or [None] * len(self.folds)
-        return [fold.fit(candidate, self.rule, last) for fold, last in zip(self.cell_folds, lasts, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +135,8 @@ class CellTuning(Tuning):
     def refit(self, choice: Choice) -> tuple[list[CellFit], int]:
         """The fits of all cells, and how many examples trained their own cells."""
         division, every = choice.division, range(len(choice.division.members))
-        fits = self.fit_cells(division, every, self._example_weights(), choice.best.candidate, self.refit_rule)
+        weights, candidate = self._example_weights(), choice.best.candidate
+        fits = self.fit_cells(division, every, weights, candidate, self.refit_rule, is_refit=True)
         return fits, sum(int(np.count_nonzero(division.own[division.members[cell]] == cell)) for cell in every)
 
     def _example_weights(self) -> Floats:
@@ -209,7 +199,7 @@ class CellTuning(Tuning):
         last_share = last_seconds = 0.0
         while True:  # a few cells are timed on ever more rows, since a forecast is trusted only so far
             started = time.perf_counter()
-            self.fit_cells(division.thinned(share), timed, weights, best.candidate, replace(self.refit_rule))
+            self.fit_cells(division.thinned(share), timed, weights, best.candidate, self.refit_rule)
             spent, allowed = time.perf_counter() - started, REFIT_SHARE * self._time_left()
             seconds = spent * work / max(division.work(timed), 1)
             if seconds < allowed and share < 1 and spent < MAX_TIMING_SHARE * allowed:
@@ -236,7 +226,7 @@ class CellTuning(Tuning):
         splits: Splits,
         rule: StoppingRule,
         scorer: Scorer | None,
-    ) -> list[CellValidation]:
+    ) -> list[CrossValidation]:
         """One for each division and its chosen cells, or none if there is nothing to hold out.
 
         All hold out the same rows: those that lie in a chosen cell of every division, and whose class that cell learns.
@@ -268,25 +258,24 @@ class CellTuning(Tuning):
         totals: Any = None
         if self.settings.intercept and not splits.is_given:  # the sampled cells have their own shares of the classes
             totals = sum(np.bincount(targets.labels[f.split.test], f.test_weights, targets.active.sum()) for f in folds)
-        return [
-            CellValidation(
-                folds,
-                self.settings,
-                rule,
-                rows,
-                totals,
-                scorer,
-                map,
-                [CellFold(self, f, division, chosen, w) for f, w in zip(folds, training_weights, strict=True)],
-            )
-            for division, chosen in sampled
-        ]
+        validations = []
+        for division, chosen in sampled:
+            own: list[Fold] = [
+                CellFold(**vars(fold), tuning=self, division=division, chosen=chosen, weights=weights)
+                for fold, weights in zip(folds, training_weights, strict=True)
+            ]
+            validations.append(CrossValidation(own, self.settings, rule, rows, totals, scorer, map))
+        return validations
+
+    @functools.cached_property
+    def _moments(self) -> tuple[float, float]:
+        return entry_moments(self.X, self.targets.counts(), self.team)
 
     def cell_settings(self, candidate: Candidate) -> KernelSettings:
         """With one gamma for all cells, which a name such as "scale" would not give."""
         settings = candidate.settings(self.settings)
         assert isinstance(settings, KernelSettings)
-        moments = entry_moments(self.X, self.targets.counts(), self.team) if settings.needs_moments else ()
+        moments = self._moments if settings.needs_moments else ()
         return replace(settings, gamma=settings.spec(self.X.shape[1], *moments).gamma if candidate.gamma else 1.0)
 
     def fit_cells(
@@ -297,13 +286,10 @@ class CellTuning(Tuning):
         candidate: Candidate,
         rule: StoppingRule,
         starts: list[CellFit] | None = None,
+        is_refit: bool = False,
     ) -> list[CellFit]:
         """The fits of the chosen cells, side by side. `weights` are the examples'."""
-        settings, classes, is_refit = (
-            self.cell_settings(candidate),
-            int(self.targets.active.sum()),
-            rule is self.refit_rule,
-        )
+        settings, classes = self.cell_settings(candidate), int(self.targets.active.sum())
         cap = memory.kernel_cap(settings.cache_size)
         settings = replace(settings, cache_size=cap / 2**20 / MIN_CELLS_IN_MEMORY)
         largest = max(len(division.members[cell]) for cell in chosen)

@@ -9,13 +9,12 @@ from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.cluster import BisectingKMeans, KMeans
+from sklearn.cluster import BisectingKMeans
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from .._core import Team
-from .._models.cells import Centres, rows_by_cell
-from .._system.side_by_side import side_by_side
+from .._models.cells import cells_of, nearest_centres, rows_by_cell
 from .._types import Floats, Indices, Table
 
 SAMPLE_PER_CELL, MIN_SAMPLE = 80, 20_000  # rows from which the centres are found
@@ -29,6 +28,7 @@ OVERLAP, MAX_CELLS_OF_A_ROW = 1.2, 5
 MAX_WITH_OVERLAP, MAX_OWN = 2, 4
 # The search and the calibration each take as many cells as hold so many rows, and no fewer than so many cells.
 SEARCH_ROWS, CALIBRATION_ROWS, MIN_SAMPLED_CELLS = 20_000, 40_000, 3
+BLOCK_ENTRIES = 2**20  # of X, copied at a time
 
 
 def sample_size(examples: float, sizes: Sequence[int]) -> int:
@@ -57,7 +57,7 @@ def plan_cells(
     for size in sorted(sizes, reverse=True):
         count = math.ceil(examples / size)
         centres = _centres(X[: max(SAMPLE_PER_CELL * count, MIN_SAMPLE // 4)], count, seed, team, deadline)
-        cells, count = Centres(centres).nearest(X, team), len(centres)
+        cells, count = cells_of(X, centres, team), len(centres)
         table = sp.coo_array((np.ones(len(labels)), (cells, labels)), (count, labels.max() + 1)).toarray()
         minorities = table.sum(axis=1) - table.max(axis=1)
         order = np.argsort(rng.exponential(size=count) / (minorities + 1e-3))
@@ -74,23 +74,27 @@ def _centres(X: Table, count: int, seed: int, team: Team, deadline: float) -> Fl
     """About `count` of them. Outliers get none."""
     X = X.astype(np.float64)
     if sp.issparse(X):
-        X, middle = sp.csr_array((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), X.shape), np.zeros(1)
-    else:
-        middle = np.median(X, axis=0)
-    squares = Centres(np.zeros((1, X.shape[1])) + middle).origin_squares(X)
+        X = sp.csr_array((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), X.shape)
+    squares = _squared_distances(X, np.zeros(X.shape[1]) if sp.issparse(X) else np.median(X[:MIN_SAMPLE], axis=0))
     X = X[np.flatnonzero(squares <= (FAR_OUTLIER * np.median(squares) or math.inf))]
     # With more threads, the sums of k-means would be rounded in an order that varies.
     with threadpool_limits(1, "openmp"), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        centres = _bisect(X[: BISECTING_PER_CELL * count], count, seed % 2**32)
-        if time.perf_counter() < deadline:
-            centres = KMeans(len(centres), init=centres, max_iter=KMEANS_STEPS).fit(X).cluster_centers_
-    sizes = np.bincount(Centres(centres).nearest(X, team), minlength=len(centres))
-    return np.asarray(centres[sizes > MIN_CELL_SHARE * sizes.mean()])
+        centres = _bisect(X[: BISECTING_PER_CELL * count], count, seed % 2**32, deadline)
+    for _ in range(KMEANS_STEPS):  # scikit-learn's would hold up Ctrl-C and the deadline for many seconds
+        cells = cells_of(X, centres, team)
+        sizes = np.bincount(cells, minlength=len(centres))
+        means = _dense(sp.csr_array((1 / sizes[cells], (cells, np.arange(len(cells))))) @ X)
+        centres = means[np.flatnonzero(sizes > MIN_CELL_SHARE * sizes.mean())]
+        if time.perf_counter() > deadline:
+            break
+    return centres
 
 
-def _bisect(X: Table, count: int, seed: int) -> Floats:
-    """Bisecting k-means always splits the largest cluster, so its cells are of like size."""
+def _bisect(X: Table, count: int, seed: int, deadline: float) -> Floats:
+    """Bisecting k-means always splits the largest cluster, so its cells are of like size. Random rows are next best."""
+    if time.perf_counter() > deadline:
+        return _dense(X[:count])
     clusters = min(count if count <= MAX_BISECTED else math.isqrt(count), X.shape[0])
     means = BisectingKMeans(
         clusters, bisecting_strategy="largest_cluster", max_iter=KMEANS_STEPS, random_state=seed
@@ -98,7 +102,19 @@ def _bisect(X: Table, count: int, seed: int) -> Floats:
     parts = [rows for rows in rows_by_cell(means.labels_, clusters) if len(rows)]
     if count <= MAX_BISECTED or len(parts) == 1:
         return np.ascontiguousarray(means.cluster_centers_)
-    return np.vstack([_bisect(X[rows], max(round(count * len(rows) / X.shape[0]), 1), seed) for rows in parts])
+    counts = [max(round(count * len(rows) / X.shape[0]), 1) for rows in parts]
+    return np.vstack([_bisect(X[rows], own, seed, deadline) for rows, own in zip(parts, counts, strict=True)])
+
+
+def _dense(X: Table) -> Floats:
+    return np.asarray(X.toarray() if sp.issparse(X) else X)
+
+
+def _squared_distances(X: Table, point: Floats) -> Floats:
+    if sp.issparse(X):
+        return np.ravel(X.astype(np.float64).power(2).sum(axis=1)) - 2 * (X @ point) + point @ point
+    offsets = X - point
+    return np.asarray(np.einsum("ij,ij->i", offsets, offsets))
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,25 +128,16 @@ class Members:
     @classmethod
     def of(cls, X: Table, rows: Indices, centres: Floats, team: Team, deadline: float = math.inf) -> Self:
         """Of X[rows], numbered by their places in `rows`. Past the deadline it leaves out the later ones."""
-        distances = Centres(centres)
-
-        def in_block(block: slice, team: Team) -> list[tuple[Indices, Indices, Floats]]:
-            if block.start > max(MIN_SAMPLE, SAMPLE_PER_CELL * len(centres)) and time.perf_counter() > deadline:
-                return []
-            part = X[rows[block]]
-            excess, base = distances.excess_squares(part, team), distances.origin_squares(part)
-            places, cells = np.arange(len(base)), excess.argmin(axis=1)
-            own = np.maximum(excess[places, cells] + base, np.finfo(float).tiny)
-            found = [(block.start + places, cells, np.zeros(len(base)))]
-            for _ in range(min(MAX_CELLS_OF_A_ROW, len(centres)) - 1):
-                excess[places, cells] = np.inf
-                cells = excess.argmin(axis=1)
-                squares = excess[places, cells] + base
-                near = np.flatnonzero(squares <= OVERLAP**2 * own)
-                found.append((block.start + near, cells[near], np.maximum(squares[near] / own[near], 1)))
-            return found
-
-        pieces = [piece for found in side_by_side(in_block, distances.blocks(len(rows)), team) for piece in found]
+        pieces, step = [], max(BLOCK_ENTRIES * X.shape[0] // max(X.size, 1), len(centres))
+        for first in range(0, len(rows), step):
+            if first > max(MIN_SAMPLE, SAMPLE_PER_CELL * len(centres)) and time.perf_counter() > deadline:
+                break
+            part = X[rows[first : first + step]]
+            cells, excess = nearest_centres(part, centres, min(MAX_CELLS_OF_A_ROW, len(centres)), team)
+            squares = np.maximum(excess + _squared_distances(part, centres[0])[:, None], np.finfo(float).tiny)
+            places, order = np.nonzero(squares / OVERLAP**2 <= squares[:, :1])
+            ranks = squares[places, order] / squares[places, 0] * (order > 0)
+            pieces.append((first + places, cells[places, order], ranks))
         return cls(*map(np.concatenate, zip(*pieces, strict=True)))
 
     def own_cells(self, rows: int) -> Indices:

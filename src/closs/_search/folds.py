@@ -175,7 +175,7 @@ class CrossValidation:
         """A fold starts from a fit of its own, if it has one. Another's would leak held-out rows into a loose fit."""
         same = repeat(candidate), repeat(self.settings), repeat(self.rule)
         keep_open = repeat(len(self.folds) <= MAX_OPEN_FOLDS)
-        return list(self.map(Fold.fit, self.folds, *same, chain(starts, repeat(None)), keep_open))
+        return list(self.map(type(self.folds[0]).fit, self.folds, *same, chain(starts, repeat(None)), keep_open))
 
     def calibrate(self, fits: list[FoldFit]) -> Calibration:
         return calibrate(_held_out(fits), self.effective_rows, self.settings.margin or 1.0, self.class_totals)

@@ -12,7 +12,6 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -25,6 +24,7 @@ from .._paths.path import Fit, PathSettings
 from .._solvers.report import HISTORY_DTYPE, FitReport
 from .._solvers.result import Point
 from .._solvers.stopping import StoppingRule
+from .._system.side_by_side import threaded_map
 from .._types import Table
 from .calibration import Calibration
 from .distinct import DistinctRows
@@ -41,6 +41,7 @@ from .folds import (
     thread_share,
 )
 from .outward import OutOfTime, Search, Space
+from .spaces import Given, search_space
 from .splits import Splits
 
 # A search trains on at most so many examples, or on this many for each coefficient or landmark if that is more.
@@ -97,6 +98,9 @@ class Tuning:
     jobs: int | None  # folds side by side; None to choose
     on_trial: Callable[[Trial], None]
     starts: Sequence[FoldFit] = field(default=(), kw_only=True)  # the folds' fits of the first candidate, if known
+
+    def space(self, given: Given, splits: Splits) -> Space:
+        return search_space(self.X, self.targets, self.distinct, splits.effective_rows, self.settings, given, self.team)
 
     def run(self, space: Space, splits: Splits, calibration_splits: Splits, scorer: Scorer | None) -> Outcome:
         """Searches, calibrates and refits. If the refit is ill-conditioned, it retreats to the best smaller C."""
@@ -208,13 +212,8 @@ class Tuning:
         rows = replace(splits, each=each).held_out_rows(self.distinct)
         class_totals = splits.class_totals if settings.intercept and not splits.is_given else None
         rule = replace(self.fold_rule, deadline=deadline)
-        with ThreadPoolExecutor(jobs) as pool:
-            try:
-                yield CrossValidation(folds, settings, rule, rows, class_totals, scorer, map if jobs == 1 else pool.map)
-            except BaseException:  # Ctrl-C reaches only this thread, and the pool would wait for the other folds
-                for team in teams:
-                    team.stop_after(0)
-                raise
+        with threaded_map(jobs, teams) as map_folds:
+            yield CrossValidation(folds, settings, rule, rows, class_totals, scorer, map_folds)
 
     def _validate(
         self, candidate: Candidate, splits: Splits, size: float, starts: Sequence[FoldFit | None] = ()

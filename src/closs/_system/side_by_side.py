@@ -1,8 +1,9 @@
 """Many independent pieces of work, shared among Python threads. The core releases the GIL while it computes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from .._core import Team
 from .threads import thread_team
@@ -29,11 +30,18 @@ def side_by_side(
         finally:
             del running[index]
 
+    with threaded_map(jobs, running.values()) as map_jobs:
+        return list(map_jobs(call, range(len(items))))
+
+
+@contextmanager
+def threaded_map(jobs: int, teams: Collection[Team]) -> Iterator[Callable[..., Iterator[Any]]]:
+    """A `map` that makes so many calls at once. An exception stops the `teams` that those calls work on."""
     with ThreadPoolExecutor(jobs) as pool:
         try:
-            return list(pool.map(call, range(len(items))))
+            yield map if jobs == 1 else pool.map
         except BaseException:  # Ctrl-C reaches only this thread, and the pool would wait for the others
             pool.shutdown(wait=False, cancel_futures=True)
-            for own in list(running.values()):
-                own.stop_after(0)
+            for team in list(teams):
+                team.stop_after(0)
             raise

@@ -17,6 +17,7 @@ from .._search.calibration import Calibration
 from .._search.cell_tuning import one_cell_size
 from .._search.folds import Candidate, Fold, FoldFit
 from .._search.outward import Space
+from .._search.spaces import MAX_KERNEL_C_STEP, Given
 from .._search.splits import Split, Splits
 from .._search.tuning import Outcome, Tuning
 from .._system.side_by_side import side_by_side
@@ -62,12 +63,15 @@ class MetricTuning:
             self.states[place] = self.first.codes[place].states(self.columns[place])
         return self
 
+    def space(self, _: Given, splits: Splits) -> Space:
+        C = FIRST_C * splits.effective_rows / self.tuning.targets.weights.sum()
+        return Space(
+            None, None, [FIRST_TEMPERATURE], C, FIRST_GAMMA, max_C_step=MAX_KERNEL_C_STEP, later_temperatures=[COLDER]
+        )
+
     def run(self, space: Space, splits: Splits, calibration_splits: Splits, _: object) -> Outcome:
         """The refit has the mean of the folds' metrics. Cells all share one metric, so they get a single fold."""
-        tuning, C = self.tuning, FIRST_C * splits.effective_rows / self.tuning.targets.weights.sum()
-        space = Space(
-            None, None, [FIRST_TEMPERATURE], C, FIRST_GAMMA, max_C_step=space.max_C_step, later_temperatures=[COLDER]
-        )
+        tuning = self.tuning
         has_cells = len(tuning.distinct.used) > one_cell_size(None)
         if has_cells:
             splits = calibration_splits = replace(calibration_splits, each=calibration_splits.each[:1])
