@@ -17,7 +17,8 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from closs import KernelMCL, KernelMCLCV, LocalKernelMCLCV
+from closs import KernelMCL, KernelMCLCV, LocalKernelMCLCV, TabularMCL
+from closs._estimators import local_kernel_cv
 from closs._search import cell_tuning, cells
 from onnx_support import assert_agrees, run_export
 
@@ -188,11 +189,45 @@ def test_given_folds_and_a_scorer(fixed):
     assert model.best_score_ == pytest.approx(fixed.score(X_test, y_test), abs=0.06)
 
 
-def test_when_time_runs_out():
+@pytest.mark.parametrize("when", ["at the start", "in the refit"])
+def test_when_time_runs_out(monkeypatch, when):
+    if when == "in the refit":  # only the refit's own rule then sees the deadline
+        monkeypatch.setattr(cell_tuning.CellTuning, "_time_left", lambda _: 1e6)
     with pytest.warns(ConvergenceWarning, match="max_time"):
-        model = LocalKernelMCLCV(**FIXED | {"cell_sizes": [30]}, max_time=1e-6).fit(X, y)
+        model = LocalKernelMCLCV(**FIXED, max_time=1e-6).fit(X, y)
     assert model.report_.status == "max_time"
     assert log_loss(y_test, model.predict_proba(X_test)) < 1.2 * np.log(3)
+
+
+def test_a_short_forecast_gives_fewer_cells_of_the_same_size(monkeypatch):
+    monkeypatch.setattr(cell_tuning.CellTuning, "_affordable_factor", lambda *_: 0.5)
+    with pytest.warns(ConvergenceWarning, match="fitted on 450 of them"):
+        model = LocalKernelMCLCV(**FIXED, max_time=1e6).fit(X, y)
+    assert (len(model.centers_), model.report_.status) == (3, "max_time")
+    assert log_loss(y_test, model.predict_proba(X_test)) < 1.2 * log_loss(y_test, P_test)
+
+
+def test_with_time_to_spare_a_search_on_some_rows_ends_with_all(fixed, monkeypatch):
+    monkeypatch.setattr(cell_tuning, "LIKELY_RATE", 450e-6)
+    model = LocalKernelMCLCV(**FIXED, max_time=1e6, n_threads=1).fit(X, y)
+    np.testing.assert_array_equal(model.centers_, fixed.centers_)
+    assert model.report_.status == "converged"
+    assert model.report_.objective == pytest.approx(fixed.report_.objective, rel=2e-3)
+
+
+@pytest.mark.parametrize("model", [LocalKernelMCLCV(**FIXED), TabularMCL()], ids=["cells", "table"])
+def test_far_too_many_rows_are_sampled_with_their_rare_classes(monkeypatch, model):
+    monkeypatch.setattr(local_kernel_cv, "MAX_RATE", 0)
+    monkeypatch.setattr(local_kernel_cv, "MIN_SAMPLE", 400)
+    rows = np.random.default_rng(0).normal(size=(20_000, 2))
+    labels = np.where(rows[:, 0] > 2.7, 2, rows[:, 1] > 0)
+    with pytest.warns(ConvergenceWarning, match=r"fitted on [45]\d\d of them"):
+        model = clone(model).set_params(max_time=1e6).fit(rows, labels, groups=np.arange(20_000) // 2)
+    assert model.report_.status == "max_time"
+    assert model.predict([[3.5, 0], [0, 1], [0, -1]]).tolist() == [2, 1, 0]
+    np.testing.assert_allclose(
+        model.predict_proba(rows).mean(axis=0), np.bincount(labels) / 20_000, rtol=0.15, atol=0.01
+    )
 
 
 def test_ctrl_c_ends_all_the_cells(fixed, monkeypatch):

@@ -5,16 +5,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from .._inputs.targets import Targets
 from .._kernels.blocks import NAMES
 from .._models.cells import CellModel, cells_of
 from .._models.kernel import KernelModel
 from .._models.model import AffineModel
 from .._paths.cells import JoinedFit
 from .._paths.path import Fit
-from .._search.cell_tuning import CellTuning, one_cell_size
+from .._search.cell_tuning import CellTuning, one_cell_size, sampled_targets
 from .._search.tuning import Tuning
 from .._system.progress import Bar
-from .._types import Floats, Indices, MatrixLike
+from .._system.threads import thread_count
+from .._types import Floats, Indices, MatrixLike, Table
 from . import parameters as check
 from .classifier import Attributes
 from .kernel import BaseKernel
@@ -22,6 +24,9 @@ from .kernel_cv import KernelMCLCV
 from .tuned import TunedMCL, given_values
 
 MIN_CELL_SIZE = 2
+# The most rows for each second of `max_time`: on each thread, and on all, as dividing the rows is mostly serial work.
+MAX_THREAD_RATE, MAX_RATE = 15_000, 90_000
+MIN_SAMPLE = 3000  # rows, however short the time
 
 
 class LocalKernelMCLCV(BaseKernel, TunedMCL):
@@ -45,7 +50,7 @@ class LocalKernelMCLCV(BaseKernel, TunedMCL):
     cache_size : float, optional
         MB for kernel values, which the cells share; by default up to a third of the machine's memory.
     max_time : float, optional
-        Cap in seconds on the search and the refit together. If need be, each cell is fitted on a part of its rows.
+        Cap in seconds on the search and the refit together. If need be, the cells are fitted on a sample of the rows.
     Cs, gammas, temperatures, cv, scoring, degree, coef0, margin, loss, fit_intercept, class_weight
         As in `KernelMCLCV`.
     solver, tol, max_iter, n_threads, random_state, verbose
@@ -158,6 +163,17 @@ class LocalKernelMCLCV(BaseKernel, TunedMCL):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         self._sizes()
+
+    def _check_data(self, X: MatrixLike, y: Any, sample_weight: Any) -> tuple[Table, Targets, Attributes]:
+        X, targets, columns = super()._check_data(X, y, sample_weight)
+        return X, self._in_time(targets), columns
+
+    def _in_time(self, targets: Targets, max_rate: float = MAX_RATE) -> Targets:
+        """Leaves out the rows that `max_time` could never fit, since even dividing them would take too long."""
+        if self.max_time is None:
+            return targets
+        size = min(MAX_THREAD_RATE * thread_count(self.n_threads), max_rate, MAX_RATE) * self.max_time
+        return sampled_targets(targets, max(size, MIN_SAMPLE), self._settings().seed)
 
     def _adapted(self, tuning: Tuning, bar: Bar) -> CellTuning:
         return CellTuning(**vars(tuning), sizes=self._sizes(), on_cell=bar.update, examples=len(tuning.distinct.rows))

@@ -26,6 +26,7 @@ class Targets:
     weights: Floats  # sample weight times class weight
     sample_weights: Floats
     order: Indices | None = None  # the rows that have weight, in the order in which a kernel solver should take them
+    is_sample: bool = False  # whether some rows have lost their weight for lack of time
 
     def counts(self) -> Floats:
         """Each row's sample weight, or 0 if its class has no weight."""

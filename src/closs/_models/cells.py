@@ -39,7 +39,8 @@ def cells_of(X: Table, centres: Floats, team: Team) -> Indices:
 
 def rows_by_cell(cells: Indices, count: int) -> list[Indices]:
     """For each of `count` cells, the places in `cells` that name it, in rising order."""
-    return np.split(np.argsort(cells, kind="stable"), np.cumsum(np.bincount(cells, minlength=count))[:-1])
+    order = np.argsort(cells.astype(np.min_scalar_type(count)), kind="stable")  # short integers get a radix sort
+    return np.split(order, np.cumsum(np.bincount(cells, minlength=count))[:-1])
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._core import Team
+from .._inputs.targets import Targets
 from .._kernels.blocks import entry_moments
 from .._models.cells import CellModel
 from .._paths.cells import Cell, CellFit, JoinedFit, fit_cell, join
@@ -32,8 +33,10 @@ MIN_CELLS_IN_MEMORY = 4  # the cache is shared among so many cells, whatever the
 # Under `max_time`, the shares of the time left for placing the centres or finding the rows' cells, for the search, and
 # for the calibration and the refit together.
 DIVIDING_SHARE, SEARCH_SHARE, REFIT_SHARE = 0.25, 0.25, 0.75
-MAX_TIMING_SHARE = 0.05  # of the refit's time, that one timing of a few cells may take
-MIN_THINNED = 100  # examples in a cell; a fit of fewer is hardly quicker
+# The search then divides only as many rows as are likely to be fitted: so many for each second on each thread.
+LIKELY_RATE = 2000
+MIN_OF_A_CLASS = 100  # rows in a sample
+FULL_EFFORT_SECONDS = 60  # with less time on all threads together, fewer cells are searched and calibrated
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +44,9 @@ class Division:
     """The examples in the cells of one size."""
 
     cells: Cells
-    own: Indices  # each example's own cell
+    own: Indices  # each example's own cell, or -1 if there was no time for it
     members: list[Indices]  # the examples that each cell trains on, in their random order
-
-    def thinned(self, share: float) -> "Division":
-        """With this share of each cell's examples."""
-        return replace(self, members=[rows[: thinned_count(len(rows), share)] for rows in self.members])
+    share: float = 1.0  # of each cell's examples that `members` holds
 
     def work(self, chosen: Any) -> float:
         """The number of kernel values in these cells, which their fits' time is about proportional to."""
@@ -90,7 +90,6 @@ class Choice:
     calibration: Calibration
     search_finished: bool
     division: Division
-    share: float  # of each cell's rows that there is time for
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,33 +103,34 @@ class CellTuning(Tuning):
         return self.team.threads
 
     def run(self, space: Space, splits: Splits, calibration_splits: Splits, scorer: Scorer | None) -> Outcome:
-        if not (plans := self.plan()):
-            return super().run(space, splits, calibration_splits, scorer)
-        choice = self.choose(plans, space, splits, calibration_splits, scorer)
-        started = time.perf_counter()
-        fits, fitted = self.refit(choice)
-        fit = self.join(fits, choice.division.cells.centres, choice.best.candidate, started)
-        outcome = Outcome(choice.trials, choice.best, fit, choice.calibration, choice.search_finished, None)
-        if choice.share == 1 and (choice.division.own >= 0).all():
+        if plans := self.plan():
+            choice = self.choose(plans, space, splits, calibration_splits, scorer)
+            started = time.perf_counter()
+            fits, fitted = self.refit(choice)
+            fit = self.join(fits, choice.division.cells.centres, choice.best.candidate, started)
+            outcome = Outcome(choice.trials, choice.best, fit, choice.calibration, choice.search_finished, None)
+            is_whole = choice.division.share == 1 and bool((choice.division.own >= 0).all())
+        else:
+            outcome = super().run(space, splits, calibration_splits, scorer)
+            fitted, is_whole = outcome.rows_fitted or len(self.distinct.used), True
+        if is_whole and not self.targets.is_sample:
             return outcome
-        report = replace(fit.report, status="max_time", gap=1.0)
-        return replace(outcome, fit=replace(fit, report=report), rows_fitted=fitted)
+        report = replace(outcome.fit.report, status="max_time", gap=1.0)
+        return replace(outcome, fit=replace(outcome.fit, report=report), rows_fitted=fitted)
 
     def plan(self) -> list[Cells]:
-        """The cells of each size, or none if the rows fit in one."""
-        distinct, sizes = self.distinct, self.sizes or default_sizes(self.examples)
-        if len(distinct.used) <= one_cell_size(self.sizes):
+        """The cells of each size, or none if the rows fit in one, or there is time for hardly more than one."""
+        count, sizes = LIKELY_RATE * self.team.threads * self._time_left(), self.sizes or default_sizes(self.examples)
+        if len(self.distinct.used) <= one_cell_size(self.sizes) or count <= 2 * one_cell_size(self.sizes):
             return []
-        sample = distinct.rows[: sample_size(self.examples, sizes)]
-        return plan_cells(
-            self.X[sample],
-            self.targets.labels[sample],
-            self.examples,
-            sizes,
-            self.settings.seed,
-            self.team,
-            self._time_after(DIVIDING_SHARE),
-        )
+        return self._cells(self.examples, sizes) if count >= self.examples else self._cells(count, sizes[:1])
+
+    def _cells(self, count: float, sizes: Sequence[int]) -> list[Cells]:
+        """Cells for the first `count` examples in the random order."""
+        sample = self.distinct.rows[: min(sample_size(count, sizes), int(count))]
+        X, labels, deadline = self.X[sample], self.targets.labels[sample], self._time_after(DIVIDING_SHARE)
+        effort = min(self._time_left() * self.team.threads / FULL_EFFORT_SECONDS, 1)
+        return plan_cells(X, labels, count, sizes, self.settings.seed, self.team, deadline, effort)
 
     def refit(self, choice: Choice) -> tuple[list[CellFit], int]:
         """The fits of all cells, and how many examples trained their own cells."""
@@ -172,10 +172,10 @@ class CellTuning(Tuning):
             trials = [Trial(candidate, self._uncalibrated, "converged", math.nan, math.nan, np.empty(0), measures)]
         best = best_trial(trials)
         division = divisions[best.candidate.cell_size or 0]
-        share = self._affordable_share(division, best)
-        division = division.thinned(share)
+        if self.refit_rule.deadline < math.inf:
+            division = self.rescaled(division, self._affordable_factor(division, best.candidate))
         calibration = self._calibrate_cells(division, best.candidate, calibration_splits) or best.calibration
-        return Choice(trials, best, calibration, finished, division, share)
+        return Choice(trials, best, calibration, finished, division)
 
     @property
     def _uncalibrated(self) -> Calibration:
@@ -185,29 +185,28 @@ class CellTuning(Tuning):
         return time.perf_counter() + share * self._time_left()
 
     def _divide(self, cells: Cells) -> Division:
-        members = Members.of(self.X, self.distinct.rows, cells.centres, self.team, self._time_after(DIVIDING_SHARE))
+        rows = self.distinct.rows[: int(cells.examples)]
+        members = Members.of(self.X, rows, cells.centres, self.team, self._time_after(DIVIDING_SHARE))
         return Division(cells, members.own_cells(len(self.distinct.rows)), members.training_rows(cells))
 
-    def _affordable_share(self, division: Division, best: Trial) -> float:
-        """The share of each cell's rows that the calibration and the refit have time for."""
-        if self.refit_rule.deadline == math.inf:
-            return 1.0
-        cells, weights, share = division.cells, self._example_weights(), 0.125
-        timed = cells.calibrating[-2 * self.team.threads :]  # the first ones are the most mixed, and so the slowest
-        refit_cells = len(cells.centres) * self.team.threads / self.refit_threads
-        work = division.work(cells.calibrating) * (1 + refit_cells / len(cells.calibrating))
-        last_share = last_seconds = 0.0
-        while True:  # a few cells are timed on ever more rows, since a forecast is trusted only so far
-            started = time.perf_counter()
-            self.fit_cells(division.thinned(share), timed, weights, best.candidate, self.refit_rule)
-            spent, allowed = time.perf_counter() - started, REFIT_SHARE * self._time_left()
-            seconds = spent * work / max(division.work(timed), 1)
-            if seconds < allowed and share < 1 and spent < MAX_TIMING_SHARE * allowed:
-                last_share, last_seconds, share = share, seconds, 2 * share
-                continue
-            # The time is taken to be linear in the share, through the last two timings.
-            reach = (allowed - last_seconds) / max(seconds - last_seconds, 1e-6)
-            return float(np.clip(last_share + min(reach, 1.5) * (share - last_share), max(last_share, 0.01), 1))
+    def _affordable_factor(self, division: Division, candidate: Candidate) -> float:
+        """How many times this division's rows the calibration and the refit have time for, by a few timed cells."""
+        cells, threads, started = division.cells, self.team.threads, time.perf_counter()
+        timed = cells.calibrating[-max(2 * threads, len(cells.calibrating) // 4) :]  # the first are the most mixed
+        self.fit_cells(division, timed, self._example_weights(), candidate, self.refit_rule)
+        seconds_per_cell = (time.perf_counter() - started) / max(division.work(timed), 1)
+        seconds_per_cell *= division.work(cells.calibrating) / len(cells.calibrating)
+        affordable_cells = REFIT_SHARE * self._time_left() / max(seconds_per_cell, 1e-9)
+        affordable_cells -= min(len(cells.calibrating), affordable_cells / 2)
+        return affordable_cells * self.refit_threads / threads / len(cells.centres)
+
+    def rescaled(self, division: Division, factor: float) -> Division:
+        """With about so many times the examples, in cells of the same size."""
+        cells = division.cells
+        count = min(max(factor * cells.examples, cells.size), self.examples)
+        if count == cells.examples or not self._time_left():
+            return division
+        return self._divide(*self._cells(count, [cells.size]))
 
     def _calibrate_cells(self, division: Division, candidate: Candidate, splits: Splits) -> Calibration | None:
         """None if time runs out."""
@@ -313,8 +312,16 @@ class CellTuning(Tuning):
         return join(fits, centres, self.targets, settings, candidate.C, candidate.temperature, seconds)
 
 
-def thinned_count(examples: int, share: float) -> int:
-    return max(math.ceil(share * examples), MIN_THINNED)
+def sampled_targets(targets: Targets, size: float, seed: int) -> Targets:
+    """With weight on only about `size` random rows. The classes keep their shares of the weight."""
+    counts = np.bincount(targets.labels, targets.weights > 0)
+    if counts.sum() <= size:
+        return targets
+    chances = np.clip(MIN_OF_A_CLASS / counts, size / counts.sum(), 1)
+    is_kept = np.random.default_rng(seed).random(len(targets.labels)) < chances[targets.labels]
+    factors = is_kept * (size / counts.sum() / chances)[targets.labels]
+    weights, sample_weights = factors * targets.weights, factors * targets.sample_weights
+    return replace(targets, weights=weights, sample_weights=sample_weights, is_sample=True)
 
 
 def default_sizes(examples: float) -> Sequence[int]:

@@ -40,18 +40,27 @@ class Cells:
     """A division of the space into cells of about `size` examples."""
 
     size: int
+    examples: float  # how many it is meant for
     centres: Floats
     searched: Indices  # the cells that the search fits
     calibrating: Indices  # those that the calibration fits, the searched ones among them
 
 
 def plan_cells(
-    X: Table, labels: Indices, examples: float, sizes: Sequence[int], seed: int, team: Team, deadline: float = math.inf
+    X: Table,
+    labels: Indices,
+    examples: float,
+    sizes: Sequence[int],
+    seed: int,
+    team: Team,
+    deadline: float = math.inf,
+    effort: float = 1.0,
 ) -> list[Cells]:
     """Cells of each size, from a sample of the examples in random order.
 
     A cell is sampled in proportion to its rows outside its largest class, since a cell of one class tells nothing.
     The smaller cells that are searched lie within the larger ones, so that all sizes can be scored on the same rows.
+    `effort` scales the numbers of cells that are sampled.
     """
     rng, region, plans = np.random.default_rng(seed), np.ones(len(labels), bool), {}
     for size in sorted(sizes, reverse=True):
@@ -62,11 +71,13 @@ def plan_cells(
         minorities = table.sum(axis=1) - table.max(axis=1)
         order = np.argsort(rng.exponential(size=count) / (minorities + 1e-3))
         inside = np.bincount(cells, region, count) / np.maximum(table.sum(axis=1), 1)
-        searched = order[np.argsort(-inside[order], kind="stable")][: max(SEARCH_ROWS // size, MIN_SAMPLED_CELLS)]
+        searched = order[np.argsort(-inside[order], kind="stable")]
+        searched = searched[: max(int(effort * SEARCH_ROWS / size), MIN_SAMPLED_CELLS)]
         searched = searched[inside[searched] > 0]
         region &= np.isin(cells, searched)
         calibrating = np.r_[searched, order[~np.isin(order, searched)]]
-        plans[size] = Cells(size, centres, searched, calibrating[: max(CALIBRATION_ROWS // size, MIN_SAMPLED_CELLS)])
+        calibrating = calibrating[: max(int(effort * CALIBRATION_ROWS / size), MIN_SAMPLED_CELLS)]
+        plans[size] = Cells(size, examples, centres, searched, calibrating)
     return [plans[size] for size in sizes]
 
 

@@ -29,9 +29,9 @@ from .cell_tuning import (
     MIN_CELLS_IN_MEMORY,
     CellTuning,
     Choice,
+    Division,
     default_sizes,
     one_cell_size,
-    thinned_count,
 )
 from .cells import MAX_OWN, Cells, Members, plan_cells, sample_size, within_limits
 from .folds import Candidate, Scorer
@@ -42,6 +42,7 @@ from .tuning import MAX_LINEAR_SAMPLE, Outcome, Tuning
 MAX_SAMPLE_ENTRIES, MIN_LINEAR_SAMPLE = 2**25, 5000  # of dense rows on the client: 256 MB, unless that is too few rows
 LINEAR_SEARCH_SHARE = 0.4  # of `max_time`
 BATCHES_PER_THREAD = 4  # of cells, so that no worker is left idle for long
+MIN_THINNED = 100  # examples in a cell; a fit of fewer is hardly quicker
 
 
 def linear_sample(data: ClusterData, seed: int) -> tuple[Examples, bool]:
@@ -141,6 +142,12 @@ class ClusterCellTuning(CellTuning):
     def plan(self) -> list[Cells]:
         return self.plans
 
+    def rescaled(self, division: Division, factor: float) -> Division:
+        """The client holds the rows of these cells only. So they stay, and each keeps a share of its rows."""
+        share = min(factor, 1)
+        members = [rows[: _thinned_count(len(rows), share)] for rows in division.members]
+        return replace(division, members=members, share=share)
+
     def refit(self, choice: Choice) -> tuple[list[CellFit], int]:
         data, cells, candidate = self.data, choice.division.cells, choice.best.candidate
         client, count = data.link.client, len(cells.centres)
@@ -151,7 +158,9 @@ class ClusterCellTuning(CellTuning):
         )
         route = functools.partial(_route, cells, batches)
         rule = replace(self.refit_rule, display=None)
-        fit = functools.partial(_fit_batch, cells.size, choice.share, factors, settings, candidate, rule, deadline)
+        fit = functools.partial(
+            _fit_batch, cells.size, choice.division.share, factors, settings, candidate, rule, deadline
+        )
 
         def attempt() -> list[list[tuple[CellFit, int]]]:
             routed = data.on_partitions(self.settings.seed, route)
@@ -165,6 +174,10 @@ class ClusterCellTuning(CellTuning):
 
         fits, rows = zip(*(each for batch in data.stage(attempt) for each in batch), strict=True)
         return list(fits), sum(rows)
+
+
+def _thinned_count(examples: int, share: float) -> int:
+    return max(math.ceil(share * examples), MIN_THINNED)
 
 
 def _route(cells: Cells, batches: Sequence[Indices], part: Examples) -> list[list[Examples]]:
@@ -197,7 +210,7 @@ def _fit_batch(
     def fit(parts: tuple[Examples, ...], team: Team) -> tuple[CellFit, int]:
         examples = Examples.joined(parts).merged()
         kept = within_limits(np.arange(len(examples.keys)), examples.ranks, size)
-        examples = examples.take(kept[: thinned_count(len(kept), share)])
+        examples = examples.take(kept[: _thinned_count(len(kept), share)])
         cell = Cell(examples.X, examples.rows, examples.labels, examples.counts * factors[examples.labels])
         result = fit_cell(cell, len(factors), settings, candidate.C, candidate.temperature, rule, team)
         return replace(result, point=None), int(np.count_nonzero(examples.ranks == 0))

@@ -3,6 +3,7 @@
 import copy
 import time
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +30,7 @@ from .encoding import Encoding
 from .metric import MetricTuning, TableScorer
 
 _SHARED = ("class_weight", "cv", "max_time", "n_threads", "random_state", "verbose")  # with the kernel estimator
+MAX_ENTRY_RATE = 400_000  # for each second of `max_time`; encoding so many entries takes a good part of it
 
 
 class TabularMCL(ClassifierMixin, ExplainsForeignParameters, Saveable):
@@ -107,6 +109,13 @@ class TabularMCL(ClassifierMixin, ExplainsForeignParameters, Saveable):
         table, labels = RawTable.of(X, name), check_labels(y, name)
         check_consistent_length(range(table.shape[0]), labels, groups)
         targets = check_targets(labels, labels, sample_weight, self.class_weight, name)
+        targets = kernel._in_time(targets, MAX_ENTRY_RATE / table.shape[1])
+        if targets.is_sample and self.cv is None:  # the other rows are not even read; given folds may count on them
+            kept = np.flatnonzero(targets.weights)
+            table, labels = RawTable.of(table.take(kept), name), labels[kept]
+            groups = None if groups is None else np.asarray(groups)[kept]
+            by_row = {field: getattr(targets, field)[kept] for field in ("labels", "weights", "sample_weights")}
+            targets = replace(targets, **by_row)
         columns = {place: table.column(place) for place in range(table.shape[1])}
         first = Encoding.of(list(columns.values()), self._categorical(table, columns), targets.counts())
         for code, column in zip(first.codes, columns.values(), strict=True):
