@@ -71,6 +71,14 @@ def test_it_is_near_the_true_probabilities(classes, kernel):
     assert model.best_params_["cell_size"] == model.cell_size_
 
 
+@pytest.mark.parametrize(("labels", "tried"), [(y, {100, 300}), (X[:, 0] > 0, {100})], ids=["noisy", "separable"])
+def test_many_rows_try_the_larger_cells_only_if_the_classes_overlap(monkeypatch, labels, tried):
+    monkeypatch.setattr(cell_tuning, "DEFAULT_SIZES", (100, 300))
+    monkeypatch.setattr(cell_tuning, "MANY_EXAMPLES", 0)
+    model = LocalKernelMCLCV(**FIXED | {"cell_sizes": None}).fit(X, labels)
+    assert set(model.cv_results_["param_cell_size"]) == tried
+
+
 def test_each_cell_is_the_exact_model_of_the_rows_near_it(fixed):
     distances, own = cdist(X, fixed.centers_), fixed.apply(X_test)
     np.testing.assert_array_equal(own, cdist(X_test, fixed.centers_).argmin(axis=1))

@@ -41,8 +41,9 @@ class LocalKernelMCLCV(BaseKernel, TunedMCL):
     ----------
     cell_sizes : list of int, optional
         The mean numbers of distinct rows in a cell to try, before the overlap. The other parameters are searched at
-        the first, and their best values are then tried at the others. By default 1,000 and 4,000, but beyond 400,000
-        rows only the quicker 1,000; and up to 4,000 rows make one cell. No cell trains on over four times its size.
+        the first, and their best values are then tried at the others. By default 1,000 and 4,000, though beyond 400,000
+        rows the slower 4,000 is tried only if the classes overlap much; and up to 4,000 rows make one cell. No cell
+        trains on over four times its size.
     kernel : {"rbf", "laplacian", "poly", "linear"}, default="rbf"
         "laplacian" is usually the best for tables.
     n_jobs : int, optional

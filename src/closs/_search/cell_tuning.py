@@ -27,7 +27,9 @@ from .splits import Split, Splits
 from .tuning import Outcome, Tuning
 
 DEFAULT_SIZES = (1000, 4000)
-MAX_EXAMPLES_FOR_BOTH = 400_000  # with more, only the smaller size is tried, as the larger takes several times as long
+# The larger cells lower the loss by a few percent, and take several times as long. So on many examples they are tried
+# only if the loss is large, as it is where the classes overlap.
+MANY_EXAMPLES, MIN_NOISY_LOSS = 400_000, 0.3
 ENOUGH_TEST_ROWS, MAX_TEST_ROWS = 2000, 20_000  # in all the default folds, and in any one fold
 MIN_CELLS_IN_MEMORY = 4  # the cache is shared among so many cells, whatever the number of threads
 # Under `max_time`, the shares of the time left for placing the centres or finding the rows' cells, for the search, and
@@ -120,7 +122,7 @@ class CellTuning(Tuning):
 
     def plan(self) -> list[Cells]:
         """The cells of each size, or none if the rows fit in one, or there is time for hardly more than one."""
-        count, sizes = LIKELY_RATE * self.team.threads * self._time_left(), self.sizes or default_sizes(self.examples)
+        count, sizes = LIKELY_RATE * self.team.threads * self._time_left(), self.sizes or DEFAULT_SIZES
         if len(self.distinct.used) <= one_cell_size(self.sizes) or count <= 2 * one_cell_size(self.sizes):
             return []
         return self._cells(self.examples, sizes) if count >= self.examples else self._cells(count, sizes[:1])
@@ -155,11 +157,10 @@ class CellTuning(Tuning):
         for size, validation in zip(divisions, validations, strict=False):
             search = Search(validation, space, lambda trial, size=size: self.on_trial(_with_size(trial, size)))  # type: ignore[misc]
             try:
-                if trials:
-                    if search.trial(best_trial(trials).candidate._replace(cell_size=None)).status == "max_time":
-                        raise OutOfTime
-                else:
+                if not trials:
                     search.run(has_held_out_rows=splits.in_sample_units is None)
+                elif self.sizes or self.examples <= MANY_EXAMPLES or -best_trial(trials).default_score > MIN_NOISY_LOSS:
+                    finished = search.trial(best_trial(trials).candidate._replace(cell_size=None)).status != "max_time"
             except OutOfTime:
                 finished = False
             if finished or not trials:
@@ -322,10 +323,6 @@ def sampled_targets(targets: Targets, size: float, seed: int) -> Targets:
     factors = is_kept * (size / counts.sum() / chances)[targets.labels]
     weights, sample_weights = factors * targets.weights, factors * targets.sample_weights
     return replace(targets, weights=weights, sample_weights=sample_weights, is_sample=True)
-
-
-def default_sizes(examples: float) -> Sequence[int]:
-    return DEFAULT_SIZES if examples <= MAX_EXAMPLES_FOR_BOTH else DEFAULT_SIZES[:1]
 
 
 def one_cell_size(sizes: Sequence[int] | None) -> int:

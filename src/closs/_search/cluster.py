@@ -30,7 +30,6 @@ from .cell_tuning import (
     CellTuning,
     Choice,
     Division,
-    default_sizes,
     one_cell_size,
 )
 from .cells import MAX_OWN, Cells, Members, plan_cells, sample_size, within_limits
@@ -112,7 +111,7 @@ def cell_sample(
     size = sample_size(data.count, given or DEFAULT_SIZES)
     sample = data.sample(seed, size)
     examples = min(sample.population(size), data.count)
-    plans = plan_cells(sample.X, sample.labels, examples, given or default_sizes(examples), seed, team)
+    plans = plan_cells(sample.X, sample.labels, examples, given or DEFAULT_SIZES, seed, team)
     limit = sum(MAX_OWN * cells.size * len(cells.calibrating) for cells in plans)
     return data.sample(seed, limit, functools.partial(_in_sampled_cells, plans)), plans, examples
 
