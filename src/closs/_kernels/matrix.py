@@ -32,6 +32,7 @@ class KernelMatrix:
         self.exact: RowCache | None = None
         self.gram_bytes = max(GRAM_SHARE * cap, MIN_GRAM_BYTES)
         self.arena = np.empty(0, np.uint8)  # for Gram matrices; reused, since new pages cost as much as filling them
+        self.dtype: type = np.float32  # the coarsest that this fit's cache may have
         self.fits, self.wants_whole = 0, False
 
     @property
@@ -46,13 +47,13 @@ class KernelMatrix:
         keeps_exact = not spec.compiled or (costly and self.fits >= LONG_PATH)
         if self.exact is None and 8 * entries <= min(WHOLE_BYTES if keeps_exact else TINY_BYTES, self.cap / 2):
             self.exact = RowCache(self.blocks, self.rows, 8 * entries, np.float64)
-        dtype = np.uint16 if error >= COARSE_ERROR and spec.decays else np.float32
-        small = np.dtype(dtype).itemsize * entries <= min(WHOLE_BYTES, self.cap * (1 - GRAM_SHARE))
+        self.dtype = np.uint16 if error >= COARSE_ERROR and spec.decays else np.float32
+        small = np.dtype(self.dtype).itemsize * entries <= min(WHOLE_BYTES, self.cap * (1 - GRAM_SHARE))
         tiny = self.exact is not None and 8 * entries <= TINY_BYTES
         if tiny or (self.exact is not None and not spec.compiled):
             self.cache = self.exact
         elif support == "all" or costly or (small and self.fits > 0):
-            self.keep_rows(dtype, whole_cap=support == "all" and self.exact is None)
+            self.keep_rows(whole_cap=support == "all" and self.exact is None)
         self.wants_whole = tiny or support == "all" or (support == "many" and small and self.cache is not None)
         self.fits += 1
 
@@ -61,11 +62,11 @@ class KernelMatrix:
         if self.wants_whole and self.cache is not None:
             self.cache.fill_whole()
 
-    def keep_rows(self, dtype: type = np.float32, *, whole_cap: bool = False) -> RowCache:
-        """A cache at least as accurate as `dtype`."""
-        if self.cache is None or self.cache.values.itemsize < np.dtype(dtype).itemsize:
+    def keep_rows(self, *, whole_cap: bool = False) -> RowCache:
+        """A cache that is accurate enough for this fit."""
+        if self.cache is None or self.cache.values.itemsize < np.dtype(self.dtype).itemsize:
             self.cache, self.arena = None, np.empty(0, np.uint8)
-            self.cache = RowCache(self.blocks, self.rows, self.cap * (1 if whole_cap else 1 - GRAM_SHARE), dtype)
+            self.cache = RowCache(self.blocks, self.rows, self.cap * (1 if whole_cap else 1 - GRAM_SHARE), self.dtype)
             self.gram_bytes = max(min(self.cap - self.cache.values.nbytes, self.cap * GRAM_SHARE), MIN_GRAM_BYTES)
         return self.cache
 
