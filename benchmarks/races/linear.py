@@ -33,7 +33,7 @@ SVM_ACCURACY, LOGISTIC_ACCURACY, DEFAULT_ACCURACY = 1e-3, 1e-6, 1e-4
 LARGEST_PEER_HESSIAN = 5000  # unknowns; beyond, newton-cholesky cannot win and may not fit
 FEW_ITERATIONS = 5  # to choose a peer's number of threads, and to time an iteration
 NO_TOLERANCE = 1e-14  # so that only the count of iterations stops a peer
-MOST_STEPS, ITERATION_STEP = 200, 0.15
+MAX_STEPS, ITERATION_STEP = 200, 0.15
 RIVAL_MARGIN = 1.15  # a peer may take this many times the best one's time before it is dropped
 
 
@@ -80,7 +80,7 @@ def _newton_steps(solver: str, C: float, X: Any, y: Any, accurate: Any, limit: f
     """The steps that a Newton peer needs, taken one at a time. None if they take longer than `limit`."""
     model, spent = LogisticRegression(C=C, solver=solver, tol=NO_TOLERANCE, max_iter=1, warm_start=True), 0.0
     overhead = timed(lambda: clone(model).set_params(max_iter=0, solver="lbfgs").fit(X, y), 1)[0]
-    for steps in range(1, MOST_STEPS):
+    for steps in range(1, MAX_STEPS):
         spent += timed(lambda: model.fit(X, y), 1)[0] - overhead
         if accurate((model.coef_, model.intercept_)):
             return steps

@@ -23,8 +23,8 @@ from .harness import Entry, geometric_mean, print_header, print_race, print_row,
 from .sparse_peers import Lasso
 
 ACCURACY = 1e-4
-# A peer is stopped once it has taken so many times as long as closs, but never before LEAST_SECONDS.
-LASSO_PATIENCE, SAGA_PATIENCE, GROUP_PATIENCE, LEAST_SECONDS = 8, 33, 11, 3.0
+# A peer is stopped once it has taken so many times as long as closs, but never before MIN_SECONDS.
+LASSO_PATIENCE, SAGA_PATIENCE, GROUP_PATIENCE, MIN_SECONDS = 8, 33, 11, 3.0
 OVERRUN = 1.4  # of the limit: a run of so many epochs is killed there
 PATH_POINTS = 10  # glmnet and adelie are made for paths, and reach one strength sooner along a short one
 FIRST_TOLERANCES = {"glmnet": 1e-5, "adelie": 1e-4}  # too loose even for the easiest set
@@ -130,7 +130,7 @@ def _results(
     for name in names if contestants else ():
         problem = Lasso(*load(name)[:2], SPARSE_MODEL_CS.get(name, 1.0), grouped)
         seconds, error = _ours(problem)
-        allowed, entries = min(max(patience * seconds, LEAST_SECONDS), limit), []
+        allowed, entries = min(max(patience * seconds, MIN_SECONDS), limit), []
         for contestant in contestants:
             entries.append(contestant(problem, error, allowed))
             allowed = min(allowed, entries[-1].seconds) if entries[-1].reached else allowed

@@ -4,7 +4,7 @@ TREE_NODE = np.dtype([
     ("left_child", "i8"), ("right_child", "i8"), ("feature", "i8"), ("threshold", "f8"), ("value", "f8"),
     ("impurity", "f8"), ("n_node_samples", "i8"), ("weighted_n_node_samples", "f8"),
 ])
-MOST_TREE_ROWS = 2**30  # rows and nodes are numbered in 32 bits, and a tree has up to two nodes a row
+MAX_TREE_ROWS = 2**30  # rows and nodes are numbered in 32 bits, and a tree has up to two nodes a row
 
 
 cdef bint all_within(indices, index_t limit) except -1:
@@ -22,7 +22,7 @@ cdef class SortedColumns:
         entry_rows = np.ascontiguousarray(entry_rows, np.int32)
         entry_values = np.ascontiguousarray(entry_values, np.float64)
         if not (
-            0 < rows <= MOST_TREE_ROWS
+            0 < rows <= MAX_TREE_ROWS
             and starts.shape == (features.size + 1,)
             and starts[0] == 0
             and all_within(np.diff(starts), rows + 1)

@@ -1,5 +1,5 @@
 cdef extern from "solvers/ascent/epochs.h" nogil:
-    enum: MOST_SLICES, MAX_BATCH_ROWS
+    enum: MAX_SLICES, MAX_BATCH_ROWS
     ctypedef struct Slice:
         index_t first, columns, stride, entries_step
         void *coefficients
@@ -30,7 +30,7 @@ cdef extern from "solvers/ascent/epochs.h" nogil:
         double *multipliers
         double *gains
         double *intercepts
-        Slice slices[MOST_SLICES]
+        Slice slices[MAX_SLICES]
         index_t *active
         int32_t *lists
         index_t slice_count, list_stride, most_rows, most_entries

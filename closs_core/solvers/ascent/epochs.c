@@ -37,7 +37,7 @@ typedef struct {
     double *scratch;          /* STEPPER_ARRAYS of them for each thread that steps */
     double *group_intercepts; /* one for each group */
     StepTotals totals[MAX_GROUPS];
-    double intercept_overlap, norm_changes[MOST_SLICES][SLICE_BLOCKS];
+    double intercept_overlap, norm_changes[MAX_SLICES][SLICE_BLOCKS];
 } Run;
 
 /* The part of `count` rows or blocks that falls to a task of the slices. */

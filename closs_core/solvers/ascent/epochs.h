@@ -17,7 +17,7 @@
 #include "runtime/team.h"
 
 enum { UNLISTED = -1 }; /* as the length of a row's list of active classes: too many to be worth listing */
-enum { MOST_SLICES = 8 };
+enum { MAX_SLICES = 8 };
 
 typedef struct {
     double C, T, margin;
@@ -48,7 +48,7 @@ typedef struct {
     double *multipliers; /* rows x classes; a row's entry for its own class is ignored */
     double *gains;       /* by row: about what its last step added to the dual objective */
     double *intercepts;  /* padded */
-    Slice slices[MOST_SLICES];
+    Slice slices[MAX_SLICES];
     index_t slice_count;
 
     /* The active set. A row's list is a ClassList that ends in its own class, and covers all its multipliers. */

@@ -2,7 +2,7 @@
 
 # A slice has at least this many of a row's entries, or adding up the partial scores would rival computing them.
 cdef double DENSE_SLICE_ENTRIES = 192, SPARSE_SLICE_ENTRIES = 64
-cdef index_t LEAST_BATCHES = 32  # in an epoch, so that their size can adapt
+cdef index_t MIN_BATCHES = 32  # in an epoch, so that their size can adapt
 cdef double BATCH_BYTES = 1e6  # of the coefficients that a sparse batch reads, so that its update finds them in L2
 cdef index_t LISTED_CLASS_COST = 6  # a class handled alone costs about this many times what it costs among all classes
 
@@ -11,7 +11,7 @@ cdef slice_boundaries(Matrix matrix, index_t first, index_t end):
     """The first column of each slice, and then `end`. The slices store about as much each."""
     cdef double least = SPARSE_SLICE_ENTRIES if matrix.sparse else DENSE_SLICE_ENTRIES
     cdef index_t count = 2
-    while count < c.MOST_SLICES and 2 * count * least * matrix.raw.rows <= matrix.stored:
+    while count < c.MAX_SLICES and 2 * count * least * matrix.raw.rows <= matrix.stored:
         count *= 2
     shares = np.arange(1, count) / count
     if matrix.sparse and matrix.stored:
@@ -56,7 +56,7 @@ cdef class Epochs:
         e.active = <index_t *>self.hold(np.empty(rows.count, np.int64))
         e.list_stride = 2 + min(rows.classes - 1, max(6, rows.classes // LISTED_CLASS_COST))
         e.lists = <int32_t *>self.hold(aligned_empty((rows.count + 1, e.list_stride), np.int32))
-        e.most_rows = min(c.MAX_BATCH_ROWS, 1 + rows.count // LEAST_BATCHES)
+        e.most_rows = min(c.MAX_BATCH_ROWS, 1 + rows.count // MIN_BATCHES)
         e.sizes[0] = e.sizes[1] = c.BatchSize(rows=1, ceiling=e.most_rows)
         first, end, _ = columns.indices(matrix.raw.columns)
         dtype = np.dtype(np.float32 if single else np.float64)

@@ -1,8 +1,8 @@
 # A line search on cached scores: only its first trial reads the data.
 
 cdef double SLOPE_SHARE = 0.2  # of the slope at 0: the strong Wolfe curvature condition (Nocedal and Wright 2006, 3.1)
-cdef int MOST_TRIALS = 40  # enough to shrink a step by 1e-19
-cdef double MOST_GROWTH = 4  # of the step size in one trial, until the minimiser is bracketed
+cdef int MAX_TRIALS = 40  # enough to shrink a step by 1e-19
+cdef double MAX_GROWTH = 4  # of the step size in one trial, until the minimiser is bracketed
 cdef double SAFEGUARD = 0.05  # a trial must lie this share of the bracket away from its ends
 cdef double NARROW_BRACKET = 1e-3  # relative width at which the slope is taken to jump there
 cdef double VALUE_ROUNDING = 1e-10  # of the smoothed objective: a smaller rise may be rounding
@@ -24,7 +24,7 @@ cdef (double, double) line_search(
     cdef (double, double) from_penalty
     cdef int trial
     cdef bint has_risen
-    for trial in range(MOST_TRIALS):
+    for trial in range(MAX_TRIALS):
         totals = rows.line(None if trial else direction.array, step_size, temperature, tau)
         loss, slope, curvature, smoothed = totals.tolist()
         from_penalty = penalty.line_derivatives(point, direction, step_size)
@@ -41,7 +41,7 @@ cdef (double, double) line_search(
             break
         guess = step_size - slope / max(curvature, 1e-300)
         if high == INFINITY:
-            step_size = min(guess, MOST_GROWTH * step_size, longest)
+            step_size = min(guess, MAX_GROWTH * step_size, longest)
         elif low + SAFEGUARD * (high - low) < guess < high - SAFEGUARD * (high - low):
             step_size = guess
         else:

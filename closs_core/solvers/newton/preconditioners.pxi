@@ -7,7 +7,7 @@ Curvature = namedtuple("Curvature", "scale ridge importance oversampling seed")
 
 # The share by which the diagonal is raised, to outweigh the rounding of the sums whatever a column's scale.
 cdef double SINGLE_JITTER = 3e-7, DOUBLE_JITTER = 1e-14
-cdef double LEAST_SINGLE_PIVOT = 3e-6  # below this share of its diagonal entry, a float32 pivot is mostly jitter
+cdef double MIN_SINGLE_PIVOT = 3e-6  # below this share of its diagonal entry, a float32 pivot is mostly jitter
 
 
 cdef class Preconditioner:
@@ -67,7 +67,7 @@ cdef class ClassBlocks(Preconditioner):
                 self.blocks, self.rows.shape[0], curvature.ridge, jitter, self.pairs, self.whole
             )
             if single or least_pivot > 0:
-                return not single or least_pivot > LEAST_SINGLE_PIVOT
+                return not single or least_pivot > MIN_SINGLE_PIVOT
             jitter *= 100
         raise FloatingPointError("the Hessian overflows")
 

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 from sklearn.tree import DecisionTreeRegressor
 
-from .._core import MOST_TREE_ROWS, TREE_NODE, SortedColumns, Trees
+from .._core import MAX_TREE_ROWS, TREE_NODE, SortedColumns, Trees
 from .._types import Floats, Indices, Table
 
 ENTRY_BYTES = 12  # a sorted entry's row and value
@@ -19,8 +19,8 @@ NODE_FIELDS = TREE_NODE.names or ()
 
 def sort_columns(X: Table, used: NDArray[np.bool_]) -> SortedColumns:
     """The non-zero entries of the `used` rows. Going a column at a time keeps copies small, and lets Ctrl-C in."""
-    if X.shape[0] > MOST_TREE_ROWS:
-        raise ValueError(f"GentleBoostC takes at most {MOST_TREE_ROWS:,} rows. Got {X.shape[0]:,}.")
+    if X.shape[0] > MAX_TREE_ROWS:
+        raise ValueError(f"GentleBoostC takes at most {MAX_TREE_ROWS:,} rows. Got {X.shape[0]:,}.")
     if sp.issparse(X):
         X = X.tocsc()
         spans = ((k, slice(X.indptr[k], X.indptr[k + 1])) for k in np.flatnonzero(np.diff(X.indptr)).tolist())

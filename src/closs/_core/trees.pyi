@@ -6,7 +6,7 @@ from .design import Matrix
 from .runtime import Team
 
 TREE_NODE: np.dtype[np.void]
-MOST_TREE_ROWS: int
+MAX_TREE_ROWS: int
 
 class SortedColumns:
     columns: int
