@@ -155,10 +155,10 @@ cdef class Rows(ScoredRows):
     """Rows with a design, and the per-row state of a Newton fit. `RowSums` in closs/_rows.py describes the methods."""
 
     cdef readonly Design design
-    cdef public Design curvature_design  # for the Hessian's blocks and diagonal; a subclass may have another
+    cdef public Design blocks_design  # for the Hessian's blocks; a subclass may have another
     cdef readonly tuple shape
     cdef readonly object order, multipliers
-    cdef readonly double row_entries
+    cdef readonly double row_entries, block_term_cost
     cdef readonly bint allows_single
     cdef c.Data product_data
     cdef object packed
@@ -171,10 +171,11 @@ cdef class Rows(ScoredRows):
         if self.count != design.matrix.raw.rows:
             raise ValueError(f"{self.count} labels for {design.matrix.raw.rows} rows")
         self.design, self.shape, self.order = design, design.shape, design.order
-        self.curvature_design = design
+        self.blocks_design = design
         self.data = self.product_data = design.data
         self.row_entries = design.matrix.stored / max(self.count, 1) + self.intercept
         self.allows_single = not design.matrix.sparse and design.matrix.raw.compute == NULL
+        self.block_term_cost = 1
 
     def prepare(self, units):
         step, m = self.count + -self.count % self.data.tile_rows, self.classes
@@ -320,7 +321,7 @@ cdef class Rows(ScoredRows):
         out = self.design.empty()
         cdef double *sums = <double *>address(out)
         with nogil:
-            c.rows_hessian_diagonal(&self.curvature_design.data, &self.raw, sums)
+            c.rows_hessian_diagonal(&self.data, &self.raw, sums)
         self.design.count_pass()
         self.team.check()
         return out
@@ -332,7 +333,9 @@ cdef class Rows(ScoredRows):
         shape = (m * (m - 1) // 2 if pairs else m, columns, padded(columns))
         out = reuse(spare, shape, np.float32 if single else np.float64)
         cdef void *blocks = address(out)
-        cdef c.Data data = self.curvature_design.data_in(single)
+        cdef c.Data data = self.design.data_in(single)  # the rows' state is laid out in this design's tiles
+        data.design.matrix = self.blocks_design.data.design.matrix
+        data.design.shift = self.blocks_design.data.design.shift
         cdef index_t terms
         with nogil:
             terms = c.rows_hessian_blocks(&data, &self.raw, sampling, pairs, single, blocks)

@@ -41,6 +41,7 @@ class RowSums(Protocol):
     order: Literal["C", "F"]  # the memory order in which coefficients are read fastest
     row_entries: float  # stored in an average row
     allows_single: bool  # whether curvature can be computed in float32
+    block_term_cost: float  # of a term of `hessian_blocks`, as a multiple of its own products
 
     @property
     def multipliers(self) -> Floats | None:

@@ -1,4 +1,4 @@
-"""Sums over Nystrom features, stored and streamed, against dense NumPy."""
+"""Sums over Nystrom features, stored or implied by kernel values, against dense NumPy."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from closs import _core, losses
 from closs._kernels.blocks import KernelSpec
-from closs._problems.kernel.features import StreamedRows, nystrom_rows
+from closs._problems.kernel.features import ValueRows, nystrom_rows
 from closs._problems.kernel.nystrom import choose_basis
 from closs._problems.problem import Settings
 from closs._rows import Evaluation
@@ -24,15 +24,16 @@ def posed(kernel, storage, loss, stored_rows):
     weights, blocks = rng.uniform(size=N), KernelSpec(kernel, 0.2, 2, 1).between(*[storage(X)] * 2, team)
     basis = choose_basis(blocks, np.arange(0, N, 7), LANDMARKS, True, 0)
     settings = Settings(CLASSES, loss, 1.0, True, "auto", 0)
-    rows = nystrom_rows(blocks.left, y, weights, settings, team, basis, 8 * LANDMARKS * stored_rows)
-    assert isinstance(rows, StreamedRows) == (stored_rows < N)
+    cap = 8 * LANDMARKS * (N if stored_rows == "features" else stored_rows)
+    rows = nystrom_rows(blocks.left, y, weights, settings, team, basis, cap, whiten=stored_rows != N)
+    assert isinstance(rows, ValueRows) == (stored_rows != "features")
     K = pairwise_kernels(X, X[basis.landmarks.rows], kernel, filter_params=True, gamma=0.2, degree=2, coef0=1)
     features = np.linalg.solve(np.linalg.cholesky(K[basis.landmarks.rows]), K.T).T
     return rows, y, weights, np.c_[features - basis.mean, np.ones(N)]
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.parametrize("stored_rows", [0, 333, N])
+@pytest.mark.parametrize("stored_rows", [0, 333, N, "features"])
 @pytest.mark.parametrize(("kernel", "storage"), [("rbf", np.asarray), ("poly", sp.csr_array)])
 def test_newton_sums(kernel, storage, stored_rows, loss):
     rows, y, w, A = posed(kernel, storage, loss, stored_rows)
@@ -48,7 +49,12 @@ def test_newton_sums(kernel, storage, stored_rows, loss):
     everything = np.full(CLASSES, 1e12)
     rows.select(everything, 1 / T, 0, False)
     np.testing.assert_allclose(rows.hessian_product(V), product, atol=1e-8)
-    np.testing.assert_allclose(rows.hessian_diagonal() / T, np.einsum("i,ijj->ji", w, H) @ A**2, atol=1e-8)
+    diagonal = np.einsum("i,ijj->ji", w, H) @ A**2
+    if isinstance(rows, ValueRows):  # an estimate, from the variances of a hundred rows
+        assert np.abs(np.log(rows.hessian_diagonal() / T / diagonal)).mean() < np.log(2)
+        np.testing.assert_allclose(rows.hessian_diagonal()[:, -1] / T, diagonal[:, -1])
+    else:
+        np.testing.assert_allclose(rows.hessian_diagonal() / T, diagonal, atol=1e-8)
     full = _core.FullHessian(rows)
     assert full.build(_core.Curvature(1 / T, np.ones(LANDMARKS + 1), everything, 1, 0), 1, single=False)
     np.testing.assert_allclose(full.solve(_core.centred(product) + V), V, atol=1e-8)
@@ -57,7 +63,7 @@ def test_newton_sums(kernel, storage, stored_rows, loss):
     assert rows.line(None, 0.3, T, 0)[0] == pytest.approx(w @ loss_values(A @ (W + 0.3 * V).T, y, loss, T))
 
 
-@pytest.mark.parametrize("stored_rows", [0, 333, N])
+@pytest.mark.parametrize("stored_rows", [0, 333, N, "features"])
 def test_dual_terms_and_rounding(stored_rows):
     rows, y, w, A = posed("rbf", np.asarray, "crammer_singer", stored_rows)
     rng, own = np.random.default_rng(2), np.eye(CLASSES)[y]

@@ -9,7 +9,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_score
 from sklearn.svm import SVC
 
-from closs import KernelMCL, LinearMCL
+from closs import KernelMCL, LinearMCL, _core
+from closs._problems.kernel import nystrom
 from support import LOSSES, SOLVERS, assert_optimal, assert_same_scores, blobs, features_of, gram, objective, optimum
 
 
@@ -168,3 +169,14 @@ def test_memory_stays_within_the_cap_and_the_state_that_the_docs_size(T, n, k):
 def test_a_fit_that_lacks_cache_says_so_first():
     with pytest.warns(ConvergenceWarning), pytest.warns(UserWarning, match="very slow.*n_components"):
         KernelMCL(cache_size=1, max_time=1e-3).fit(*blobs(80_000))
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_many_rows_on_many_landmarks_are_not_whitened(loss, monkeypatch):
+    (X, y), whitened, solve_rows = blobs(6000, 5, 3, spread=1), [], _core.solve_rows
+    model = KernelMCL(gamma=0.2, loss=loss, n_components=12, tol=1e-7)
+    best = model.fit(X, y).report_.objective
+    monkeypatch.setattr(nystrom, "COSTLY_LANDMARKS", 10)
+    monkeypatch.setattr(_core, "solve_rows", lambda *given: whitened.append(len(given[-1])) or solve_rows(*given))
+    assert_optimal(model.fit(X, y), X, y, best)
+    assert max(whitened, default=0) < len(y)

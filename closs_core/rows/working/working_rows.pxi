@@ -72,7 +72,7 @@ cdef class WorkingRows(Rows):
 
     def use_columns(self, columns):
         cdef Design design = self.whole if columns is None else self.copy_of(columns)
-        self.design = self.curvature_design = design
+        self.design = self.blocks_design = design
         self.shape, self.data, self.product_data = design.shape, design.data, design.data
         self.working_set = None
         return design.matrix.stored

@@ -42,12 +42,13 @@ class ScoredRows:
 
 class Rows(ScoredRows):
     design: Design
-    curvature_design: Design
+    blocks_design: Design
     shape: tuple[int, int]
     order: Literal["C", "F"]
     multipliers: Floats
     row_entries: float
     allows_single: bool
+    block_term_cost: float
     def __init__(self, design: Design, labels: Indices, weights: Floats, loss: str, margin: float) -> None: ...
     def prepare(self, units: Floats | None) -> None: ...
     def measure(self, coefficients: Floats, temperature: float) -> float: ...

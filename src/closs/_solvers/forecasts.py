@@ -36,10 +36,13 @@ def linear_ascent(size: Size, curvature: float, cold: float, temperature: float,
     return passes * cost(Work().products(size, n, 2, True).dual_steps(n, n * m, temperature).calls(CALLS_PER_STEP))
 
 
+def newton_steps(curvature: float, cold: float) -> float:
+    return 4 + 1.7 * cold + math.log1p(curvature) * (1 + 0.2 * cold)
+
+
 def newton(size: Size, curvature: float, cold: float, *, relative: bool) -> float:
     """Under the best of its preconditioners."""
     n, single, logarithm = size.rows, not size.sparse, math.log1p(curvature)
-    steps = 4 + logarithm + cold * (1.7 + 0.2 * logarithm)
     # Under the diagonal. Cold steps need more, but over fewer rows, which makes up for it if they are dense.
     iterations = (6 + 3 * logarithm) * (1 + 0.1 * cold * size.sparse)
     options: list[tuple[DiagonalCosts | CholeskyCosts, float]] = [
@@ -52,7 +55,7 @@ def newton(size: Size, curvature: float, cold: float, *, relative: bool) -> floa
         option.build(n, single=single) + count * (product + option.solve(single=single)) for option, count in options
     )
     passes = Work().products(size, n, 1, False).products(size, n, 1, False).losses(5 * n, size.classes)
-    return NEWTON_SHARE * steps * (cost(passes.calls(CALLS_PER_STEP)) + equations)
+    return NEWTON_SHARE * newton_steps(curvature, cold) * (cost(passes.calls(CALLS_PER_STEP)) + equations)
 
 
 def pivoted_factor(rows: float, rank: float, value: float) -> float:

@@ -29,6 +29,7 @@ class ClusterRows:
         self.class_weights: Floats = worker.add(*(part.class_weights for part in parts))
         self.row_entries = sum(part.row_entries * part.count for part in parts) / self.count
         self.allows_single = all(part.allows_single for part in parts)
+        self.block_term_cost = max(part.block_term_cost for part in parts)
 
     def prepare(self, units: Floats | None) -> None:
         self.link.total("prepare", units)

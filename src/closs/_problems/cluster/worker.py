@@ -109,6 +109,7 @@ class Description:
     class_weights: Floats
     row_entries: float
     allows_single: bool
+    block_term_cost: float
 
 
 class Share:

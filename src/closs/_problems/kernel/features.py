@@ -85,23 +85,30 @@ class FeatureRows(Rows):
         return max(loss() - plain, 0)
 
 
-class StreamedRows(FeatureRows):
-    """Rows whose features do not fit under the cap. Their design is the kernel values, and the coefficients are mapped
-    instead, so that a pass costs one kernel product. Only the rows sampled for curvature become features."""
+class ValueRows(FeatureRows):
+    """Rows whose design is their kernel values, stored or computed on demand. The coefficients are whitened instead of
+    the rows, as in Falkon (Rudi, Carratino and Rosasco 2017), so a pass costs n k and not n k^2. Only the rows that are
+    sampled for the Hessian's blocks become features."""
+
+    allows_single = False  # the values nearly cancel in a feature
+    block_term_cost = 3.0  # with the row's whitening
 
     def __init__(
         self, values: _Values, norms: Floats, basis: Basis, labels: Indices, weights: Floats, settings: Settings
     ) -> None:
-        def design(compute: Compute, shift: Floats) -> Design:
-            matrix = Matrix(_Computed((len(labels), len(shift)), compute))
-            return Design(matrix, values.blocks.team, settings.classes, shift, settings.intercept)
+        def design(source: Floats | _Computed, shift: Floats) -> Design:
+            return Design(Matrix(source), values.blocks.team, settings.classes, shift, settings.intercept)
 
         def features(rows: Indices, out: Floats) -> None:
             values(rows, out)
             _core.solve_rows(Team(1), basis.landmarks.root, out)
 
-        super().__init__(design(values, basis.landmarks.root @ basis.mean), norms, basis, labels, weights, settings)
-        self.curvature_design = design(features, basis.mean)
+        shape = len(labels), len(basis.mean)
+        source = values.stored if values.stored.shape == shape else _Computed(shape, values)
+        super().__init__(design(source, basis.landmarks.root @ basis.mean), norms, basis, labels, weights, settings)
+        self.blocks_design = design(_Computed(shape, features), basis.mean)
+        self.mean_squares = np.append(basis.variance, np.ones(int(settings.intercept)))
+        self.class_curvatures = np.zeros(settings.classes)
 
     def _for_design(self, coefficients: Floats) -> Floats:
         return np.hstack([self.landmarks.coefficients(coefficients[:, : self.size]), coefficients[:, self.size :]])
@@ -120,7 +127,12 @@ class StreamedRows(FeatureRows):
 
     def evaluate(self, settings: Mapping[str, object]) -> tuple[Floats, Floats]:
         gradient, totals = super().evaluate(settings)
+        self.class_curvatures = totals[-self.classes :]
         return self._from_design(gradient), totals
+
+    def hessian_diagonal(self) -> Floats:
+        """An estimate, as if a row's curvature did not depend on its features."""
+        return np.outer(self.class_curvatures, self.mean_squares)
 
     def hessian_product(self, vector: Floats) -> Floats:
         return self._from_design(super().hessian_product(self._for_design(vector)))
@@ -140,16 +152,16 @@ def _norms(basis: Basis, X: MatrixLike, used: Indices | None, team: Team) -> Flo
 
 def nystrom_rows(
     X: MatrixLike, labels: Indices, weights: Floats, settings: Settings, team: Team, basis: Basis, cap: float,
-    used: Indices | None = None,
+    used: Indices | None = None, *, whiten: bool = True,
 ) -> FeatureRows:  # fmt: skip
     """The rows `used` of X, or else all of them, with their labels and weights. X is read in place.
 
-    It stores the features if they fit in `cap` bytes, and otherwise as many rows of kernel values as do.
+    If `whiten`, it stores the features if they fit in `cap` bytes. Otherwise it stores as many rows of values as do.
     """
     if used is not None:
         labels, weights = labels[used], weights[used]
     count, row_bytes, norms = len(labels), 8 * len(basis.mean), _norms(basis, X, used, team)
-    if count * row_bytes <= cap:
+    if whiten and count * row_bytes <= cap:
         features = _Values(basis, X, used, count, team).stored
         _core.solve_rows(team, basis.landmarks.root, features)
         design = Design(Matrix(features), team, settings.classes, basis.mean, settings.intercept)
@@ -159,4 +171,5 @@ def nystrom_rows(
             f"solver='dual' needs all Nystrom features in memory, {count * row_bytes / 1e6:,.1f} MB, but cache_size "
             f"and the free memory allow {cap / 1e6:,.1f} MB. Raise cache_size, or use solver='auto'."
         )
-    return StreamedRows(_Values(basis, X, used, int(cap // row_bytes), team), norms, basis, labels, weights, settings)
+    values = _Values(basis, X, used, int(min(cap / row_bytes, count)), team)
+    return ValueRows(values, norms, basis, labels, weights, settings)

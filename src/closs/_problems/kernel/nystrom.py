@@ -14,18 +14,21 @@ from ..._inputs.targets import Targets
 from ..._kernels.blocks import KernelBlocks
 from ..._kernels.checks import checked_diagonal
 from ..._kernels.factor import Landmarks, PivotedCholesky
+from ..._solvers import forecasts
 from ..._solvers.newton.continuation import Certify
+from ..._solvers.newton.equations import BLOCK_TERMS
 from ..._solvers.result import NO_BOUND, Certificate, Point, Result
 from ..._solvers.stopping import StoppingRule
 from ..._system import memory
 from ..._types import Floats, Indices
 from ..linear import LinearProblem
 from ..problem import Settings
-from .features import Basis, StreamedRows, nystrom_rows
+from .features import Basis, ValueRows, nystrom_rows
 
 POOL_FACTOR = 4  # landmarks are picked from a random sample this many times their number
 # Landmarks and features may take this share of max_time. The solver seldom takes less than they do.
 SET_UP_SHARE = 0.5
+COSTLY_LANDMARKS = 500  # from this many, whitening the rows costs more than the passes of a short Newton fit
 
 
 def pool_size(components: int, rows: int) -> int:
@@ -158,16 +161,26 @@ class NystromProblem:
             return math.inf
         return max(min(budget.kernel_cap(cache_size), 0.8 * (budget.free - state)), 0)
 
+    def _whitening_pays(self, basis: Basis, C: float, temperature: float) -> bool:
+        """Whether to whiten all the rows once. Otherwise each Newton step whitens those that it samples, and works on
+        them in float64, which together costs about twice as much for each row."""
+        rank, margin, weight = len(basis.mean), self.settings.margin, self.targets.weights.sum() / self.used_count
+        curvature = C * weight * basis.variance.sum() / max(margin, temperature)
+        steps = forecasts.newton_steps(curvature, forecasts.halvings(temperature, margin))
+        return rank < COSTLY_LANDMARKS or self.used_count < 2 * steps * BLOCK_TERMS * self.settings.classes * rank
+
     def solve(self, C: float, temperature: float, start: Point | None, rule: StoppingRule) -> Result:
         if self.restricted is None:
             blocks, targets, settings = self.blocks, self.targets, self.settings
             basis = choose_basis(
                 blocks, self.pool, self.components, settings.intercept, settings.seed, rule.deadline, self.used_count
             )
+            whiten = settings.solver == "dual" or self._whitening_pays(basis, C, temperature)
             rows = nystrom_rows(
-                blocks.left, targets.labels, targets.weights, settings, blocks.team, basis, self.cap, self.used
-            )
-            if isinstance(rows, StreamedRows):  # dual ascent needs stored features
+                blocks.left, targets.labels, targets.weights, settings, blocks.team, basis, self.cap, self.used,
+                whiten=whiten,
+            )  # fmt: skip
+            if isinstance(rows, ValueRows):  # dual ascent needs stored features
                 settings = settings.for_newton()
             linear = LinearProblem(rows, basis.mean, basis.variance * rows.total_weight, settings)
             self.restricted = LandmarkProblem(linear, blocks, basis.landmarks, cut_short=basis.cut_short)

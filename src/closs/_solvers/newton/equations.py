@@ -1,5 +1,6 @@
 """The choice of preconditioner for the Newton equations."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -65,7 +66,7 @@ class DiagonalCosts:
 class CholeskyCosts:
     """The costs of one factor of the `full` Hessian, or else of one for each class. `memory` is in bytes."""
 
-    def __init__(self, size: Size, *, relative: bool, full: bool) -> None:
+    def __init__(self, size: Size, *, relative: bool, full: bool, term_cost: float = 1) -> None:
         m, columns = size.classes, size.columns
         blocks = m * (m - 1) / 2 if full and relative else m
         count, order = (1, (m - 1) * columns) if full else (m, columns)
@@ -75,7 +76,8 @@ class CholeskyCosts:
             cost(Work().factors(count, order, True)),
             cost(Work().reads(count * order**2, True)),
         )
-        self.term, self.sampling = cost(Work().grams(size, 1, True)), cost(Work().losses(size.rows, m).calls(2))
+        self.term = term_cost * cost(Work().grams(size, 1, True))
+        self.sampling = cost(Work().losses(size.rows, m).calls(2))
         self.terms_per_row = min(blocks, max(3, m / 8))  # about what a row with curvature contributes
         # Sample enough terms for the unknowns, or as many as cost a part of the step's other work.
         affordable = self.factor / 4 + cost(Work().products(size, size.rows, 1, True).calls(2))
@@ -106,11 +108,11 @@ class Equations:
 
     def __init__(self, rows: RowSums, solver: str, memory: float) -> None:
         self.size = size = size_of(rows)
-        relative = is_relative(rows.loss)
+        costs = functools.partial(CholeskyCosts, size, relative=is_relative(rows.loss), term_cost=rows.block_term_cost)
         options = [
             _Option("newton-cg", Diagonal(rows), DiagonalCosts()),
-            _Option("newton-cg", ClassBlocks(rows), CholeskyCosts(size, relative=relative, full=False)),
-            _Option("newton-cholesky", FullHessian(rows), CholeskyCosts(size, relative=relative, full=True)),
+            _Option("newton-cg", ClassBlocks(rows), costs(full=False)),
+            _Option("newton-cholesky", FullHessian(rows), costs(full=True)),
         ]
         first, *better = [option for option in options if option.solver == solver] or options
         better = [option for option in better if option.costs.memory <= memory]
