@@ -18,6 +18,7 @@ from sklearn.model_selection import KFold
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from closs import KernelMCL, KernelMCLCV, LocalKernelMCLCV, TabularMCL
+from closs._core import Team
 from closs._estimators import local_kernel_cv
 from closs._search import cell_tuning, cells
 from onnx_support import assert_agrees, run_export
@@ -125,6 +126,17 @@ def test_attributes_that_disagree_are_refused(fixed, name):
     setattr(model, name, getattr(fixed, name)[:-1])
     with pytest.raises(ValueError, match="disagree"):
         model.predict(X)
+
+
+@pytest.mark.parametrize("form", [np.array, sp.csr_array])
+def test_the_search_by_leaders_finds_the_nearest_centres(monkeypatch, form):
+    """Most of the leaders get no rows."""
+    monkeypatch.setattr(cells, "MAX_EXHAUSTIVE", 600)
+    centres, rows = X[np.argsort(X[:, 0])], X_test[X_test[:, 0] > 1]
+    found, squares = cells.near_centres(form(rows), centres, 3, Team(2))
+    expected = cdist(rows, centres, "sqeuclidean")
+    np.testing.assert_array_equal(found, expected.argsort(axis=1)[:, :3])
+    np.testing.assert_allclose(squares, np.sort(expected, axis=1)[:, :3], atol=1e-12)
 
 
 def test_one_cell_is_the_exact_model():

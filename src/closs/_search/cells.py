@@ -11,10 +11,11 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.cluster import BisectingKMeans
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import euclidean_distances
 from threadpoolctl import threadpool_limits
 
 from .._core import Team
-from .._models.cells import cells_of, nearest_centres, rows_by_cell
+from .._models.cells import nearest_centres, rows_by_cell
 from .._types import Floats, Indices, Table
 
 SAMPLE_PER_CELL, MIN_SAMPLE = 80, 20_000  # rows from which the centres are found
@@ -28,7 +29,10 @@ OVERLAP, MAX_CELLS_OF_A_ROW = 1.2, 5
 MAX_WITH_OVERLAP, MAX_OWN = 2, 4
 # The search and the calibration each take as many cells as hold so many rows, and no fewer than so many cells.
 SEARCH_ROWS, CALIBRATION_ROWS, MIN_SAMPLED_CELLS = 20_000, 40_000, 3
-BLOCK_ENTRIES = 2**20  # of X, copied at a time
+# Among more centres than the first number, a training row is compared with only the second number: those nearest to its
+# leader. One centre in so many is a leader, and a row's is its nearest.
+MAX_EXHAUSTIVE, CANDIDATES, CENTRES_PER_LEADER = 1000, 512, 32
+BLOCK_ENTRIES, MIN_BLOCK_PER_CELL = 2**20, 10  # of X, copied at a time, unless that gives each cell fewer rows
 
 
 def sample_size(examples: float, sizes: Sequence[int]) -> int:
@@ -66,7 +70,7 @@ def plan_cells(
     for size in sorted(sizes, reverse=True):
         count = math.ceil(examples / size)
         centres = _centres(X[: max(SAMPLE_PER_CELL * count, MIN_SAMPLE // 4)], count, seed, team, deadline)
-        cells, count = cells_of(X, centres, team), len(centres)
+        cells, count = near_centres(X, centres, 1, team)[0].ravel(), len(centres)
         table = sp.coo_array((np.ones(len(labels)), (cells, labels)), (count, labels.max() + 1)).toarray()
         minorities = table.sum(axis=1) - table.max(axis=1)
         order = np.argsort(rng.exponential(size=count) / (minorities + 1e-3))
@@ -93,7 +97,7 @@ def _centres(X: Table, count: int, seed: int, team: Team, deadline: float) -> Fl
         warnings.simplefilter("ignore", ConvergenceWarning)
         centres = _bisect(X[: BISECTING_PER_CELL * count], count, seed % 2**32, deadline)
     for _ in range(KMEANS_STEPS):  # scikit-learn's would hold up Ctrl-C and the deadline for many seconds
-        cells = cells_of(X, centres, team)
+        cells = near_centres(X, centres, 1, team)[0].ravel()
         sizes = np.bincount(cells, minlength=len(centres))
         means = _dense(sp.csr_array((1 / sizes[cells], (cells, np.arange(len(cells))))) @ X)
         centres = means[np.flatnonzero(sizes > MIN_CELL_SHARE * sizes.mean())]
@@ -115,6 +119,25 @@ def _bisect(X: Table, count: int, seed: int, deadline: float) -> Floats:
         return np.ascontiguousarray(means.cluster_centers_)
     counts = [max(round(count * len(rows) / X.shape[0]), 1) for rows in parts]
     return np.vstack([_bisect(X[rows], own, seed, deadline) for rows, own in zip(parts, counts, strict=True)])
+
+
+def near_centres(X: Table, centres: Floats, count: int, team: Team) -> tuple[Indices, Floats]:
+    """Each row's `count` nearest centres, and its squared distances from them.
+
+    Comparing all rows with all centres would take time quadratic in the rows. So among many centres the search has two
+    levels, as in an inverted file, and a few rows miss their nearest. They then train a cell that is next to it.
+    """
+    if len(centres) <= MAX_EXHAUSTIVE:
+        cells, excess = nearest_centres(X, centres, count, team)
+        return cells, excess + _squared_distances(X, centres[0])[:, None]
+    leaders = centres[::CENTRES_PER_LEADER]  # bisection lists neighbours together, so these are spread out
+    cells, squares = np.empty((X.shape[0], count), np.intp), np.empty((X.shape[0], count))
+    groups = rows_by_cell(nearest_centres(X, leaders, 1, team)[0].ravel(), len(leaders))
+    neighbours = euclidean_distances(leaders - centres[0], centres - centres[0], squared=True).argpartition(CANDIDATES)
+    for rows, candidates in zip(groups, np.sort(neighbours[:, :CANDIDATES]), strict=True):
+        places, squares[rows] = near_centres(X[rows], centres[candidates], count, team)
+        cells[rows] = candidates[places]
+    return cells, squares
 
 
 def _dense(X: Table) -> Floats:
@@ -139,13 +162,13 @@ class Members:
     @classmethod
     def of(cls, X: Table, rows: Indices, centres: Floats, team: Team, deadline: float = math.inf) -> Self:
         """Of X[rows], numbered by their places in `rows`. Past the deadline it leaves out the later ones."""
-        pieces, step = [], max(BLOCK_ENTRIES * X.shape[0] // max(X.size, 1), len(centres))
+        pieces, step = [], max(BLOCK_ENTRIES * X.shape[0] // max(X.size, 1), MIN_BLOCK_PER_CELL * len(centres))
+        count = min(MAX_CELLS_OF_A_ROW, len(centres))
         for first in range(0, len(rows), step):
             if first > max(MIN_SAMPLE, SAMPLE_PER_CELL * len(centres)) and time.perf_counter() > deadline:
                 break
-            part = X[rows[first : first + step]]
-            cells, excess = nearest_centres(part, centres, min(MAX_CELLS_OF_A_ROW, len(centres)), team)
-            squares = np.maximum(excess + _squared_distances(part, centres[0])[:, None], np.finfo(float).tiny)
+            cells, squares = near_centres(X[rows[first : first + step]], centres, count, team)
+            squares = np.maximum(squares, np.finfo(float).tiny)
             places, order = np.nonzero(squares / OVERLAP**2 <= squares[:, :1])
             ranks = squares[places, order] / squares[places, 0] * (order > 0)
             pieces.append((first + places, cells[places, order], ranks))

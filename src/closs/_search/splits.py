@@ -124,8 +124,7 @@ def default_splits(
     if groups is None and _is_table_of_counts(X, distinct):
         return _split_counts(targets, distinct, count, seed)
     units, labels = _units(distinct, groups, targets.weights[used]), targets.labels[used]
-    table = sp.coo_array((targets.weights[used] / targets.weights.max(), (units, labels)))  # of units x classes
-    table.sum_duplicates()
+    table = sp.csr_array((targets.weights[used] / targets.weights.max(), (units, labels))).tocoo()  # units x classes
     part_of_unit = _deal(table, count)
     part, counts = np.full(len(targets.labels), -1), targets.counts()
     part[used] = part_of_unit[units]
