@@ -87,6 +87,14 @@ static void update_multipliers(Work *w, const Point *p) {
     }
 }
 
+/* Moves each row's curvature weights up to halfway towards 1 / classes. */
+static void damp(const Tile *tile, const float *leverage, double damping, double *s) {
+    EACH_VECTOR(tile) {
+        const vec share = vmin(damping * load_floats(leverage + i), splat(0.5));
+        EACH_CLASS(tile) AT(s + at) += share * (1.0 / classes - AT(s + at));
+    }
+}
+
 /* A row counts as fully near the margin once the trace of its curvature reaches the inverse of this. */
 #define NEAR_MARGIN_SCALE 100.0
 
@@ -103,6 +111,7 @@ static void visit_evaluate(Work *w, void *context) {
     derive_at(w, rows, e.temperature, e.tau, omega, e.memory > 0 ? s : curvature, sizes);
     w->totals[SMOOTHED_LOSS] += dot(sizes, weights, w->padded);
     if (e.memory > 0) EACH_ENTRY(&tile) AT(curvature + at) = AT(s + at) + e.memory * (AT(curvature + at) - AT(s + at));
+    if (e.damping > 0) damp(&tile, rows->leverage + w->first, e.damping, curvature);
     curvature_diagonal(rows->loss, &tile, curvature, s);
 
     vec mass = {0}, squared_mass = {0}, near_margin = {0}, omega_dot_z = {0};

@@ -39,6 +39,7 @@ typedef struct {
     double floor;        /* for Loss.invert; 1 clears the offsets */
     double extra_margin; /* added to the margin */
     double memory;       /* share of the old curvature to keep */
+    double damping;      /* times a row's leverage: how far its curvature moves towards an even one */
     double negligible;   /* rows whose multipliers sum to less are left out */
 } Evaluation;
 

@@ -18,6 +18,7 @@ class Evaluation(TypedDict):
     floor: float
     extra_margin: float
     memory: float
+    damping: float
     negligible: float
 
 

@@ -57,6 +57,7 @@ def test_newton_sums(loss, storage, single, n, p, m, size):
             "floor",
             "extra_margin",
             "memory",
+            "damping",
             "negligible",
         ],
         0,

@@ -13,6 +13,15 @@ cdef double MULTIPLIER_FLOOR = 0.02  # of a typical multiplier: the offsets trea
 cdef double LARGEST_SKIPPED = 1e-4  # the gradient never leaves out a row whose multipliers sum to more
 cdef double INTERCEPT_DAMPING = 1e-3  # the unpenalised intercept's ridge in the Newton matrix, in the units of the data
 
+# Where a direction has almost no curvature, as for a class that is absent from a rare level, the Newton step along it
+# is huge, and the line search cuts the whole step short. So, as in Levenberg and Marquardt's method, a short step turns
+# on damping. Each row gets curvature in proportion to its leverage, so that one row's gradient moves a score by about
+# margin / damping, whatever the columns' scales. The damping fades after full steps, and faster after longer ones.
+cdef double SHORT_STEP = 0.5, FULL_STEP = 0.9, OVERDAMPED_STEP = 1.2
+cdef double FIRST_DAMPING = 0.5, DAMPING_RISE = 3, MAX_DAMPING = 30, DAMPING_FALL = 0.5, FAST_DAMPING_FALL = 0.1
+# The rows near the margin, for each coefficient. With fewer, the damping would outweigh their own curvature.
+cdef double MIN_DAMPED_ROWS = 100
+
 
 cdef class Newton:
     """Steps on F(B) = R(B) + C sum_i w_i loss(z_i(B) + offsets_i), with the loss at temperature T + tau.
@@ -30,6 +39,7 @@ cdef class Newton:
     cdef double loss  # summed at `point`, at temperature T
     cdef double smoothed_loss  # likewise at the last linearisation, at T + tau and with the offsets
     cdef double pending_step  # along the last direction, which the rows' violations have yet to take
+    cdef double damping
     cdef double typical_multiplier  # 0 if the rows hold no multipliers
     cdef readonly double near_margin
     cdef object totals
@@ -59,7 +69,7 @@ cdef class Newton:
 
     def start(self, coefficients, double C, double temperature, *, bint has_multipliers=False):
         """Begins a problem, and returns its objective. If `has_multipliers`, the rows' own give the first offsets."""
-        self.C, self.temperature, self.tau, self.smoothing = C, temperature, 0, 0
+        self.C, self.temperature, self.tau, self.smoothing, self.damping = C, temperature, 0, 0, 0
         self.typical_multiplier = (self.typical_multiplier or 1) if has_multipliers else 0
         return self.move_to(coefficients)
 
@@ -91,6 +101,7 @@ cdef class Newton:
             floor=MULTIPLIER_FLOOR * self.typical_multiplier if self.typical_multiplier else 1,
             extra_margin=extra_margin,
             memory=CURVATURE_MEMORY if averaged else 0,
+            damping=self.damping * rows.shape[0] * smoothing / max(rows.margin, self.temperature),
             negligible=min(negligible / max(self.C * rows.total_weight * smoothing, 1e-300), LARGEST_SKIPPED),
         ))
         self.slope = Vector(gradient, rows.order)
@@ -138,6 +149,10 @@ cdef class Newton:
         )
         self.point = self.point.copy()
         self.point.add(self.pending_step, along)
+        if self.pending_step < SHORT_STEP and self.near_margin > MIN_DAMPED_ROWS * direction.size:
+            self.damping = min(max(DAMPING_RISE * self.damping, FIRST_DAMPING), MAX_DAMPING)
+        elif self.pending_step > FULL_STEP:
+            self.damping *= FAST_DAMPING_FALL if self.pending_step > OVERDAMPED_STEP else DAMPING_FALL
         objective = self.penalty.value_at(self.point) + self.C * self.loss
         return Step(objective, decrement, self.pending_step, self.near_margin)
 

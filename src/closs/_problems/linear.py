@@ -183,7 +183,7 @@ class LinearProblem:
             self.shift,
             self._column_squares(),
             self.penalty,
-            functools.partial(self._solve_sample, C),
+            self._solve_sample,
             functools.partial(self._bound, C, T),
             certify,
             self.budget,
@@ -192,7 +192,7 @@ class LinearProblem:
         if first.status != "stalled":
             return first
         finish = self._ascend if self._only_dual_fits() else self._newton
-        second = finish(certify, C, T, first.point, rule.after(first))
+        second = finish(certify, C, T, replace(first.point, is_trusted=True), rule.after(first))
         return replace(second, history=first.history + second.history)
 
     def _sampler(self) -> Sampler:
@@ -206,7 +206,7 @@ class LinearProblem:
         """The same problem on rows that are shifted already."""
         return LinearProblem(rows, np.zeros_like(self.shift), squares, self.settings)
 
-    def _solve_sample(self, C: float, rows: WorkingRows, T: float, start: Point | None, rule: StoppingRule) -> Result:
+    def _solve_sample(self, rows: WorkingRows, C: float, T: float, start: Point | None, rule: StoppingRule) -> Result:
         problem = self._on_sample(rows, column_squares(rows.design, rows.weights))
         return problem._newton(lambda model, bound: problem.certificate(model, C, T, bound, rule), C, T, start, rule)
 

@@ -20,7 +20,7 @@ class Point:
     temperature: float
     tau: float = 0.0  # the extra temperature that continuation had come down to
     multipliers: Floats | None = None  # classes x rows; only ever a hint, and a later solve may overwrite them
-    is_trusted: bool = False  # whether a solver is to start here without comparing it with zero
+    is_trusted: bool = False  # whether a solver is to start here, at this tau, without comparing it with zero
 
     def detached(self) -> "Point":
         """With multipliers that no solver holds, so that the point can start several fits."""

@@ -6,7 +6,9 @@ at B0, and draws a sample S in which row i has a chance p_i that follows its cur
     R(B) + C sum_{i in S} (w_i / p_i) loss_i(B) + a linear term,
 
 where the linear term gives the sum the value and gradient of L at B0 (Shamir, Srebro and Zhang 2014). The sample then
-errs only in the curvature, so a round divides the error by about its rows for each coefficient.
+errs only in the curvature, so a round divides the error by about its rows for each coefficient. Along a direction in
+which the sample has no curvature, only R would stop the linear term, and far too late. So under the ridge a proximal
+term, mu R(B - B0), keeps the move small beside B0.
 
 A sample cannot stand for the kinks of the hinge. So a cold fit works at a temperature t > T, which falls until solving
 at t would leave a small enough gap at T. The sample then closes in on the rows near a kink, as in the method of Portnoy
@@ -48,6 +50,10 @@ CERTAIN_CHANCE, FAST_COOLING = 0.9, 10  # once rows near a kink have that chance
 SMOOTHING_SHARE = 0.4  # of the gap allowed, for working above T
 GAP_SHARE = 0.05  # of the gap allowed, for each sample's own
 ERROR_SHARE = 0.001  # of the error before the last round: the next cannot leave much less
+PROXIMAL_SHARE = 0.05  # of the error before the last round: the proximal term's value for a move as long as B0
+# Working at t leaves a gap at T that falls as t^2, or only as t if rows pile up on kinks. If it falls more slowly than
+# this power, and is still so many times what is allowed, the fit goes on with all the rows.
+MIN_COOLING_POWER, MAX_SLOW_EXCESS = 1.5, 10
 MAX_STEPS = 60  # of Newton's method on one sample
 
 
@@ -79,7 +85,7 @@ class Whole:
     shift: Floats
     squares: Floats  # of each column, the intercept's included
     penalty: Penalty
-    solve: Callable[[SurrogateRows, float, Point | None, StoppingRule], Result]  # on other rows, at a temperature
+    solve: Callable[[SurrogateRows, float, float, Point | None, StoppingRule], Result]  # on other rows, at C and T
     bound: Callable[[], Bound]  # from the multipliers that the rows hold
     certify: Certify
     budget: memory.Budget
@@ -92,7 +98,7 @@ class Rounds:
         self.whole, self.size, self.C, self.T, self.seed, self.rule = whole, size, C, T, seed, rule
         self.temperature = max(T, FIRST_TEMPERATURE * whole.rows.margin)  # t
         self.spread = FIRST_SPREAD * whole.rows.margin  # how far the scores may yet move, which widens the sample
-        self.max_cooling = MAX_COOLING
+        self.max_cooling, self.expected_excess = MAX_COOLING, math.inf
         self.effort = 1.0  # of the last SurrogateRows
         self.progress, self.best_bound = Progress(rule, math.inf), NO_BOUND
 
@@ -104,7 +110,12 @@ class Rounds:
         least, error = math.inf, self._pilot_error(surrogate) * found.certificate.objective
         allowed, last_decrease = self._allowed(trial, found.certificate.objective), math.inf
         while _fits(self.size, whole.rows, whole.budget) and not self.progress.limit():
-            if self._cool(surrogate, trial, allowed):
+            excess = float(self._smoothing_gaps(surrogate, trial).sum()) / (SMOOTHING_SHARE * allowed or 1)
+            if excess > max(self.expected_excess, MAX_SLOW_EXCESS):
+                best = trial
+                break
+            if excess > 1:
+                self._cool(excess)
                 last_decrease = math.inf
             chances, curvature = self._chances(surrogate, trial)
             loss, gradient, sample = whole.sampler.survey(trial, self.temperature, chances)
@@ -117,26 +128,24 @@ class Rounds:
             best, least, allowed = trial, objective, self._allowed(trial, objective)
 
             # Surrogates are raised by the objective, which keeps them positive unless they are unbounded.
-            matched = best, self.temperature, loss + objective / C, gradient
-            surrogate = self._rows(sample, sample.factors)
-            surrogate.match(*matched)
-            solved = self._solve(surrogate, best, max(GAP_SHARE * allowed, ERROR_SHARE * error) / (2 * objective))
+            raised, surrogate = loss + objective / C, self._rows(sample, sample.factors)
+            tol = max(GAP_SHARE * allowed, ERROR_SHARE * error) / (2 * objective)
+            solved = self._solve(surrogate, best, raised, gradient, tol, PROXIMAL_SHARE * max(error, allowed))
             if solved is None:
                 self.size *= MIN_GAIN
                 continue
             found, trial = solved, solved.point.coefficients
             error = max(2 * objective - found.certificate.objective, 0)  # of `best`, as the sample sees it
 
-            # The tangents leave a gap of about that error over the chance of a row with curvature.
+            # The tangents leave a gap of between that error, and that error over the chance of a row with curvature.
             gaps = self._smoothing_gaps(surrogate, trial)
             left = allowed - gaps.sum()
             is_certain = gaps @ (1 / sample.factors) > CERTAIN_CHANCE * gaps.sum()
             self.max_cooling = FAST_COOLING if is_certain else MAX_COOLING
             chance = max(self.size / whole.rows.count, float(np.median(1 / sample.factors)) / MIN_GAIN)
-            if error < chance * left:
+            if error < math.sqrt(chance) * left:
                 tangents = self._rows(sample, 1)
-                tangents.match(*matched)
-                lower = self._solve(tangents, best, GAP_SHARE * allowed / (2 * objective))
+                lower = self._solve(tangents, best, raised, gradient, GAP_SHARE * allowed / (2 * objective))
                 is_close = lower and found.certificate.objective - lower.certificate.bound.value < left
                 if is_close and (result := self._certified(found, tangents.multipliers)):
                     return result
@@ -161,7 +170,7 @@ class Rounds:
         pilot = self._rows(sample, sample.factors)
         noise = self._pilot_error(pilot)
         start = start and replace(start, multipliers=None)
-        found = self.whole.solve(pilot, self.temperature, start, self._rule(PILOT_GAP_SHARE * noise))
+        found = self.whole.solve(pilot, self.C, self.temperature, start, self._rule(PILOT_GAP_SHARE * noise))
         self.effort = pilot.effort
         pilot.use_columns(None)
         if start:
@@ -184,16 +193,31 @@ class Rounds:
     def _rule(self, tol: float) -> StoppingRule:
         return StoppingRule(tol, MAX_STEPS, self.rule.started, self.rule.deadline, exact=1)
 
-    def _solve(self, rows: SurrogateRows, coefficients: Floats, tol: float) -> Result | None:
-        """None if the problem is unbounded. A start from another temperature resumes at half of that."""
-        start = Point(coefficients, self.C, 2 * math.hypot(self.temperature, self.spread), is_trusted=True)
+    def _solve(
+        self, rows: SurrogateRows, centre: Floats, loss: float, gradient: Floats, tol: float, proximal: float = 0.0
+    ) -> Result | None:
+        """Solves the sample, matched to this loss and gradient at `centre`. None if the problem is unbounded.
+
+        `proximal` is mu R(centre). As R(B) + mu R(B - centre) is (1 + mu) R(B) less a linear term, the problem with a
+        proximal term is a plain one at a smaller C.
+        """
+        C, t, penalty = self.C, self.temperature, self.whole.penalty
+        size = penalty.value(centre) if isinstance(penalty, Ridge) else 0
+        mu = proximal / size if size > 0 else 0
+        pull = centre * (mu / C) * (np.arange(centre.shape[1]) < len(self.whole.shift))
+        rows.match(centre, t, loss - mu * size / C, gradient - pull)
+        # A start from another temperature resumes at half of that.
+        start = Point(centre, C / (1 + mu), 2 * math.hypot(t, self.spread), is_trusted=True)
         try:
-            return self.whole.solve(rows, self.temperature, start, self._rule(tol))
+            result = self.whole.solve(rows, start.C, t, start, self._rule(tol))
         except UnboundedError:
             return None
         finally:
             self.effort = rows.effort
             rows.use_columns(None)
+        return replace(
+            result, certificate=result.certificate._replace(objective=(1 + mu) * result.certificate.objective)
+        )
 
     def _smoothing_gaps(self, sample: SurrogateRows, coefficients: Floats) -> Floats:
         """Each row's part of the gap at T of the optimum at t. That is loss(T) - loss(t) + (t - T) loss'(t), since the
@@ -205,13 +229,11 @@ class Rounds:
         cold, warm, warmer = (sample.formula("value", scores, temperature) for temperature in (T, t, t + step))
         return self.C * sample.weights * (cold - warm + (t - T) * (warmer - warm) / step)
 
-    def _cool(self, sample: SurrogateRows, coefficients: Floats, allowed: float) -> bool:
-        """Lowers t if it is too high, and says whether it did. The gap falls as t^2, unless rows pile up on kinks."""
-        excess = float(self._smoothing_gaps(sample, coefficients).sum()) / (SMOOTHING_SHARE * allowed or 1)
-        if excess > 1:
-            lower = max(self.temperature / min(math.sqrt(2 * excess), self.max_cooling), self.T)
-            self.spread, self.temperature = max(self.spread, (self.temperature - lower) / 4), lower
-        return excess > 1
+    def _cool(self, excess: float) -> None:
+        """Lowers t, whose gap at T is `excess` times what it may be."""
+        lower = max(self.temperature / min(math.sqrt(2 * excess), self.max_cooling), self.T)
+        self.expected_excess = excess * (lower / self.temperature) ** MIN_COOLING_POWER
+        self.spread, self.temperature = max(self.spread, (self.temperature - lower) / 4), lower
 
     def _chances(self, sample: SurrogateRows, coefficients: Floats) -> tuple[Chances, float]:
         """A row's chance follows its share of each diagonal entry of the Hessian, which the last sample estimates. So
