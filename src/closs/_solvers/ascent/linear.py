@@ -37,8 +37,9 @@ CURRENT, CENTRE, LAST = range(3)  # the sets of coefficients that `Epochs` holds
 LOW_TEMPERATURE = 0.03
 LOW_ROUNDS, LOW_PROGRESS = 4, 1 / 3  # progress is slow if this many rounds leave more than this share of the gap
 LOW_BALANCE, LOW_MIN_Q = 0.3, 0.15  # q then falls, while the residual is under this share of the rows' gaps
-# The first and the least curvature q C |x|^2 / T of a row's step. Any start from 10 to 30 is about as good.
-FIRST_CURVATURE, MIN_CURVATURE = 16, 2
+# The first and the least curvature q C |x|^2 / T of a row's step. Any start from 10 to 30 is about as good. Much
+# below the least, q swings up and down on a large problem, and the gap with it.
+FIRST_CURVATURE, MIN_CURVATURE = 16, 6
 Q_CHANGE = 1.25  # in one round
 BALANCE = 1, 6  # the range in which to hold the residual over the rows' gaps
 MOMENTUM_RAMP = 2  # k rounds after a restart the momentum is at most k / (k + this), as in Nesterov's method
@@ -46,7 +47,7 @@ MOMENTUM_RAMP = 2  # k rounds after a restart the momentum is at most k / (k + t
 RESTART_RISE = 2
 # The intercept moves as a feature with this share of the rows' typical |x|^2 would. A larger share slows the ascent,
 # and a smaller one the intercept.
-INTERCEPT_SHARE, LOW_INTERCEPT_SHARE = 0.25, 0.025
+INTERCEPT_SHARE, LOW_INTERCEPT_SHARE = 0.1, 0.025
 MIN_GAIN_SHARE, GAIN_REDUCTION, ACTIVE_EFFORT = 0.003, 0.01, 2.0  # for the active set; see epochs.h
 RELAXATION = 1.3  # at T = 0; 1 and 1.6 take a tenth to a third more passes
 EXTRA_MARGINS = 3  # times Newton's extra margin: the ascent's last iterate misses the margin at random
