@@ -108,6 +108,7 @@ def main() -> None:
     parser.add_argument("--save", type=Path)
     arguments = parser.parse_args()
     seeds = range(*arguments.seeds)[arguments.slice[0] :: arguments.slice[1]]
+    list(race(seeds[0]))  # a process's first fits also load libraries
     fits = [fit for seed in seeds for fit in race(seed)]
     if arguments.save:
         earlier = json.loads(arguments.save.read_text()) if arguments.save.exists() else []

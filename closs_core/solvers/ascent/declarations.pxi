@@ -29,6 +29,7 @@ cdef extern from "solvers/ascent/epochs.h" nogil:
         const double *norms
         double *multipliers
         double *gains
+        double batches
         double *intercepts
         Slice slices[MAX_SLICES]
         index_t *active

@@ -248,6 +248,7 @@ static double run_epoch(Epochs *e, Run *run, int full) {
         if (done > 0) resize(size, overlap + update_terms(run), gain, e->most_rows);
         if (run->batch.count == 0 || team_stopped(e->team, 0)) return total_gain;
 
+        e->batches++;
         run->groups = group_count(e, run->batch.unlisted);
         team_run(team, run->groups, step_group, run);
         run->changed_count = run->batch.count;

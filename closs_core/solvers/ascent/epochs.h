@@ -48,6 +48,7 @@ typedef struct {
     double *multipliers; /* rows x classes; a row's entry for its own class is ignored */
     double *gains;       /* by row: about what its last step added to the dual objective */
     double *intercepts;  /* padded */
+    double batches;      /* so far */
     Slice slices[MAX_SLICES];
     index_t slice_count;
 

@@ -106,12 +106,14 @@ cdef class Epochs:
 
     def run(self, c.EpochSettings settings):
         """A full epoch, and some over the active set. Returns their work, in full epochs."""
-        cdef double work
+        cdef double work, earlier_batches = self.raw.batches
         with nogil:
             work = self.ops.run(&self.raw, settings)
         cdef Size size = self.rows.design.size()
         cdef double steps = work * size.rows
         self.rows.team.work.products(size, steps, 2, True).dual_steps(steps, steps * size.classes, settings.T)
+        if not size.sparse:  # a batch reads the coefficients twice and writes them once, however few its rows
+            self.rows.team.work.add(STORED_BYTE, 3 * (self.raw.batches - earlier_batches) * self.iterates[0].nbytes)
         self.rows.team.check()
         return work
 
@@ -138,5 +140,6 @@ cdef class Epochs:
         cdef ptrdiff_t offset = which * self.iterates.strides[0]
         with nogil:
             self.ops.scores(&self.raw, offset, &chosen[0], chosen.shape[0], &out[0, 0])
+        self.rows.team.work.products(self.rows.design.size(), chosen.shape[0], 1, True).calls(1)
         self.rows.team.check()
         return out.base
