@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from closs import _core, losses
+from closs._rows import Evaluation
 from support import LOSSES, blobs, loss_values
 
 pytestmark = pytest.mark.usefixtures("one_blas_thread")
@@ -36,6 +37,23 @@ def test_design_products(storage, n, p, m):
     np.testing.assert_allclose(design.transposed_product(R, "squares"), R.T @ A**2, atol=1e-10)
 
 
+def test_damping_mixes_the_curvature_by_leverage():
+    (X, y), rng, T, damping = data(500, 6, 4), np.random.default_rng(2), 0.2, 0.05
+    A, units = np.c_[X, np.ones(len(y))], rng.uniform(size=7)
+    W, V = (_core.centred(rng.normal(size=(4, 7))) for _ in range(2))
+    rows = _core.Rows(_core.Design(_core.Matrix(X), _core.Team(2), 4, None, 1), y, np.ones(len(y)), LOSSES[0], 1.0)
+    rows.prepare(units)
+    rows.measure(W, T)
+    gradient, _ = rows.evaluate(dict.fromkeys(Evaluation.__annotations__, 0) | {"temperature": T, "damping": damping})
+    rows.select(np.full(4, 1e12), 1, 0, False)
+
+    pulls, shares = losses.gradient(A @ W.T, y, temperature=T), np.minimum(damping * A**2 @ units, 0.5)[:, None]
+    P, moves = (1 - shares) * (pulls + np.eye(4)[y]) + shares / 4, A @ V.T
+    np.testing.assert_allclose(gradient, pulls.T @ A, atol=1e-10)
+    expected = (P * (moves - (P * moves).sum(axis=1, keepdims=True))).T @ A
+    np.testing.assert_allclose(rows.hessian_product(V), expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize(("storage", "single"), [("C", False), ("F", True), ("csr", False)])
 @pytest.mark.parametrize(("n", "p", "m", "size"), [(1500, 5, 2, 0.3), (300, 70, 4, 0.1), (300, 9, 30, 30)])
@@ -47,22 +65,7 @@ def test_newton_sums(loss, storage, single, n, p, m, size):
     rows.prepare(np.ones(p + 1))
     assert rows.measure(W, T) == pytest.approx(w @ loss_values(A @ W.T, y, loss, T))
 
-    settings = dict.fromkeys(
-        [
-            "step_size",
-            "tau",
-            "update_multipliers",
-            "old_temperature",
-            "old_tau",
-            "floor",
-            "extra_margin",
-            "memory",
-            "damping",
-            "negligible",
-        ],
-        0,
-    )
-    gradient, _ = rows.evaluate({**settings, "temperature": T})
+    gradient, _ = rows.evaluate(dict.fromkeys(Evaluation.__annotations__, 0) | {"temperature": T})
     G, H = (f(A @ W.T, y, loss=loss, temperature=T) for f in (losses.gradient, losses.hessian))
     np.testing.assert_allclose(gradient, (G * w[:, None]).T @ A, atol=1e-10)
 

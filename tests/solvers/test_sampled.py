@@ -104,6 +104,39 @@ def test_a_fit_that_samples_cannot_finish_goes_on_with_all_the_rows(passes, monk
     assert_certified(model, X, y, weights, monkeypatch)
 
 
+def levels_that_lack_classes(n, seed):
+    """A standardised one-hot column, each of whose six levels lacks a class, beside two numbers."""
+    rng = np.random.default_rng(seed)
+    level, numbers = rng.choice(6, n, p=[0.4, 0.3, 0.15, 0.1, 0.04, 0.01]), rng.normal(size=(n, 2))
+    scores = numbers @ rng.normal(size=(2, 3)) * 2 + rng.gumbel(size=(n, 3))
+    scores[np.arange(n), level % 3] = -np.inf
+    X = np.c_[numbers, np.eye(6)[level]]
+    return (X - X.mean(axis=0)) / X.std(axis=0), scores.argmax(axis=1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_sample_does_not_run_away_where_it_has_no_curvature(seed, passes, monkeypatch):
+    X, y = levels_that_lack_classes(5 * N, seed)
+    sizes, survey = [], LocalSampler.survey
+    monkeypatch.setattr(
+        LocalSampler, "survey", lambda *given: sizes.append(np.linalg.norm(given[1][:, :-1])) or survey(*given)
+    )
+    model = LinearMCL(100, temperature=0.1).fit(X, y)
+    assert max(sizes) < 2 * sizes[0]
+    assert_certified(model, X, y, np.ones(len(y)), monkeypatch)
+
+
+def test_rows_that_pile_up_on_kinks_end_the_rounds_early(passes, monkeypatch):
+    """With indicators alone there are few distinct rows, and at T = 0 most of them lie on a kink."""
+    rng = np.random.default_rng(0)
+    X = np.eye(4)[rng.integers(4, size=N)]
+    y = (X @ rng.normal(size=(4, 3)) + rng.gumbel(size=(N, 3))).argmax(axis=1)
+    model = LinearMCL(temperature=0).fit(X, y)
+    assert passes[-1] == "all"
+    assert passes.count("survey") <= 2
+    assert_certified(model, X, y, np.ones(N), monkeypatch)
+
+
 def test_a_path_and_threads(passes, monkeypatch):
     X, y, weights = awkward("plain")
     one, three = (regularization_path(LinearMCL(n_threads=n), X, y, [1e-4, 1e-2, 1]) for n in (1, 3))

@@ -51,6 +51,7 @@ SMOOTHING_SHARE = 0.4  # of the gap allowed, for working above T
 GAP_SHARE = 0.05  # of the gap allowed, for each sample's own
 ERROR_SHARE = 0.001  # of the error before the last round: the next cannot leave much less
 PROXIMAL_SHARE = 0.05  # of the error before the last round: the proximal term's value for a move as long as B0
+SAFE_MOVE = 0.3  # as a share of the length of B0
 # Working at t leaves a gap at T that falls as t^2, or only as t if rows pile up on kinks. If it falls more slowly than
 # this power, and is still so many times what is allowed, the fit goes on with all the rows.
 MIN_COOLING_POWER, MAX_SLOW_EXCESS = 1.5, 10
@@ -99,6 +100,7 @@ class Rounds:
         self.temperature = max(T, FIRST_TEMPERATURE * whole.rows.margin)  # t
         self.spread = FIRST_SPREAD * whole.rows.margin  # how far the scores may yet move, which widens the sample
         self.max_cooling, self.expected_excess = MAX_COOLING, math.inf
+        self.proximal_share = PROXIMAL_SHARE
         self.effort = 1.0  # of the last SurrogateRows
         self.progress, self.best_bound = Progress(rule, math.inf), NO_BOUND
 
@@ -130,7 +132,7 @@ class Rounds:
             # Surrogates are raised by the objective, which keeps them positive unless they are unbounded.
             raised, surrogate = loss + objective / C, self._rows(sample, sample.factors)
             tol = max(GAP_SHARE * allowed, ERROR_SHARE * error) / (2 * objective)
-            solved = self._solve(surrogate, best, raised, gradient, tol, PROXIMAL_SHARE * max(error, allowed))
+            solved = self._solve_near(surrogate, best, raised, gradient, tol, max(error, allowed))
             if solved is None:
                 self.size *= MIN_GAIN
                 continue
@@ -193,19 +195,34 @@ class Rounds:
     def _rule(self, tol: float) -> StoppingRule:
         return StoppingRule(tol, MAX_STEPS, self.rule.started, self.rule.deadline, exact=1)
 
+    def _solve_near(
+        self, rows: SurrogateRows, centre: Floats, loss: float, gradient: Floats, tol: float, error: float
+    ) -> Result | None:
+        """With a proximal term in proportion to the last `error`. If the move is longer than `centre`, that term is
+        raised, for the later rounds too, and the sample is solved again. Such a move falls as 1 / (1 + mu)."""
+        penalty = self.whole.penalty
+        size = penalty.value(centre) if isinstance(penalty, Ridge) else 0
+        if not (size > 0 and error > 0):
+            return self._solve(rows, centre, loss, gradient, tol)
+        mu = self.proximal_share * error / size
+        result = self._solve(rows, centre, loss, gradient, tol, mu)
+        length = math.sqrt(penalty.value(result.point.coefficients - centre) / size) if result else 0
+        if length <= 1:
+            return result
+        mu = (1 + mu) * length / SAFE_MOVE
+        self.proximal_share = mu * size / error
+        return self._solve(rows, centre, loss, gradient, tol, mu)
+
     def _solve(
-        self, rows: SurrogateRows, centre: Floats, loss: float, gradient: Floats, tol: float, proximal: float = 0.0
+        self, rows: SurrogateRows, centre: Floats, loss: float, gradient: Floats, tol: float, mu: float = 0.0
     ) -> Result | None:
         """Solves the sample, matched to this loss and gradient at `centre`. None if the problem is unbounded.
 
-        `proximal` is mu R(centre). As R(B) + mu R(B - centre) is (1 + mu) R(B) less a linear term, the problem with a
-        proximal term is a plain one at a smaller C.
+        R(B) + mu R(B - centre) is (1 + mu) R(B) less a linear term, so with it the problem is one at a smaller C.
         """
-        C, t, penalty = self.C, self.temperature, self.whole.penalty
-        size = penalty.value(centre) if isinstance(penalty, Ridge) else 0
-        mu = proximal / size if size > 0 else 0
+        C, t = self.C, self.temperature
         pull = centre * (mu / C) * (np.arange(centre.shape[1]) < len(self.whole.shift))
-        rows.match(centre, t, loss - mu * size / C, gradient - pull)
+        rows.match(centre, t, loss - mu * self.whole.penalty.value(centre) / C, gradient - pull)
         # A start from another temperature resumes at half of that.
         start = Point(centre, C / (1 + mu), 2 * math.hypot(t, self.spread), is_trusted=True)
         try:
