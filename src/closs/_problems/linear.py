@@ -90,7 +90,10 @@ class LinearProblem:
             )
             by_dual = forecasts.linear_ascent(size_of(rows), curvature, cold, T, rule.tol)
             by_newton = self._newton_cost(curvature, cold)
-            solvers = Solver(dual, lambda _: by_dual, False), Solver(newton, lambda _: by_newton, True)
+            solvers = (
+                Solver(dual, lambda _: by_dual, False),
+                Solver(newton, lambda _: by_newton, True, forecasts.WARM_SHARE),
+            )
             result = self.choice.solve(solvers, start, rule)
         return replace(result, point=replace(result.point, coefficients=self._published(result.point.coefficients)))
 

@@ -69,22 +69,26 @@ class Solver(NamedTuple):
     run: Callable[[Point | None, StoppingRule], Result]
     forecast: Callable[[float], float]
     is_second_order: bool  # if such a solver stalls, rounding is the cause, and no other would get further
+    warm_share: float = 1.0  # of its forecast, if it starts from a useful point
 
 
 class Turn:
     """One solver's run, against the forecast of its `rival`. It is the `Budget` of that run's stopping rule."""
 
-    def __init__(self, team: Team, rival: Callable[[float], float]) -> None:
-        self.meter, self.rival = Meter(team), rival
+    def __init__(self, team: Team, rival: Callable[[float], float], warm_share: float = 1.0) -> None:
+        self.meter, self.rival, self.warm_share = Meter(team), rival, warm_share
+        self.share = 1.0  # of the rival's forecast, from the best point so far
         self.costs: list[float] = []  # so far, after each round
         self.excesses: list[float] = []  # the least until then
         self.remaining = 0.0  # the cost that the fall of the gap points to
         self.lost_at: float | None = None  # the cost that was expected when the turn ended
         self.next_question = 0.0  # the expected cost at which to ask the rival again
 
-    def note_gap(self, excess: float) -> None:
+    def note_gap(self, gap: float, excess: float) -> None:
         """The gap is taken to go on falling geometrically, at its rate over the later half of the turn."""
         spent, excess = self.meter.spent, min(excess, self.excesses[-1]) if self.excesses else excess
+        if gap < USEFUL_GAP and self.share > self.warm_share:
+            self.share, self.next_question = self.warm_share, 0.0
         earlier = bisect.bisect(self.costs, spent / 2) - 1
         self.costs.append(spent)
         self.excesses.append(excess)
@@ -98,7 +102,7 @@ class Turn:
             spent = self.meter.spent
             expected = min(max(self.remaining, MIN_REMAINING * spent), MAX_REMAINING * spent)
             if expected > self.next_question:  # a forecast takes work, and a larger cost to beat may refine it
-                forecast = self.rival(expected)
+                forecast = self.share * self.rival(expected / self.share)
                 self.next_question = min(forecast, 2 * expected)
                 self.lost_at = expected if forecast < expected else None
         return self.lost_at is not None
@@ -124,7 +128,7 @@ class Choice:
         first = forecasts[0](math.inf)
         index = int(forecasts[1](first) < first)
         while True:
-            solver, turn = solvers[index], Turn(self.team, forecasts[1 - index])
+            solver, turn = solvers[index], Turn(self.team, forecasts[1 - index], solvers[1 - index].warm_share)
             result = solver.run(starts[index], replace(rule, budget=turn))
             best, rule = result if best is None else _joined(best, result, rule), rule.after(result)
             expected = turn.meter.spent if turn.lost_at is None else GROWTH * turn.lost_at

@@ -27,8 +27,8 @@ GRACE_SECONDS = 0.2  # after the deadline, for the operation under way, and as m
 class Budget(Protocol):
     """A limit on a solver's work, beyond which another solver is to take over. See choice.py."""
 
-    def note_gap(self, excess: float) -> None:
-        """Tells it an ascent's gap over the gap allowed, from which it forecasts the work that is left."""
+    def note_gap(self, gap: float, excess: float) -> None:
+        """Tells it an ascent's relative gap, and that over the gap allowed, from which it forecasts the work left."""
 
     def is_spent(self) -> bool: ...
 

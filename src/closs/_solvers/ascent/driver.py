@@ -74,7 +74,9 @@ def ascend(ascent: DualAscent, temperature: float, rule: StoppingRule) -> Result
         gap = estimate.objective - estimate.bound.value
         gaps += [gap] * (len(progress.history) - len(gaps))
         if rule.budget:
-            rule.budget.note_gap(gap / (rule.allowed_gap(estimate.objective, estimate.bound.penalty) or math.inf))
+            rule.budget.note_gap(
+                estimate.gap, gap / (rule.allowed_gap(estimate.objective, estimate.bound.penalty) or math.inf)
+            )
             gives_up |= progress.iterations > ITERATION_SHARE * rule.max_iter and rule.budget.has_rival()
         if rule.deadline < math.inf:
             progress.rule = rule.reserving(ascent.certificate_cost() * (time.perf_counter() - began) / meter.spent)

@@ -180,7 +180,7 @@ def _first_stage(newton: Newton, C: float, T: float, start: Point | None) -> tup
                 gap = Certificate(objective, bound).gap
                 # A point without a tau of its own, as from an ascent, has scores that are off by about sqrt(gap).
                 error = 0 if start.is_trusted else gap if start.tau else math.sqrt(gap)
-                smoothing = max(smoothing, rows.margin * min(RESTART_TEMPERATURE, error))
+                smoothing = max(smoothing, T + rows.margin * min(RESTART_TEMPERATURE, error))
             else:
                 change = abs(math.log(C / start.C))
                 smoothing = max(TAU_REDUCTION * smoothing, rows.margin * RESTART_TEMPERATURE * change)
