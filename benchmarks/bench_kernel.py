@@ -6,6 +6,7 @@ from closs import KernelMCL, regularization_path
 
 from .bench_linear import _Fit
 from .datasets import KERNEL, generate, load
+from .races.kernel import LANDMARK_FITS, RANGE, RANGE_SETS, range_problem
 
 
 class Exact(_Fit):
@@ -14,6 +15,23 @@ class Exact(_Fit):
     def setup(self, name: str, temperature: float) -> None:
         self.X, self.y, *_ = load(name)
         self.model = KernelMCL(10, temperature=temperature)
+
+
+class SearchRange(_Fit):
+    params, param_names = [RANGE_SETS, ["rbf", "laplacian"], RANGE], ["set", "kernel", "SVC's C and gamma"]
+
+    def setup(self, name: str, kernel: str, point: tuple[float, float]) -> None:
+        self.X, self.y, unit = range_problem(name, kernel)
+        self.model = KernelMCL(point[0] / 2, kernel=kernel, gamma=point[1] * unit, temperature=0.1)
+
+
+class Landmarks(_Fit):
+    params, param_names = [list(LANDMARK_FITS)], ["set"]
+    rounds, repeat, number, warmup_time = 1, 1, 1, 0
+
+    def setup(self, name: str) -> None:
+        make, self.model = LANDMARK_FITS[name]
+        self.X, self.y = make()
 
 
 class LowRank(_Fit):

@@ -46,7 +46,7 @@ def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[]
         "group-lasso-cyanure": [lambda: sparsity.groups_by_cyanure(sets(list(SPARSE_MODEL_CS)), limit)],
         "model-size": [lambda: sparsity.model_sizes(sets(["news20"])[0])],
         "kernel": [lambda: kernel.speed(sets(KERNEL))],
-        "kernel-range": [lambda: kernel.search_range(sets(list(kernel.RANGE_ROWS)), "rbf")],
+        "kernel-range": [lambda: kernel.search_range(sets(kernel.RANGE_SETS), "rbf")],
         "laplacian": [lambda: kernel.search_range(sets(["satimage", "kropt", "wine_quality", "adult"]), "laplacian")],
         "landmarks": [lambda: kernel.landmarks(sets(list(kernel.LANDMARK_FITS)))],
         "intelex": [lambda: kernel.intelex(sets(KERNEL))],

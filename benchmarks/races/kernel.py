@@ -29,6 +29,7 @@ SOLVER_SETS = [*TOYS, "vowel", "satimage", "pendigits", "shuttle"]
 SOLVER_ROWS, SOLVER_CS = 4000, (0.1, 1, 10, 100, 1000)
 
 RANGE_ROWS = {"satimage": 4435, "letter": 16_000, "covertype": 12_000, "kropt": 6000, "wine_quality": 5000}
+RANGE_SETS = [*RANGE_ROWS, "adult", "electricity", "sleep"]  # the last three at 5,000 rows
 RANGE = [(1, 1), (30, 6), (300, 1), (300, 0.2)]  # SVC's C, of which ours is half, and gamma in multiples of "scale"
 LANDMARK_FITS = {
     "covertype": (lambda: encoded("covertype")[:2], KernelMCL(100, gamma=0.3, temperature=0.1, n_components=1000)),
@@ -78,14 +79,18 @@ def _over_svc(X: Any, y: Any, kernel: str, C: float, gamma: float) -> float:
     return ratio
 
 
+def range_problem(name: str, kernel: str) -> tuple[Any, Any, float]:
+    """X, y and the unit of gamma: "scale", or for the Laplacian kernel one over the mean distance between rows."""
+    X, y = (part[: RANGE_ROWS.get(name, 5000)] for part in (load(name) if name in KERNEL else encoded(name))[:2])
+    return X, y, 1 / (X.shape[1] * X.var() if kernel == "rbf" else np.abs(X - X[::-1]).sum(axis=1).mean())
+
+
 def search_range(names: Sequence[str], kernel: str) -> None:
-    """The Laplacian kernel's unit of gamma is one over the mean distance between rows."""
     print_header(f"{kernel}, T = 0.1: SVC's fit time over ours", ["set", *(f"C = {C}, gamma x {g}" for C, g in RANGE)])
     ratios = []
     for name in names:
-        X, y = (part[: RANGE_ROWS.get(name, 5000)] for part in (load(name) if name in KERNEL else encoded(name))[:2])
-        unit = X.shape[1] * X.var() if kernel == "rbf" else np.abs(X - X[::-1]).sum(axis=1).mean()
-        ratios += [_over_svc(X, y, kernel, C, multiple / unit) for C, multiple in RANGE]
+        X, y, unit = range_problem(name, kernel)
+        ratios += [_over_svc(X, y, kernel, C, multiple * unit) for C, multiple in RANGE]
         print_row(name, *ratios[-len(RANGE) :])
     print(f"\nGeometric mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
 
