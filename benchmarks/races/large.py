@@ -94,7 +94,7 @@ def reads(names: list[str]) -> None:
         X, y = READ_SETS[name]()
         read = read_seconds(X)
         for title, model in READ_FITS.items():
-            seconds, _ = timed(lambda X=X, y=y, model=model: model.fit(X, y), 3)
+            seconds, _ = timed(lambda X=X, y=y, model=model: model.fit(X, y), 3, math.inf)
             print_row(name, title, seconds, model.n_iter_, round(seconds / read))
 
 

@@ -55,6 +55,17 @@ def test_soft_labels_as_weighted_copies(kind):
 
 
 @both
+@pytest.mark.parametrize("seed", range(3))
+def test_a_common_row_with_mixed_labels_gets_their_shares(kind, seed):
+    """The other rows are nearly separable, which alone would call for confident probabilities."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1500, 3))
+    y = (X[:, 0] > 0).astype(int)
+    X[:1000], y[:1000] = [0.3, 0, 0], np.arange(1000) % 5 < 2
+    assert kind().fit(X, y).predict_proba(X[:1])[0, 1] == pytest.approx(0.4, abs=0.06)
+
+
+@both
 def test_a_table_of_counts_over_a_few_levels(kind):
     """One factor, so that no level says anything about another."""
     rng, rates = np.random.default_rng(0), np.array([0.1, 0.8, 0.35, 0.6, 0.2, 0.9])

@@ -1,7 +1,8 @@
 """Which rows each fold trains on, and which it holds out.
 
 A unit is a set of rows that must stay on one side of every split: equal rows, and the rows of one group. An example is
-a distinct pair of a row's values and its label; see `distinct.py`.
+a distinct pair of a row's values and its label; see `distinct.py`. A very common row with mixed labels stands for
+independent draws and not for copies, and new rows will repeat it. So its weight is shared between the two sides.
 """
 
 from collections.abc import Iterable
@@ -34,6 +35,9 @@ MAX_POSSIBLE_ROWS = 30  # the combinations that the columns' levels could form, 
 # Copies of a row share its label, whereas independent draws need not. So with over SMALL_TABLE distinct rows, those
 # that occur with several labels must hold this share of the weight.
 MIN_MIXED_SHARE, SMALL_TABLE = 0.25, 100
+# In any table, equal rows are draws if their weight outside their commonest class is that of so many average distinct
+# rows, and this share of the whole. Soft labels on ordinary rows do not reach that.
+MIN_MINORITY_ROWS, MIN_MINORITY_SHARE = 10, 0.01
 
 TOO_FEW_TO_HOLD_OUT = (
     "Too few rows can be held out while their classes stay among the training rows, with equal rows and groups kept "
@@ -125,17 +129,20 @@ def default_splits(
         return _split_counts(targets, distinct, count, seed)
     units, labels = _units(distinct, groups, targets.weights[used]), targets.labels[used]
     table = sp.csr_array((targets.weights[used] / targets.weights.max(), (units, labels))).tocoo()  # units x classes
-    part_of_unit = _deal(table, count)
+    part_of_unit, is_draw = _deal(table, count), np.zeros(len(targets.labels), bool)
+    if groups is None:
+        is_draw[used] = _is_common_and_mixed(distinct)[distinct.places]
+        part_of_unit[units[is_draw[used]]] = -1
     part, counts = np.full(len(targets.labels), -1), targets.counts()
     part[used] = part_of_unit[units]
     units_needed = np.minimum(np.bincount(table.col), ENOUGH_UNITS_OF_A_CLASS)
     splits, held_out, searched = [], np.zeros(len(units_needed), int), None  # examples of each class
     for index in range(count):
-        test = np.flatnonzero(part == index)
-        trains_on_most = 2 * targets.weights[test].sum() <= targets.weights.sum()
-        split = Split.of(targets, counts * (part != index), test, counts[test]) if trains_on_most else None
+        share = np.where(is_draw, 1 / count, part == index)  # of each row's weight, that is held out
+        test, trains_on_most = np.flatnonzero(share), 2 * targets.weights @ share <= targets.weights.sum()
+        split = Split.of(targets, counts * (1 - share), test, (counts * share)[test]) if trains_on_most else None
         if split is None:
-            part[test] = -1
+            part[part == index] = -1
             continue
         splits.append(split)
         held_out += np.bincount(targets.labels[distinct.rows[part[distinct.rows] == index]], minlength=len(held_out))
@@ -151,9 +158,17 @@ def default_splits(
     for split in splits:
         tested[targets.labels[split.test]] = True
     if held_out.sum() >= MIN_HELD_OUT and tested.sum() > 1 and 2 * totals[tested].sum() >= totals.sum():
-        totals = replace(targets, weights=targets.weights * (part >= 0)).class_totals()
+        totals = replace(targets, weights=targets.weights * ((part >= 0) | is_draw)).class_totals()
         return Splits(splits, examples, totals, searched=searched)
     return Splits([Split(used, counts[used], used, counts[used])], examples, totals, int(np.bincount(table.col).min()))
+
+
+def _is_common_and_mixed(distinct: DistinctRows) -> np.ndarray:
+    """For each distinct row. A row of default values often is, since it says little about the class."""
+    places, largest = distinct.places[np.searchsorted(distinct.used, distinct.rows)], np.zeros(distinct.place_count)
+    np.maximum.at(largest, places, distinct.counts)
+    minority_shares = (np.bincount(places, distinct.counts) - largest) / distinct.counts.sum()
+    return np.asarray(minority_shares >= max(MIN_MINORITY_ROWS / len(largest), MIN_MINORITY_SHARE))
 
 
 def _units(distinct: DistinctRows, groups: Any, weights: Floats) -> Indices:
