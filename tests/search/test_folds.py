@@ -1,6 +1,7 @@
 """Folds keep copies and groups together, and stand for all the rows."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 import scipy.sparse as sp
 from sklearn.model_selection import TimeSeriesSplit
 
-from closs import KernelMCLCV, LinearMCLCV
+from closs import KernelMCLCV, LinearMCLCV, LocalKernelMCLCV, TabularMCL
 from closs._search.folds import Fold
 from search_support import Gaussians, both
 
@@ -54,8 +55,8 @@ def test_soft_labels_as_weighted_copies(kind):
     assert world.regret(kind().fit(X.repeat(3, axis=0), np.tile(range(3), 150), world.truth(X).ravel())) < 0.02
 
 
-@both
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", [LinearMCLCV, KernelMCLCV, partial(LocalKernelMCLCV, cell_sizes=[150]), TabularMCL])
+@pytest.mark.parametrize("seed", range(2))
 def test_a_common_row_with_mixed_labels_gets_their_shares(kind, seed):
     """The other rows are nearly separable, which alone would call for confident probabilities."""
     rng = np.random.default_rng(seed)

@@ -22,6 +22,9 @@ from .._types import Floats, Indices, MatrixLike, Table
 EQUAL_GAP = 1e-4  # rows are equal if their projections differ by under this share of the mean gap between neighbours
 ROUNDING = 1e-12  # a relative difference that sums in float64 can make
 BLOCK_ENTRIES = 2**18  # the entries of X that are copied at a time
+# Equal rows are common and mixed if their weight outside their commonest class is that of so many average distinct
+# rows, and this share of the whole. Soft labels on ordinary rows do not reach that.
+MIN_MINORITY_ROWS, MIN_MINORITY_SHARE = 10, 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +74,17 @@ class DistinctRows:
     @property
     def place_count(self) -> int:
         return int(self.places.max()) + 1
+
+    @property
+    def example_places(self) -> Indices:
+        return self.places[np.searchsorted(self.used, self.rows)]
+
+    def is_common_and_mixed(self) -> np.ndarray:
+        """By place. A row of default values often is, since it says little about the class."""
+        places, largest = self.example_places, np.zeros(self.place_count)
+        np.maximum.at(largest, places, self.counts)
+        minority_shares = (np.bincount(places, self.counts) - largest) / self.counts.sum()
+        return np.asarray(minority_shares >= max(MIN_MINORITY_ROWS / len(largest), MIN_MINORITY_SHARE))
 
 
 def _as_numbers(X: MatrixLike) -> Table | None:

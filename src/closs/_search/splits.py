@@ -35,9 +35,6 @@ MAX_POSSIBLE_ROWS = 30  # the combinations that the columns' levels could form, 
 # Copies of a row share its label, whereas independent draws need not. So with over SMALL_TABLE distinct rows, those
 # that occur with several labels must hold this share of the weight.
 MIN_MIXED_SHARE, SMALL_TABLE = 0.25, 100
-# In any table, equal rows are draws if their weight outside their commonest class is that of so many average distinct
-# rows, and this share of the whole. Soft labels on ordinary rows do not reach that.
-MIN_MINORITY_ROWS, MIN_MINORITY_SHARE = 10, 0.01
 
 TOO_FEW_TO_HOLD_OUT = (
     "Too few rows can be held out while their classes stay among the training rows, with equal rows and groups kept "
@@ -131,7 +128,7 @@ def default_splits(
     table = sp.csr_array((targets.weights[used] / targets.weights.max(), (units, labels))).tocoo()  # units x classes
     part_of_unit, is_draw = _deal(table, count), np.zeros(len(targets.labels), bool)
     if groups is None:
-        is_draw[used] = _is_common_and_mixed(distinct)[distinct.places]
+        is_draw[used] = distinct.is_common_and_mixed()[distinct.places]
         part_of_unit[units[is_draw[used]]] = -1
     part, counts = np.full(len(targets.labels), -1), targets.counts()
     part[used] = part_of_unit[units]
@@ -161,14 +158,6 @@ def default_splits(
         totals = replace(targets, weights=targets.weights * ((part >= 0) | is_draw)).class_totals()
         return Splits(splits, examples, totals, searched=searched)
     return Splits([Split(used, counts[used], used, counts[used])], examples, totals, int(np.bincount(table.col).min()))
-
-
-def _is_common_and_mixed(distinct: DistinctRows) -> np.ndarray:
-    """For each distinct row. A row of default values often is, since it says little about the class."""
-    places, largest = distinct.places[np.searchsorted(distinct.used, distinct.rows)], np.zeros(distinct.place_count)
-    np.maximum.at(largest, places, distinct.counts)
-    minority_shares = (np.bincount(places, distinct.counts) - largest) / distinct.counts.sum()
-    return np.asarray(minority_shares >= max(MIN_MINORITY_ROWS / len(largest), MIN_MINORITY_SHARE))
 
 
 def _units(distinct: DistinctRows, groups: Any, weights: Floats) -> Indices:
@@ -228,7 +217,7 @@ def _is_table_of_counts(X: MatrixLike, distinct: DistinctRows) -> bool:
     count, total = distinct.place_count, distinct.counts.sum()
     if total < MIN_MEAN_COUNT * count or getattr(X, "dtype", None) not in (np.float32, np.float64) or X.ndim != 2:
         return False
-    places = distinct.places[np.searchsorted(distinct.used, distinct.rows)]
+    places = distinct.example_places
     if count > SMALL_TABLE and distinct.counts @ (np.bincount(places)[places] > 1) < MIN_MIXED_SHARE * total:
         return False
     rows = distinct.rows[np.unique(places, return_index=True)[1][: 5 * SMALL_TABLE]]
