@@ -39,6 +39,8 @@ FACTOR_TIME = 0.3
 FIRST_SAMPLE, SAMPLE_PER_COLUMN = 96, 2  # rows of a sample on which a rank is tried first
 MAX_SAMPLE = 1000  # rows; LAPACK factors it in a fraction of a second, during which no limit is read
 PROBE_SHARE = 0.05  # trying a sample may take this share of the cost to beat
+PROMISING = 8  # if a low estimate is under the cost to beat by this factor, the factor itself is tried
+USUAL_QUANTILE = 0.99  # a few heavier rows take a pivot each, and ask no more of the others
 IMPORTANCE_FLOOR = 1e-3  # rows whose multipliers are 0, and may not stay so, get this share of the mean importance
 
 
@@ -70,15 +72,16 @@ class FactoredNewton:
         full = min(self.blocks.rank_bound(), self.rows.count)
         if to_beat == math.inf and full <= self.most_rank:
             return self._cost(full, C, T)
+        usual = np.minimum(importance, np.quantile(importance, USUAL_QUANTILE))
         while True:
-            rank, is_resolved = self._sample_rank(target / float(importance.sum()))
+            rank, is_resolved = self._sample_rank(target / float(usual.sum()))
             rank, size = min(max(rank, self.cholesky.rank, 1), full), max(2 * len(self.sample_pivots), FIRST_SAMPLE)
             if rank > self.most_rank:
                 return math.inf
             low = self._cost(rank, C, T)
             if low > to_beat:
                 return low
-            if is_resolved:
+            if is_resolved or (len(self.sample_pivots) > 0 and PROMISING * low < to_beat):
                 return self._confirmed_cost(C, T, rule, to_beat)
             if forecasts.pivoted_factor(size, size, self.value_cost) > PROBE_SHARE * to_beat or size > 2 * MAX_SAMPLE:
                 return self._cost(full, C, T) if full <= self.most_rank else math.inf
