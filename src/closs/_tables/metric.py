@@ -64,7 +64,7 @@ class MetricTuning:
         return self
 
     def space(self, _: Given, splits: Splits) -> Space:
-        C = FIRST_C * splits.effective_rows / self.tuning.targets.weights.sum()
+        C = FIRST_C * splits.effective_rows / float(self.tuning.targets.weights.sum())
         return Space(
             None, None, [FIRST_TEMPERATURE], C, FIRST_GAMMA, max_C_step=MAX_KERNEL_C_STEP, later_temperatures=[COLDER]
         )
