@@ -89,12 +89,14 @@ def test_a_cold_kernel_at_large_c_costs_little_more_than_at_small_c(classes):
     assert large.work < 5 * small.work
 
 
-def test_a_smooth_kernel_goes_to_newton_although_one_row_is_very_common():
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(4000, 5))
-    y = (X[:, 0] * X[:, 1] > 0).astype(int)
-    X[:400], y[:400] = X[0], np.arange(400) % 3 == 0
-    assert over_best(KernelMCL(40_000, gamma=0.03), X, y, "newton-cholesky") < 3
+def test_a_smooth_kernel_goes_to_newton_although_one_row_is_very_heavy():
+    X = np.random.default_rng(0).normal(size=(3600, 5))
+    y, weights = (X[:, 0] * X[:, 1] > 0).astype(int), np.ones(len(X))
+    X[1], y[:2], weights[:2] = X[0], [0, 1], [280, 120]
+    with counted_teams() as teams:
+        for solver in ("auto", "newton-cholesky"):
+            KernelMCL(40_000, gamma=0.03, tol=0.03, solver=solver).fit(X, y, sample_weight=weights)
+    assert cost(teams[0].work) < 10 * cost(teams[-1].work)
 
 
 @pytest.mark.parametrize("model", [LinearMCL(10, temperature=0), LinearMCL(l1_ratio=1), KernelMCL(10, temperature=0.1)])
