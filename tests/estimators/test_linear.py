@@ -63,9 +63,11 @@ def test_solvers_agree_on_wide_sparse_rows_with_many_classes(T):
     rng, y = np.random.default_rng(0), np.arange(60) % 30
     words = (rng.integers(30, size=(60, 6)) + 8 * y[:, None]).ravel()
     X = normalize(sp.csr_array((np.ones(len(words)), (np.repeat(np.arange(60), 6), words))))
-    newton = LinearMCL(10, temperature=T, solver="newton-cg", tol=1e-6).fit(X, y)
-    for solver in ("dual", "auto"):
-        assert_optimal(LinearMCL(10, temperature=T, solver=solver, tol=1e-6).fit(X, y), X, y, newton.report_.objective)
+    solvers = ("auto", "dual", "newton-cg")
+    auto, dual, newton = (LinearMCL(10, temperature=T, solver=solver, tol=1e-6).fit(X, y) for solver in solvers)
+    assert auto.report_.solver == "dual" or T == 1  # where Newton's method needs less work
+    assert_optimal(auto, X, y, newton.report_.objective)
+    assert_optimal(dual, X, y, newton.report_.objective)
 
 
 def test_sampled_curvature_reaches_the_optimum():

@@ -5,6 +5,7 @@ shifted or rounded, so such changes leave the folds as they were.
 """
 
 import contextlib
+import functools
 import hashlib
 from dataclasses import dataclass, replace
 from typing import Self
@@ -79,6 +80,7 @@ class DistinctRows:
     def example_places(self) -> Indices:
         return self.places[np.searchsorted(self.used, self.rows)]
 
+    @functools.cached_property
     def is_common_and_mixed(self) -> np.ndarray:
         """By place. A row of default values often is, since it says little about the class."""
         places, largest = self.example_places, np.zeros(self.place_count)

@@ -54,7 +54,7 @@ def search_space(
         assert isinstance(settings, LinearSettings)
         space, temperatures = _linear_space(Scales.of(X, distinct), rows, settings), LINEAR_TEMPERATURES
     space = replace(space, Cs=given.Cs, first_C=float(space.first_C / row_weight))
-    if distinct.is_common_and_mixed().any():  # a cold model gives such a row much the same score, whatever its odds
+    if distinct.is_common_and_mixed.any():  # a cold model gives such a row much the same score, whatever its odds
         temperatures = temperatures[-1:]
     first, *others = (settings.margin * temperature for temperature in temperatures)
     if given.temperatures or not settings.margin:  # without a margin the temperature only rescales C

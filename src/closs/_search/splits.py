@@ -128,7 +128,7 @@ def default_splits(
     table = sp.csr_array((targets.weights[used] / targets.weights.max(), (units, labels))).tocoo()  # units x classes
     part_of_unit, is_draw = _deal(table, count), np.zeros(len(targets.labels), bool)
     if groups is None:
-        is_draw[used] = distinct.is_common_and_mixed()[distinct.places]
+        is_draw[used] = distinct.is_common_and_mixed[distinct.places]
         part_of_unit[units[is_draw[used]]] = -1
     part, counts = np.full(len(targets.labels), -1), targets.counts()
     part[used] = part_of_unit[units]

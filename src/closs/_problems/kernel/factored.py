@@ -6,6 +6,7 @@ beta'E beta / 2 is taken off their dual objective. The factor grows until that i
 """
 
 import contextlib
+import functools
 import math
 import time
 from dataclasses import replace
@@ -57,6 +58,12 @@ class FactoredNewton:
         self.problem: LandmarkProblem | None = None
         self.value_cost = cost(self.blocks.value_work())
 
+    @functools.cached_property
+    def usual_importance(self) -> float:
+        """The sum of the rows' squared weights, with the few largest capped."""
+        squares = np.square(self.rows.weights)
+        return float(np.minimum(squares, np.quantile(squares, USUAL_QUANTILE)).sum())
+
     def _cost(self, rank: float, C: float, T: float) -> float:
         """The factor's missing columns, the linear problem on it, and the certificate."""
         rows, n = self.rows, self.rows.count
@@ -68,13 +75,12 @@ class FactoredNewton:
     def forecast(self, C: float, T: float, rule: StoppingRule, to_beat: float) -> float:
         """The cost of a fit, which rests on the kernel's numerical rank. That is estimated on a sample of the rows,
         which grows while the answer is in doubt and it costs a small share of `to_beat`."""
-        importance, target = self._first_target(C, T, rule)
+        _, target = self._first_target(C, T, rule)
         full = min(self.blocks.rank_bound(), self.rows.count)
         if to_beat == math.inf and full <= self.most_rank:
             return self._cost(full, C, T)
-        usual = np.minimum(importance, np.quantile(importance, USUAL_QUANTILE))
         while True:
-            rank, is_resolved = self._sample_rank(target / float(usual.sum()))
+            rank, is_resolved = self._sample_rank(target / self.usual_importance)
             rank, size = min(max(rank, self.cholesky.rank, 1), full), max(2 * len(self.sample_pivots), FIRST_SAMPLE)
             if rank > self.most_rank:
                 return math.inf
