@@ -39,9 +39,11 @@ static void derive(const Tile *tile, double *z, double T, double *weights, doubl
         EACH_VECTOR(tile) AT(weights + i) = AT(z + i) = AT(z + i) * AT(rests + i);
 }
 
-static void invert(const Tile *tile, double *omega, double floor) {
-    const vec least = vlog(splat(floor));
-    EACH_ENTRY(tile) AT(omega + at) = any(AT(omega + at) > floor) ? vlog(vmax(AT(omega + at), splat(floor))) : least;
+static void invert(const Tile *tile, double *omega, const double *floors) {
+    EACH_VECTOR(tile) {
+        const vec floor = AT(floors + i), least = vlog(floor);
+        EACH_CLASS(tile) AT(omega + at) = any(AT(omega + at) > floor) ? vlog(vmax(AT(omega + at), floor)) : least;
+    }
 }
 
 static void project(const Tile *tile, double *omega) {

@@ -34,8 +34,9 @@ typedef struct {
     /* Overwrites z with the multipliers (at T = 0, their limit). Fills the curvature weights, and `values` if given. */
     void (*derive)(const Tile *, double *z, double T, double *weights, double *values);
 
-    /* Overwrites multipliers with the z / T that yields them, after moving them at least `floor` from their bounds. */
-    void (*invert)(const Tile *, double *omega, double floor);
+    /* Overwrites multipliers with the z / T that yields them, once each row's are at least its floor from their
+     * bounds. */
+    void (*invert)(const Tile *, double *omega, const double *floors);
 
     /* Moves a point into the dual's domain. */
     void (*project)(const Tile *, double *omega);

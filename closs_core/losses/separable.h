@@ -38,10 +38,10 @@ static void derive(const Tile *tile, double *z, double T, double *weights, doubl
     softplus_sums(tile, z, T, z, weights, values);
 }
 
-static void invert(const Tile *tile, double *omega, double floor) {
-    EACH_VECTOR(tile) EACH_CLASS(tile) {
-        AT(omega + at) =
-            vlog(vmax(AT(omega + at), splat(floor)) / vmax(1.0 - AT(omega + at), splat(MAX(floor, 1e-15))));
+static void invert(const Tile *tile, double *omega, const double *floors) {
+    EACH_VECTOR(tile) {
+        const vec floor = AT(floors + i), below_one = vmax(floor, splat(1e-15));
+        EACH_CLASS(tile) AT(omega + at) = vlog(vmax(AT(omega + at), floor) / vmax(1.0 - AT(omega + at), below_one));
     }
 }
 

@@ -18,7 +18,8 @@ cdef extern from "rows/rows.h" nogil:
         index_t *few
         char *packed
     ctypedef struct Evaluation:
-        double step_size, temperature, tau, old_temperature, old_tau, floor, extra_margin, memory, damping, negligible
+        double step_size, temperature, tau, old_temperature, old_tau, floor, heavy_weight
+        double extra_margin, memory, damping, negligible
         int update_multipliers
     ctypedef struct Sampling:
         const double *importance

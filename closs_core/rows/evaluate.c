@@ -69,7 +69,7 @@ static void update_multipliers(Work *w, const Point *p) {
     const Rows *rows = p->rows;
     const Tile tile = tile_of(w, rows);
     const double tau = p->e.tau, extra_margin = p->e.extra_margin;
-    double *z = w->tiles[0], *offsets = held(w, rows->offsets, w->first);
+    double *z = w->tiles[0], *floors = w->columns[0], *offsets = held(w, rows->offsets, w->first);
     if (p->e.floor >= 1) {
         EACH_ENTRY(&tile) AT(offsets + at) = splat(0);
         return;
@@ -80,7 +80,11 @@ static void update_multipliers(Work *w, const Point *p) {
         read_tile(w, p->given, z);
         rows->loss->project(&tile, z);
     }
-    rows->loss->invert(&tile, z, p->e.floor);
+    EACH_VECTOR(&tile) {
+        const vec weight = vmax(AT(rows->weights + w->first + i), splat(p->e.heavy_weight));
+        AT(floors + i) = p->e.floor * (p->e.heavy_weight / weight);
+    }
+    rows->loss->invert(&tile, z, floors);
     EACH_VECTOR(&tile) {
         vec labels = load_ints(tile.labels + i);
         EACH_CLASS(&tile) AT(offsets + at) = tau * AT(z + at) + unless(OWN(labels), splat(extra_margin));
@@ -114,7 +118,7 @@ static void visit_evaluate(Work *w, void *context) {
     if (e.damping > 0) damp(&tile, rows->leverage + w->first, e.damping, curvature);
     curvature_diagonal(rows->loss, &tile, curvature, s);
 
-    vec mass = {0}, squared_mass = {0}, near_margin = {0}, omega_dot_z = {0};
+    vec mass = {0}, squared_mass = {0}, unweighted_mass = {0}, near_margin = {0}, omega_dot_z = {0};
     EACH_VECTOR(&tile) {
         vec labels = load_ints(tile.labels + i), wrong = {0}, trace = {0}, gain = {0}, weight = AT(weights + i);
         EACH_CLASS(&tile) {
@@ -122,11 +126,13 @@ static void visit_evaluate(Work *w, void *context) {
             gain += AT(omega + at) * AT(violations + at);
         }
         mass += weight * wrong, squared_mass += weight * wrong * wrong, omega_dot_z += weight * gain;
+        unweighted_mass += only(weight > 0, wrong);
         near_margin += weight * vmin(NEAR_MARGIN_SCALE * trace, splat(1));
         AT(factors + i) = only(wrong > e.negligible, weight);
         AT(sizes + i) = weight * vmin(load_floats(rows->leverage + w->first + i), splat(rows->ordinary_leverage));
     }
     w->totals[MASS] += sum_lanes(mass), w->totals[SQUARED_MASS] += sum_lanes(squared_mass);
+    w->totals[UNWEIGHTED_MASS] += sum_lanes(unweighted_mass);
     w->totals[NEAR_MARGIN] += sum_lanes(near_margin), w->totals[OMEGA_DOT_Z] += sum_lanes(omega_dot_z);
     for (int j = 0; j < tile.classes; j++) w->totals[TRACES + j] += dot(s + j * w->stride, sizes, w->padded);
 

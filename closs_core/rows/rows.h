@@ -37,15 +37,16 @@ typedef struct {
     double old_temperature; /* ...that hold at this temperature, or if it is 0 to those given */
     double old_tau;
     double floor;        /* for Loss.invert; 1 clears the offsets */
+    double heavy_weight; /* a heavier row's floor is lower, in proportion */
     double extra_margin; /* added to the margin */
     double memory;       /* share of the old curvature to keep */
     double damping;      /* times a row's leverage: how far its curvature moves towards an even one */
     double negligible;   /* rows whose multipliers sum to less are left out */
 } Evaluation;
 
-/* The totals of an evaluation, each summed with the rows' weights. Each class's share of the Hessian's trace follows.
- */
-enum { MASS, SQUARED_MASS, NEAR_MARGIN, OMEGA_DOT_Z, SMOOTHED_LOSS, TRACES };
+/* The totals of an evaluation, summed with the rows' weights unless named otherwise. A row's mass is the sum of its
+ * multipliers. Each class's share of the Hessian's trace follows. */
+enum { MASS, SQUARED_MASS, UNWEIGHTED_MASS, NEAR_MARGIN, OMEGA_DOT_Z, SMOOTHED_LOSS, TRACES };
 
 /* How to sample curvature: a term is kept with chance min(1, weight * leverage * importance of its classes). */
 typedef struct {

@@ -16,6 +16,7 @@ class Evaluation(TypedDict):
     old_temperature: float
     old_tau: float
     floor: float
+    heavy_weight: float
     extra_margin: float
     memory: float
     damping: float

@@ -87,6 +87,18 @@ def test_an_impossible_tolerance_stalls(mcl):
     assert report.gap < 1e-10
 
 
+@pytest.mark.filterwarnings("ignore:At temperature=0 the optimum gains nothing")
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_cold_fit_with_one_overwhelming_class(classes, seed):
+    """The optimum predicts that class everywhere, at a loss of 2 for each other row. Smoothing alone would need some
+    thirty halvings of the temperature, at five steps each, so the heavy rows' tiny multipliers must do their part."""
+    X, y = np.random.default_rng(seed).normal(size=(60, 2)), np.arange(60) % classes
+    report = LinearMCL(temperature=0, solver="newton-cholesky").fit(X, y, np.where(y == 0, 1e3, 1e-4)).report_
+    assert report.objective == pytest.approx(2e-4 * np.count_nonzero(y), rel=1e-9)
+    assert report.n_iter < 100
+
+
 def test_only_the_product_of_c_and_the_weights_matters(mcl):
     assert_same_scores(mcl().fit(X, y), mcl(C=1e-6).fit(X, y, np.full(30, 1e6)), X)
 

@@ -9,7 +9,9 @@ Step = namedtuple("Step", "objective decrement step_size near_margin may_certify
 cdef double NEAR_MARGIN_PER_MASS = 5
 cdef double CURVATURE_MEMORY = 0.3  # share of the last step's curvature kept, for rows that cross the margin to and fro
 cdef double LONG_STEP = 3  # a longer step shows that the curvature was overstated, so none of it is kept
-cdef double MULTIPLIER_FLOOR = 0.02  # of a typical multiplier: the offsets treat smaller ones as this large
+# The offsets treat smaller multipliers as this share of a typical one. A row pulls with its weight times its multiplier,
+# so a very heavy row's floor is lower, such that it pulls no harder there than a typical row does.
+cdef double MULTIPLIER_FLOOR = 0.02
 cdef double LARGEST_SKIPPED = 1e-4  # the gradient never leaves out a row whose multipliers sum to more
 cdef double INTERCEPT_DAMPING = 1e-3  # the unpenalised intercept's ridge in the Newton matrix, in the units of the data
 
@@ -41,6 +43,7 @@ cdef class Newton:
     cdef double pending_step  # along the last direction, which the rows' violations have yet to take
     cdef double damping
     cdef double typical_multiplier  # 0 if the rows hold no multipliers
+    cdef double usual_weight  # the mean of the rows' weights, by their multipliers
     cdef readonly double near_margin
     cdef object totals
     cdef readonly uint64_t seed
@@ -89,7 +92,7 @@ cdef class Newton:
         stayed as they are. It is 0 at tau = 0.
         """
         rows = self.rows
-        cdef double smoothing = self.temperature + tau, mass, squared_mass, omega_dot_z
+        cdef double smoothing = self.temperature + tau, mass, squared_mass, unweighted_mass, omega_dot_z
         averaged = averaged and self.smoothing > 0 and tau > 0.01 * self.temperature and self.pending_step <= LONG_STEP
         gradient, self.totals = rows.evaluate(c.Evaluation(
             step_size=self.pending_step,
@@ -99,6 +102,7 @@ cdef class Newton:
             old_temperature=self.smoothing,
             old_tau=self.tau,
             floor=MULTIPLIER_FLOOR * self.typical_multiplier if self.typical_multiplier else 1,
+            heavy_weight=(self.usual_weight or rows.total_weight) / MULTIPLIER_FLOOR,
             extra_margin=extra_margin,
             memory=CURVATURE_MEMORY if averaged else 0,
             damping=self.damping * rows.shape[0] * smoothing / max(rows.margin, self.temperature),
@@ -108,9 +112,11 @@ cdef class Newton:
         self.slope.scale(self.C)
         self.complete_gradient()
 
-        mass, squared_mass, self.near_margin, omega_dot_z, self.smoothed_loss = self.totals[:c.TRACES].tolist()
+        totals = self.totals[:c.TRACES].tolist()
+        mass, squared_mass, unweighted_mass, self.near_margin, omega_dot_z, self.smoothed_loss = totals
         self.tau, self.smoothing, self.pending_step, self.seed = tau, smoothing, 0, self.seed + 2
         self.typical_multiplier = min(max(squared_mass / mass, 1e-100), 1) if mass > 0 else 1e-100
+        self.usual_weight = mass / unweighted_mass if unweighted_mass > 0 else 0
         self.near_margin = min(self.near_margin, NEAR_MARGIN_PER_MASS * mass)
         return self.C * (self.loss - omega_dot_z) if tau > 0 else 0.0
 
