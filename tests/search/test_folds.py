@@ -66,6 +66,15 @@ def test_a_common_row_with_mixed_labels_gets_their_shares(kind, seed):
     assert kind().fit(X, y).predict_proba(X[:1])[0, 1] == pytest.approx(0.4, abs=0.06)
 
 
+@pytest.mark.parametrize("seed", [2, 5])
+def test_a_common_row_with_mixed_labels_in_a_few_groups(seed):
+    rng = np.random.default_rng(seed)
+    X, groups = rng.normal(size=(1500, 3)), rng.integers(50, size=1500)
+    y = (X[:, 0] > 0).astype(int)
+    X[:120], y[:120], groups[:120] = [0.3, 0, 0], rng.permutation(120) % 10 < 3, np.arange(120) % 5
+    assert KernelMCLCV().fit(X, y, groups=groups).predict_proba(X[:1])[0, 1] == pytest.approx(0.3, abs=0.06)
+
+
 @both
 def test_a_table_of_counts_over_a_few_levels(kind):
     """One factor, so that no level says anything about another."""

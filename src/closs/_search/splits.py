@@ -166,8 +166,9 @@ def _units(distinct: DistinctRows, groups: Any, weights: Floats) -> Indices:
         return distinct.places
     groups = _group_codes(groups, distinct.used)
     count, size = distinct.place_count, distinct.place_count + groups.max() + 1
-    links = sp.csr_array((np.ones(len(groups)), (distinct.places, count + groups)), (size, size))
-    units = connected_components(links, directed=False)[1][distinct.places]
+    is_link = ~distinct.is_common_and_mixed[distinct.places]  # independent draws tie no groups together
+    links = sp.csr_array((np.ones(is_link.sum()), (distinct.places[is_link], count + groups[is_link])), (size, size))
+    units = connected_components(links, directed=False)[1][count + groups]
     # Rows that recur across groups, as those of a few categories do, can chain the groups into one. They are then
     # independent draws and no copies, so the groups alone count.
     largest_allowed = max(2 * np.bincount(groups, weights).max(), weights.sum() / MANY_PARTS)
