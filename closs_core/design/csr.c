@@ -107,7 +107,8 @@ static void square(const Design *d, void *chunk, index_t count) {
 }
 
 static void multiply(const Design *d, const void *buffer, index_t count, const void *coefficients, double *out,
-                     index_t stride, void *scratch) {
+                     index_t stride, void *scratch, Prefetch *prefetch) {
+    (void)prefetch;
     const Chunk *chunk = buffer;
     const int m = d->classes;
     double *scores = class_scratch(d, scratch);
@@ -118,7 +119,8 @@ static void multiply(const Design *d, const void *buffer, index_t count, const v
 }
 
 static void accumulate(const Design *d, const void *buffer, index_t count, const double *factors, index_t stride,
-                       void *sums, void *scratch) {
+                       void *sums, void *scratch, Prefetch *prefetch) {
+    (void)prefetch;
     const Chunk *chunk = buffer;
     const int m = d->classes;
     double *amounts = class_scratch(d, scratch);

@@ -66,21 +66,21 @@ static void load(const Design *d, const index_t *rows, index_t count, Entries en
 }
 
 static void multiply(const Design *d, const void *chunk, index_t count, const void *coefficients, double *out,
-                     index_t stride, void *scratch) {
+                     index_t stride, void *scratch, Prefetch *prefetch) {
     count = round_up(count, PAD);
 #ifdef CLOSS_SINGLE
     float *scores = scratch;
-    matmul_transposed(d->classes, count, width_of(d), coefficients, chunk, scores, count);
+    matmul_transposed(d->classes, count, width_of(d), coefficients, chunk, scores, count, prefetch);
     for (index_t j = 0; j < d->classes; j++)
         for (index_t i = 0; i < count; i += LANES) AT(out + j * stride + i) = load_floats(scores + j * count + i);
 #else
     (void)scratch;
-    matmul_transposed(d->classes, count, width_of(d), coefficients, chunk, out, stride);
+    matmul_transposed(d->classes, count, width_of(d), coefficients, chunk, out, stride, prefetch);
 #endif
 }
 
 static void add_chunk(const Design *d, const real *chunk, index_t count, const double *factors, index_t stride,
-                      real *sums, index_t sum_stride, void *scratch) {
+                      real *sums, index_t sum_stride, void *scratch, Prefetch *prefetch) {
     const index_t width = width_of(d);
 #ifdef CLOSS_SINGLE
     const index_t padded = round_up(count, PAD);
@@ -95,13 +95,13 @@ static void add_chunk(const Design *d, const real *chunk, index_t count, const d
     const real *left = factors;
 #endif
     for (index_t k = 0; k < width; k += BLOCK_COLUMNS)
-        matmul(ADD, d->classes, MIN(BLOCK_COLUMNS, width - k), count, left, stride, 1, chunk + k, width, sums + k,
-               sum_stride);
+        matmul_prefetching(ADD, d->classes, MIN(BLOCK_COLUMNS, width - k), count, left, stride, 1, chunk + k, width,
+                           sums + k, sum_stride, prefetch);
 }
 
 static void accumulate(const Design *d, const void *chunk, index_t count, const double *factors, index_t stride,
-                       void *sums, void *scratch) {
-    add_chunk(d, chunk, count, factors, stride, sums, width_of(d), scratch);
+                       void *sums, void *scratch, Prefetch *prefetch) {
+    add_chunk(d, chunk, count, factors, stride, sums, width_of(d), scratch, prefetch);
 }
 
 static void gram(const Design *d, const index_t *rows, const double *weights, index_t count, void *block,
@@ -148,7 +148,7 @@ static void add_columns(const Design *d, const Addition *a, Columns range, void 
     real *out = (real *)sums + range.first;
     if (!a->chosen) {
         load(&view, a->rows, a->count, a->entries, chunk);
-        add_chunk(&view, chunk, a->count, a->factors, a->stride, out, width_of(d), scratch);
+        add_chunk(&view, chunk, a->count, a->factors, a->stride, out, width_of(d), scratch, NULL);
         return;
     }
     pack(&view, a->rows, 1, scratch);

@@ -2,6 +2,7 @@
  * A design knows no loss. It works on chunks of chosen rows, and on single rows with chosen classes. */
 #pragma once
 #include "design/matrix.h"
+#include "runtime/prefetch.h"
 
 typedef struct {
     Matrix matrix;
@@ -62,10 +63,10 @@ typedef struct {
     void (*square)(const Design *, void *chunk, index_t count);
     /* out[j * stride + i] = row i . coefficients of class j, and 0 for the rows that pad `count` */
     void (*multiply)(const Design *, const void *chunk, index_t count, const void *coefficients, double *out,
-                     index_t stride, void *scratch);
+                     index_t stride, void *scratch, Prefetch *);
     /* sums of class j += the sum over i of factors[j * stride + i] * row i */
     void (*accumulate)(const Design *, const void *chunk, index_t count, const double *factors, index_t stride,
-                       void *sums, void *scratch);
+                       void *sums, void *scratch, Prefetch *);
     /* Adds weights[i] x_i x_i' for up to GRAM_ROWS distinct rows to the upper triangle of `block`, which is
      * columns x width in the design's precision. */
     void (*gram)(const Design *, const index_t *rows, const double *weights, index_t count, void *block, void *scratch);

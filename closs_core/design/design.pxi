@@ -1,6 +1,7 @@
 # Matrices, and designs made of them.
 
-cdef index_t CHUNK_BYTES = 128 * 1024  # packed rows stay in L2 beside the coefficients
+# Packed rows stay in L1 if so many fit there, and otherwise in L2 beside the coefficients.
+cdef double L1_CHUNK_BYTES = 24 * 1024, L1_CHUNK_ROWS = 32, L2_CHUNK_BYTES = 128 * 1024
 cdef index_t TILE_ENTRIES = 2048  # three tiles of this many doubles stay near L1
 cdef index_t MIN_TILE_ROWS = 64  # enough to repay a visit
 cdef index_t BLAS_ROWS = 192  # with many classes, a chunk must be this tall to repay BLAS's packing of the coefficients
@@ -119,7 +120,8 @@ cdef c.Data tiled(Team team, index_t rows, int classes, Matrix matrix=None):
     cdef index_t tile = min(max(TILE_ENTRIES // classes, MIN_TILE_ROWS), c.MAX_TILE_ROWS), chunk = tile
     cdef bint dense = matrix is not None and not matrix.sparse
     if dense:
-        chunk = max(min(<index_t>(CHUNK_BYTES / (8 * columns)), tile), c.PAD)
+        chunk_bytes = L1_CHUNK_BYTES if 8 * columns * L1_CHUNK_ROWS <= L1_CHUNK_BYTES else L2_CHUNK_BYTES
+        chunk = max(min(<index_t>(chunk_bytes / (8 * columns)), tile), c.PAD)
         wants_blas = classes >= BLAS_ROWS // 2 or matrix.raw.compute != NULL
         if wants_blas and 8 * columns * BLAS_ROWS < BLAS_CHUNK_BYTES:
             tile = chunk = BLAS_ROWS

@@ -6,10 +6,11 @@
 
 #define LOG_BYTES 128e6 /* for all logs at once; a longer pass alternates the two phases */
 enum {
-    REPLAY_TASKS = 4,    /* for each thread, to even out the blocks' work */
-    MAX_BLOCKS = 64,     /* each block searches every sparse row for its entries */
-    EXPORT_COLUMNS = 64, /* the fewest that a task adds up: several cache lines of each class */
-    STREAM_WORK = 8,     /* a number read from memory and added costs about this many multiply-adds in cache */
+    REPLAY_TASKS = 4,        /* for each thread, to even out the blocks' work */
+    MAX_BLOCKS = 64,         /* each block searches every sparse row for its entries */
+    EXPORT_COLUMNS = 64,     /* the fewest that a task adds up: several cache lines of each class */
+    STREAM_WORK = 8,         /* a number read from memory and added costs about this many multiply-adds in cache */
+    CACHED_BYTES = 64 << 20, /* a smaller matrix may stay in the last cache, where prefetching only costs */
 };
 
 /* A record of additions to the sums, for other threads to make later. Each is followed by the arrays it points to. */
@@ -101,7 +102,7 @@ void add_to_sums(Work *w, const Addition *a, void *loaded) {
     else if (a->chosen)
         w->data->ops->row.update(design, loaded, w->sums, a->rows[0], a->chosen, a->chosen_count, a->factors);
     else
-        w->data->ops->accumulate(design, loaded, a->count, a->factors, a->stride, w->sums, w->scratch);
+        w->data->ops->accumulate(design, loaded, a->count, a->factors, a->stride, w->sums, w->scratch, &w->prefetch);
 }
 
 static Log *log_of(const Sweep *s, index_t part, index_t place) {
@@ -217,13 +218,23 @@ void sweep(const Data *data, Pass pass) {
         axpy(1, (double *)(s.totals + piece * s.total_bytes), pass.totals, pass.total_count);
 }
 
+void plan_prefetch(Work *w, index_t first, int products) {
+    const Design *d = &w->data->design;
+    const Matrix *x = &d->matrix;
+    const index_t item = x->single ? sizeof(float) : sizeof(double), bytes = x->columns * item;
+    const int is_one_run = x->values && !x->indptr && !x->chosen && x->column_step == 1 && x->row_step == x->columns;
+    if (is_one_run && x->rows * bytes > CACHED_BYTES)
+        w->prefetch = (Prefetch){(uintptr_t)x->values + first * bytes, (double)item / (products * d->classes)};
+}
+
 void tile_scores(Work *w, Entries entries, double *out) {
     const Design *design = &w->data->design;
     for (index_t i = 0; i < w->count; i++) w->rows[i] = w->first + i;
     for (index_t i = 0; i < w->count; i += design->chunk_rows) {
         const index_t count = MIN(design->chunk_rows, w->count - i);
         w->data->ops->load(design, w->rows + i, count, entries, w->chunk);
-        w->data->ops->multiply(design, w->chunk, count, w->coefficients, out + i, w->stride, w->scratch);
+        plan_prefetch(w, w->first + i + count, 1);
+        w->data->ops->multiply(design, w->chunk, count, w->coefficients, out + i, w->stride, w->scratch, &w->prefetch);
     }
 }
 
@@ -240,6 +251,8 @@ void tile_accumulate(Work *w, Entries entries, double *factors, const double *ac
     for (index_t i = 0; i < active; i += design->chunk_rows) {
         const Addition a = {w->rows + i, MIN(design->chunk_rows, active - i), entries, factors + i, w->stride, NULL, 0};
         if (!w->log) w->data->ops->load(design, a.rows, a.count, entries, w->chunk);
+        w->prefetch = (Prefetch){0};
+        if (4 * active > 3 * w->count) plan_prefetch(w, a.rows[a.count - 1] + 1, 1); /* few rows are skipped */
         add_to_sums(w, &a, w->chunk);
     }
 }

@@ -28,6 +28,7 @@ typedef struct {
     void *sums;               /* the part's, in that form */
     Log *log;                 /* if set, additions to the sums are written here, and made later */
     double *totals;           /* the piece's */
+    Prefetch prefetch;        /* for `multiply` and `accumulate` */
 } Work;
 
 typedef struct {
@@ -53,6 +54,10 @@ INLINE index_t part_start(const Data *data, index_t part) {
     const index_t n = data->design.matrix.rows;
     return MIN(n, ceil_div(n, data->tile_rows) * part / data->parts * data->tile_rows);
 }
+
+/* Has the next so many `products` on a chunk fetch the chunk that starts at row `first`, if it is one run of memory. */
+#define plan_prefetch LEVEL(plan_prefetch)
+void plan_prefetch(Work *, index_t first, int products);
 
 /* out = the scores of the tile's rows under the pass's coefficients */
 #define tile_scores LEVEL(tile_scores)

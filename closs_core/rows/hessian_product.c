@@ -86,7 +86,7 @@ static void multiply_many(Work *w, const Product *p, index_t at, index_t count) 
     const Tile tile = {design->classes, round_up(count, PAD), w->stride, rows->sampled_labels + at};
     double *d = w->tiles[0];
     if (!kept || !p->packed) ops->load(design, rows->sampled + at, count, VALUES, chunk);
-    ops->multiply(design, chunk, count, w->coefficients, d, w->stride, w->scratch);
+    ops->multiply(design, chunk, count, w->coefficients, d, w->stride, w->scratch, NULL);
     curvature_product(rows->loss, &tile, held(w, rows->slopes, at), d);
     add_to_sums(w, &(Addition){rows->sampled + at, count, VALUES, d, w->stride, NULL, 0}, chunk);
 }

@@ -21,7 +21,8 @@ static void visit(Work *w, void *context) {
 
     for (index_t i = 0; i < w->count; i++) w->rows[i] = w->first + i;
     ops->load(design, w->rows, w->count, VALUES, w->chunk);
-    ops->multiply(design, w->chunk, w->count, w->coefficients, omega, w->stride, w->scratch);
+    plan_prefetch(w, w->first + w->count, 3);
+    ops->multiply(design, w->chunk, w->count, w->coefficients, omega, w->stride, w->scratch, &w->prefetch);
     to_violations(loss, &tile, omega, c->rows->margin);
     if (s->smoothing > s->temperature) {
         EACH_ENTRY(&tile) AT(spare + at) = AT(omega + at);
@@ -35,7 +36,7 @@ static void visit(Work *w, void *context) {
 
     double *leverage = spare, *chances = values, gap = first_gap(w, &(Sampling){.seed = s->seed});
     ops->square(design, w->chunk, w->count);
-    ops->multiply(design, w->chunk, w->count, c->metric, leverage, w->stride, w->scratch);
+    ops->multiply(design, w->chunk, w->count, c->metric, leverage, w->stride, w->scratch, &w->prefetch);
     curvature_diagonal(loss, &tile, curvature, curvature);
     EACH_VECTOR(&tile) {
         vec sum = {0}, weight = AT(weights + i);

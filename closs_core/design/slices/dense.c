@@ -30,7 +30,7 @@ static void scores(const Design *d, const Slice *s, const Batch *batch, Range ro
         for (index_t k = s->columns; k < width; k++) x[i * width + k] = 0;
     for (index_t j = 0; j < d->classes; j += CACHED_CLASSES)
         matmul_transposed(unlisted_end - first, MIN(CACHED_CLASSES, round_up(d->classes - j, 4)), width,
-                          x + first * width, coefficients + j * width, out + first * s->stride + j, s->stride);
+                          x + first * width, coefficients + j * width, out + first * s->stride + j, s->stride, NULL);
     for (index_t i = unlisted_end; i < rows.end; i++)
         for (int t = 0; t < batch->lists[i][0]; t++)
             out[i * s->stride + t] = dot(x + i * width, coefficients + batch->lists[i][1 + t] * width, width);

@@ -7,9 +7,11 @@ enum { BLAS_FROM = 96 };
 enum { TILE_COLUMNS = TILE_VECTORS * REAL_LANES };
 
 INLINE void outer_tile(const int rows, const int vectors, Update update, index_t depth, const real *a, index_t a_row,
-                       index_t a_depth, const real *b, index_t ldb, real *c, index_t ldc) {
+                       index_t a_depth, const real *b, index_t ldb, real *c, index_t ldc, uintptr_t *ahead,
+                       uintptr_t stride) {
     vreal sums[TILE_ROWS][TILE_VECTORS] = {{{0}}};
     for (index_t k = 0; k < depth; k++, a += a_depth, b += ldb) {
+        if (ahead) request_lines(ahead, stride);
         vreal right[TILE_VECTORS];
         UNROLLED(int v = 0; v < vectors; v++) right[v] = REAL_AT(b + v * REAL_LANES);
         UNROLLED(int i = 0; i < rows; i++) {
@@ -26,15 +28,29 @@ INLINE void outer_tile(const int rows, const int vectors, Update update, index_t
 }
 
 /* One strip of C, up to TILE_VECTORS wide, whose panel of B stays in L1. */
-static void outer_strip(Update update, index_t rows, index_t vectors, index_t depth, const real *a, index_t a_row,
-                        index_t a_depth, const real *b, index_t ldb, real *c, index_t ldc) {
+INLINE void outer_tiles(Update update, index_t rows, index_t vectors, index_t depth, const real *a, index_t a_row,
+                        index_t a_depth, const real *b, index_t ldb, real *c, index_t ldc, uintptr_t *ahead,
+                        uintptr_t stride) {
     while (rows > 0) {
         const index_t now = next_tile_rows(rows, TILE_ROWS);
-#define OUTER(R, V) outer_tile(R, V, update, depth, a, a_row, a_depth, b, ldb, c, ldc)
+#define OUTER(R, V) outer_tile(R, V, update, depth, a, a_row, a_depth, b, ldb, c, ldc, ahead, stride)
 #define OUTER_TILE(R) vectors == 3 ? OUTER(R, 3) : vectors == 2 ? OUTER(R, 2) : OUTER(R, 1)
         WITH_CONSTANT(now, TILE_ROWS, OUTER_TILE)
         rows -= now, a += now * a_row, c += now * ldc;
     }
+}
+
+/* Products that prefetch get loops of their own, so that the others pay nothing for it. */
+static void outer_strip(Update update, index_t rows, index_t vectors, index_t depth, const real *a, index_t a_row,
+                        index_t a_depth, const real *b, index_t ldb, real *c, index_t ldc, Prefetch *prefetch) {
+    const uintptr_t stride = request_stride(prefetch, (double)rows / ceil_div(rows, TILE_ROWS) * vectors * REAL_LANES);
+    if (stride == 0) {
+        outer_tiles(update, rows, vectors, depth, a, a_row, a_depth, b, ldb, c, ldc, NULL, 0);
+        return;
+    }
+    uintptr_t ahead = prefetch->at;
+    outer_tiles(update, rows, vectors, depth, a, a_row, a_depth, b, ldb, c, ldc, &ahead, stride);
+    prefetch->at = ahead;
 }
 
 static index_t strip_columns(index_t left) { return left == 4 * REAL_LANES ? left / 2 : MIN(left, TILE_COLUMNS); }
@@ -45,15 +61,15 @@ static void gemm(const char *b_form, const char *a_form, Update update, blas_int
     ((Gemm)BLAS.gemm)(b_form, a_form, &columns, &rows, &depth, &alpha, b, &ldb, a, &lda, &beta, c, &ldc);
 }
 
-void matmul(Update update, index_t rows, index_t columns, index_t depth, const real *a, index_t a_row, index_t a_depth,
-            const real *b, index_t ldb, real *c, index_t ldc) {
+void matmul_prefetching(Update update, index_t rows, index_t columns, index_t depth, const real *a, index_t a_row,
+                        index_t a_depth, const real *b, index_t ldb, real *c, index_t ldc, Prefetch *prefetch) {
     if (MIN(MIN(rows, columns), depth) >= BLAS_FROM) {
         gemm("N", a_depth == 1 ? "N" : "T", update, rows, columns, depth, a, MAX(a_row, a_depth), b, ldb, c, ldc);
         return;
     }
     for (index_t j = 0, now; j < columns; j += now) {
         now = strip_columns(columns - j);
-        outer_strip(update, rows, now / REAL_LANES, depth, a, a_row, a_depth, b + j, ldb, c + j, ldc);
+        outer_strip(update, rows, now / REAL_LANES, depth, a, a_row, a_depth, b + j, ldb, c + j, ldc, prefetch);
     }
 }
 
@@ -67,13 +83,15 @@ void gram_update(Update update, index_t order, index_t depth, const real *a, ind
     const index_t columns = round_up(order, REAL_LANES);
     for (index_t j = 0, now; j < columns; j += now) {
         now = strip_columns(columns - j);
-        outer_strip(update, MIN(order, j + now), now / REAL_LANES, depth, a, 1, lda, a + j, lda, c + j, ldc);
+        outer_strip(update, MIN(order, j + now), now / REAL_LANES, depth, a, 1, lda, a + j, lda, c + j, ldc, NULL);
     }
 }
 
-INLINE void inner_tile(const int rows, index_t depth, const real *a, const real *b, real *c, index_t ldc) {
+INLINE void inner_tile(const int rows, index_t depth, const real *a, const real *b, real *c, index_t ldc,
+                       uintptr_t *ahead, uintptr_t stride) {
     vreal sums[INNER_TILE_ROWS][4] = {{{0}}};
     for (index_t k = 0; k < depth; k += REAL_LANES) {
+        if (ahead) request_lines(ahead, stride);
         vreal left[INNER_TILE_ROWS];
         UNROLLED(int i = 0; i < rows; i++) left[i] = REAL_AT(a + i * depth + k);
         UNROLLED(int j = 0; j < 4; j++) {
@@ -85,18 +103,28 @@ INLINE void inner_tile(const int rows, index_t depth, const real *a, const real 
     UNROLLED(int i = 0; i < rows; i++) sum_four(sums[i], c + i * ldc);
 }
 
-void matmul_transposed(index_t rows, index_t columns, index_t depth, const real *a, const real *b, real *c,
-                       index_t ldc) {
-    if (MIN(MIN(rows, columns), depth) >= BLAS_FROM) {
-        gemm("T", "N", ASSIGN, rows, columns, depth, a, depth, b, depth, c, ldc);
-        return;
-    }
+INLINE void inner_tiles(index_t rows, index_t columns, index_t depth, const real *a, const real *b, real *c,
+                        index_t ldc, uintptr_t *ahead, uintptr_t stride) {
     while (rows > 0) {
         const index_t now = next_tile_rows(rows, INNER_TILE_ROWS);
 #define INNER_TILES(R)                                                                                                 \
-    for (index_t j = 0; j < columns; j += 4) inner_tile(R, depth, a, b + j * depth, c + j, ldc)
+    for (index_t j = 0; j < columns; j += 4) inner_tile(R, depth, a, b + j * depth, c + j, ldc, ahead, stride)
         WITH_CONSTANT(now, INNER_TILE_ROWS, INNER_TILES)
         rows -= now, a += now * depth, c += now * ldc;
+    }
+}
+
+void matmul_transposed(index_t rows, index_t columns, index_t depth, const real *a, const real *b, real *c, index_t ldc,
+                       Prefetch *prefetch) {
+    const uintptr_t stride = request_stride(prefetch, (double)rows / ceil_div(rows, INNER_TILE_ROWS) * 4 * REAL_LANES);
+    if (MIN(MIN(rows, columns), depth) >= BLAS_FROM) {
+        gemm("T", "N", ASSIGN, rows, columns, depth, a, depth, b, depth, c, ldc);
+    } else if (stride == 0) {
+        inner_tiles(rows, columns, depth, a, b, c, ldc, NULL, 0);
+    } else {
+        uintptr_t ahead = prefetch->at;
+        inner_tiles(rows, columns, depth, a, b, c, ldc, &ahead, stride);
+        prefetch->at = ahead;
     }
 }
 

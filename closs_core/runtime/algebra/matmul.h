@@ -1,6 +1,7 @@
 /* Serial matrix products on row-major arrays. Large ones go to BLAS. Skinny ones, where BLAS spends more time packing
  * than multiplying, use register tiles that read the operands where they lie. */
 #pragma once
+#include "runtime/prefetch.h"
 #include "runtime/vector.h"
 
 enum { TILE_VECTORS = 3 }; /* across a register tile, whose rows the level sets */
@@ -25,15 +26,16 @@ typedef enum { ASSIGN, ADD, SUBTRACT } Update;
 
 /* C (rows x columns) gets A B, where A[i, k] is a[i * a_row + k * a_depth] and one of those steps is 1.
  * `columns` is a multiple of REAL_LANES. */
-#define matmul TYPED(matmul)
-void matmul(Update update, index_t rows, index_t columns, index_t depth, const real *a, index_t a_row, index_t a_depth,
-            const real *b, index_t ldb, real *c, index_t ldc);
+#define matmul_prefetching TYPED(matmul_prefetching)
+void matmul_prefetching(Update update, index_t rows, index_t columns, index_t depth, const real *a, index_t a_row,
+                        index_t a_depth, const real *b, index_t ldb, real *c, index_t ldc, Prefetch *);
+#define matmul(...) matmul_prefetching(__VA_ARGS__, NULL)
 
 /* C (rows x columns) = A B', for A and B with rows of length `depth`, a multiple of REAL_LANES.
  * `columns` is a multiple of 4. */
 #define matmul_transposed TYPED(matmul_transposed)
-void matmul_transposed(index_t rows, index_t columns, index_t depth, const real *a, const real *b, real *c,
-                       index_t ldc);
+void matmul_transposed(index_t rows, index_t columns, index_t depth, const real *a, const real *b, real *c, index_t ldc,
+                       Prefetch *);
 
 /* The upper triangle of C (order x order) gets A' A; entries up to TILE_REACH left of it may change too.
  * `order` is padded to a multiple of REAL_LANES in both. */
