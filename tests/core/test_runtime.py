@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from closs import _core
-from support import run_python
+from closs import LinearMCL, _core
+from support import blobs, run_python
 
 
 @pytest.mark.parametrize("level", [level for level in _core.SIMD_LEVELS if level != _core.SIMD_LEVEL])
@@ -41,3 +41,11 @@ def test_no_typed_argument_takes_none_unchecked():
     assert [entry for entry in arguments if typed.fullmatch(entry[2])] == []
     with pytest.raises(TypeError, match="team"):
         _core.loss_formula(None, "probabilities", "crammer_singer", np.zeros((1, 2)), None, 1, 1)
+
+
+@pytest.mark.parametrize("solver", ["newton-cholesky", "dual"])
+def test_a_fit_leaves_subnormal_numbers_working(solver):
+    """float32 products switch them off for their own thread."""
+    LinearMCL(solver=solver, n_threads=1).fit(*blobs(500, 30))
+    smallest = np.finfo(float).smallest_subnormal
+    assert (smallest + smallest).view(np.int64) == 2

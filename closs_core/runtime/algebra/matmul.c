@@ -6,6 +6,16 @@ enum { BLAS_FROM = 96 };
 
 enum { TILE_COLUMNS = TILE_VECTORS * REAL_LANES };
 
+/* Products of small entries underflow in float32, and on Intel's processors each then takes a hundred times as long.
+ * They are lost in the sums anyway. No certificate rests on float32. */
+#ifdef CLOSS_SINGLE
+#define BEGIN_PRODUCT const unsigned mode = flush_subnormals()
+#define END_PRODUCT restore_mode(mode)
+#else
+#define BEGIN_PRODUCT
+#define END_PRODUCT
+#endif
+
 INLINE void outer_tile(const int rows, const int vectors, Update update, index_t depth, const real *a, index_t a_row,
                        index_t a_depth, const real *b, index_t ldb, real *c, index_t ldc, uintptr_t *ahead,
                        uintptr_t stride) {
@@ -63,28 +73,32 @@ static void gemm(const char *b_form, const char *a_form, Update update, blas_int
 
 void matmul_prefetching(Update update, index_t rows, index_t columns, index_t depth, const real *a, index_t a_row,
                         index_t a_depth, const real *b, index_t ldb, real *c, index_t ldc, Prefetch *prefetch) {
+    BEGIN_PRODUCT;
     if (MIN(MIN(rows, columns), depth) >= BLAS_FROM) {
         gemm("N", a_depth == 1 ? "N" : "T", update, rows, columns, depth, a, MAX(a_row, a_depth), b, ldb, c, ldc);
-        return;
+    } else {
+        for (index_t j = 0, now; j < columns; j += now) {
+            now = strip_columns(columns - j);
+            outer_strip(update, rows, now / REAL_LANES, depth, a, a_row, a_depth, b + j, ldb, c + j, ldc, prefetch);
+        }
     }
-    for (index_t j = 0, now; j < columns; j += now) {
-        now = strip_columns(columns - j);
-        outer_strip(update, rows, now / REAL_LANES, depth, a, a_row, a_depth, b + j, ldb, c + j, ldc, prefetch);
-    }
+    END_PRODUCT;
 }
 
 void gram_update(Update update, index_t order, index_t depth, const real *a, index_t lda, real *c, index_t ldc) {
+    BEGIN_PRODUCT;
     if (order >= 4 * BLAS_FROM && depth >= BLAS_FROM) {
         const real alpha = update == SUBTRACT ? -1 : 1, beta = update != ASSIGN;
         const blas_int n = order, k = depth, a_step = lda, c_step = ldc;
         ((Syrk)BLAS.syrk)("L", "N", &n, &k, &alpha, a, &a_step, &beta, c, &c_step);
-        return;
+    } else {
+        const index_t columns = round_up(order, REAL_LANES);
+        for (index_t j = 0, now; j < columns; j += now) {
+            now = strip_columns(columns - j);
+            outer_strip(update, MIN(order, j + now), now / REAL_LANES, depth, a, 1, lda, a + j, lda, c + j, ldc, NULL);
+        }
     }
-    const index_t columns = round_up(order, REAL_LANES);
-    for (index_t j = 0, now; j < columns; j += now) {
-        now = strip_columns(columns - j);
-        outer_strip(update, MIN(order, j + now), now / REAL_LANES, depth, a, 1, lda, a + j, lda, c + j, ldc, NULL);
-    }
+    END_PRODUCT;
 }
 
 INLINE void inner_tile(const int rows, index_t depth, const real *a, const real *b, real *c, index_t ldc,
@@ -117,6 +131,7 @@ INLINE void inner_tiles(index_t rows, index_t columns, index_t depth, const real
 void matmul_transposed(index_t rows, index_t columns, index_t depth, const real *a, const real *b, real *c, index_t ldc,
                        Prefetch *prefetch) {
     const uintptr_t stride = request_stride(prefetch, (double)rows / ceil_div(rows, INNER_TILE_ROWS) * 4 * REAL_LANES);
+    BEGIN_PRODUCT;
     if (MIN(MIN(rows, columns), depth) >= BLAS_FROM) {
         gemm("T", "N", ASSIGN, rows, columns, depth, a, depth, b, depth, c, ldc);
     } else if (stride == 0) {
@@ -126,6 +141,7 @@ void matmul_transposed(index_t rows, index_t columns, index_t depth, const real 
         inner_tiles(rows, columns, depth, a, b, c, ldc, &ahead, stride);
         prefetch->at = ahead;
     }
+    END_PRODUCT;
 }
 
 void transpose(index_t rows, index_t columns, const real *from, index_t from_step, real *to, index_t to_step) {

@@ -11,6 +11,10 @@ enum { TILE_ROWS = 4, INNER_TILE_ROWS = 3 };
 /* Makes the compiler load a vector once, and not again for each product that uses it. */
 #define HOLD_IN_REGISTER(v) (void)(v)
 
+/* Until the mode that it returns is restored, this thread may take subnormal numbers as 0, if they would be slow. */
+INLINE unsigned flush_subnormals(void) { return 0; }
+INLINE void restore_mode(unsigned mode) { (void)mode; }
+
 INLINE vec load_floats(const float *p) { return (vec){p[0], p[1]}; }
 INLINE vec load_ints(const int32_t *p) { return (vec){p[0], p[1]}; }
 

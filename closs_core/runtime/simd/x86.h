@@ -6,6 +6,13 @@
 
 #define HOLD_IN_REGISTER(v) __asm__("" : "+v"(v))
 
+INLINE unsigned flush_subnormals(void) {
+    const unsigned mode = _mm_getcsr();
+    _mm_setcsr(mode | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+    return mode;
+}
+INLINE void restore_mode(unsigned mode) { _mm_setcsr(mode); }
+
 INLINE void transpose_four(const real *from, index_t from_step, real *to, index_t to_step) {
 #ifdef CLOSS_SINGLE
     __m128 block[4];
