@@ -89,7 +89,7 @@ class LinearProblem:
                 forecasts.halvings(T, rows.margin),
             )
             by_dual = forecasts.linear_ascent(size_of(rows), curvature, cold, T, rule.tol)
-            by_newton = self._newton_cost(curvature, cold)
+            by_newton = self._newton_cost(curvature, cold) * (1 if start is None else forecasts.WARM_SHARE)
             solvers = (
                 Solver(dual, lambda _: by_dual, False),
                 Solver(newton, lambda _: by_newton, True, forecasts.WARM_SHARE),

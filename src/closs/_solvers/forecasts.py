@@ -13,7 +13,9 @@ CROWDED_ROWS = 2.5  # for each coefficient: beyond, many dense rows compete for 
 KERNEL_STEPS = 12  # for each support vector
 # Newton's steps sample the rows and reuse their factors, which leaves this share of their full cost.
 NEWTON_SHARE = 0.55
-WARM_SHARE = 0.6  # of Newton's steps on a linear problem, that are left once an ascent has come near the optimum
+# Of Newton's steps on a linear problem, that are left once an ascent has come near the optimum. A warm start also saves
+# Newton's method that much more than it saves an ascent.
+WARM_SHARE = 0.6
 MAX_HALVINGS = 7  # a temperature that is the margin halved more often than this is as hard as 0
 
 
