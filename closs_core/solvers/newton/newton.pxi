@@ -9,8 +9,8 @@ Step = namedtuple("Step", "objective decrement step_size near_margin may_certify
 cdef double NEAR_MARGIN_PER_MASS = 5
 cdef double CURVATURE_MEMORY = 0.3  # share of the last step's curvature kept, for rows that cross the margin to and fro
 cdef double LONG_STEP = 3  # a longer step shows that the curvature was overstated, so none of it is kept
-# The offsets treat smaller multipliers as this share of a typical one. A row pulls with its weight times its multiplier,
-# so a very heavy row's floor is lower, such that it pulls no harder there than a typical row does.
+# The offsets treat smaller multipliers as this share of a typical one. A row pulls with its weight times its
+# multiplier, so a very heavy row's floor is lower, such that it pulls no harder there than a typical row does.
 cdef double MULTIPLIER_FLOOR = 0.02
 cdef double LARGEST_SKIPPED = 1e-4  # the gradient never leaves out a row whose multipliers sum to more
 cdef double INTERCEPT_DAMPING = 1e-3  # the unpenalised intercept's ridge in the Newton matrix, in the units of the data
