@@ -21,5 +21,6 @@ def table() -> None:
     for name, published in PUBLISHED.items():
         X, y, X_test, y_test = raw(name)
         rows = slice(WAVEFORM_ROWS if name == "waveform" else None)
-        error = 100 * (1 - GentleBoostC(early_stopping=False).fit(X[rows], y[rows]).score(X_test, y_test))
+        model = GentleBoostC(learning_rate=1, early_stopping=False).fit(X[rows], y[rows])
+        error = 100 * (1 - model.score(X_test, y_test))
         print_row(name, f"{error:.2f}", f"{published:.2f}")

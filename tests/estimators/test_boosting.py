@@ -27,8 +27,8 @@ def test_gentle_boost_follows_the_algorithm():
     stages = zip(model.staged_predict(X), model.staged_predict_proba(X), model.train_loss_, strict=True)
     for predicted, P, train_loss in stages:
         omega = softmax((g + u * (1 - own)) / T, axis=1)
-        weights = omega * (1 - omega)
-        responses = np.clip((own - omega) / weights, -4, 4)
+        responses = np.clip((own - omega) / (omega * (1 - omega)), -4, 4)
+        weights = (own - omega) / responses
         f = np.transpose(
             [
                 DecisionTreeRegressor(max_leaf_nodes=3).fit(X, z, w).predict(X)
@@ -41,6 +41,25 @@ def test_gentle_boost_follows_the_algorithm():
         assert train_loss == pytest.approx(loss_values(g, y, temperature=T, margin=u).mean())
     assert model.estimators_.shape == (4, 3)
     np.testing.assert_allclose(model.margin_vectors(X), g, atol=1e-10)
+
+
+def noisy_pair(n):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(n, 5))
+    return X, (X[:, 0] + rng.normal(size=n) > 0).astype(int)
+
+
+@pytest.mark.parametrize("learning_rate", [0.1, 0.3])
+def test_the_training_loss_falls_on_noisy_rows(learning_rate):
+    model = GentleBoostC(max_leaf_nodes=2, learning_rate=learning_rate, early_stopping=False).fit(*noisy_pair(1000))
+    assert (np.diff(model.train_loss_) < 0).all()
+
+
+def test_boosting_finds_a_clear_rare_class_beside_noisy_ones():
+    X, y = noisy_pair(13_000)
+    y[X[:, 1] > 2.3] = 2
+    model = GentleBoostC().fit(X[:3000], y[:3000])
+    assert np.mean(model.predict(X[3000:][y[3000:] == 2]) == 2) > 0.8
 
 
 def test_gentle_boost_is_the_same_on_any_threads():
@@ -77,7 +96,8 @@ def test_the_trees_are_scikit_learns(form, leaves):
 @pytest.mark.parametrize("reloaded", [False, True])
 def test_the_estimators_add_up_to_the_scores(reloaded):
     X, y = awkward()
-    model = GentleBoostC(5, early_stopping=False).fit(X, y + (np.arange(200) < 3) * 9, np.arange(200) >= 3)
+    model = GentleBoostC(5, learning_rate=1, early_stopping=False)
+    model.fit(X, y + (np.arange(200) < 3) * 9, np.arange(200) >= 3)
     trees = (pickle.loads(pickle.dumps(model)) if reloaded else model).estimators_
     assert trees[:, 3:].tolist() == [[None] * 3] * 5
     totals = np.sum([[tree.predict(X) for tree in row] for row in trees[:, :3]], axis=0).T

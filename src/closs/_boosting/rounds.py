@@ -38,12 +38,17 @@ class Booster:
         self.nodes: list[NDArray[np.void]] = []  # an array for each tree, by round and then by class
 
     def add_round(self) -> None:
-        """Fits tree j to -gradient_j / curvature_j, with weights curvature_j, by least squares."""
+        """Fits tree j to -gradient_j / curvature_j, with weights curvature_j, by least squares.
+
+        A response is limited by raising its curvature. Clipping it would drop most of the gradient of the rows that
+        are most wrong, and the loss could then rise from round to round.
+        """
         settings, values = self.settings, np.empty_like(self.scores)
         seed = settings.seeds[len(self.nodes) // settings.classes]
         priority = np.random.default_rng(seed).permutation(self.columns.columns)
-        curvature = np.maximum(self._formula("hessian_diagonal"), MIN_CURVATURE)
-        responses = np.clip(-self._formula("gradient") / curvature, -settings.max_response, settings.max_response)
+        gradient, curvature = self._formula("gradient"), np.maximum(self._formula("hessian_diagonal"), MIN_CURVATURE)
+        curvature = np.maximum(curvature, np.abs(gradient) / settings.max_response)
+        responses = -gradient / curvature
         for j in range(settings.classes):
             nodes, values[:, j] = self.columns.grow(
                 self.team, responses[:, j].copy(), curvature[:, j] * self.weights, priority, settings.max_leaves

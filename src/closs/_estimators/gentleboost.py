@@ -52,10 +52,10 @@ class GentleBoostC(MarginClassifier):
         T > 0.
     margin : float, default=1.0
     max_leaf_nodes : int, default=8
-    learning_rate : float, default=1.0
-        Shortens each round's step.
+    learning_rate : float, default=0.3
+        Shortens each round's step. The paper has 1, at which noisy classes overfit before rare ones are learned.
     max_response : float, default=4.0
-        The trees' targets are clipped to this size. Unclipped, a few badly misclassified rows can wreck a round.
+        The trees' targets are limited to this size. Otherwise a few badly misclassified rows can wreck a round.
     early_stopping : bool, default=True
         Choose the number of rounds, and calibrate the probabilities, on the folds that `LinearMCLCV` uses; then boost
         on all rows. If False, it takes every round, and gives the loss's own probabilities, which are overconfident.
@@ -104,7 +104,7 @@ class GentleBoostC(MarginClassifier):
         temperature: float = 1.0,
         margin: float = 1.0,
         max_leaf_nodes: int = 8,
-        learning_rate: float = 1.0,
+        learning_rate: float = 0.3,
         max_response: float = 4.0,
         early_stopping: bool = True,
         class_weight: Any = None,
