@@ -151,18 +151,6 @@ def test_intervals_and_periods():
     assert TabularMCL().fit(frame, labels).score(frame, labels) == 1
 
 
-def test_amounts_held_as_text_are_not_dropped_in_silence():
-    with pytest.warns(UserWarning, match="Column 'price' holds text, mostly of numbers"):
-        TabularMCL().fit(X.assign(price=[str(price or "n/a") for price in COLUMNS["price"]]), y)
-
-
-@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y %H:%M"])
-def test_dates_held_as_text_are_not_dropped_in_silence(form):
-    days = pd.date_range("2020-01-01", periods=40).strftime(form)
-    with pytest.warns(UserWarning, match="Column 'day' holds text, mostly of numbers or dates"):
-        TabularMCL().fit(pd.DataFrame({"day": days}), np.arange(40) > 20)
-
-
 @pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, pl.DataFrame])
 def test_long_codes_stay_apart(form):
     codes, labels = form(2**60 + np.arange(60)[:, None] % 2), np.arange(60) % 2
@@ -171,7 +159,9 @@ def test_long_codes_stay_apart(form):
 
 def test_unseen_levels_and_new_gaps(model):
     row = X_test.dropna()[:1]
-    one, other = (model.predict_proba(row.assign(shop=shop, wait=gap)) for shop, gap in [("moon", None), (7, pd.NaT)])
+    one = model.predict_proba(row.assign(shop="moon", wait=None))
+    with pytest.warns(UserWarning, match="Column 'shop' held text"):
+        other = model.predict_proba(row.assign(shop=7, wait=pd.NaT))
     np.testing.assert_array_equal(one, other)
     middle = model.predict_proba(row.assign(shop="mars", wait=X.wait.quantile(0.5, interpolation="lower")))
     np.testing.assert_allclose(one, middle)

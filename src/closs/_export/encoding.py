@@ -6,6 +6,7 @@ from onnx import TensorProto
 from .._inputs.tables import MISSING
 from .._tables.encoding import Encoding, LevelCode, NumberCode
 from .graph import Graph
+from .parsing import parsed_dates, parsed_numerals
 from .table import Table
 
 
@@ -13,7 +14,7 @@ def encoded(encoding: Encoding, table: Table) -> Table:
     """Every column is read, even one that the model ignores, so that the inputs do not depend on the fit."""
     graph, blocks = table.graph, []
     columns = [
-        table.text(place) if isinstance(code, LevelCode) and code.is_text else table.select([place]).numbers()
+        table.text(place) if code.is_text else table.select([place]).numbers()
         for place, code in enumerate(encoding.codes)
     ]
     for place in encoding.used:
@@ -36,6 +37,8 @@ def _levels(graph: Graph, code: LevelCode, column: str) -> str:
 
 def _numbers(graph: Graph, code: NumberCode, column: str) -> list[str]:
     """As ``np.interp``, on halves, so that no difference of two values overflows."""
+    if code.is_text:
+        column = parsed_dates(graph, column) if code.is_time else parsed_numerals(graph, column)
     missing, coordinates = graph.is_nan(column), []
     if code.positions.any():
         knots = code.knots / 2

@@ -6,8 +6,10 @@ import decimal
 import math
 import numbers
 import re
+import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import narwhals.stable.v2 as nw
@@ -17,7 +19,15 @@ from sklearn.utils import check_array
 from .._types import Floats, Indices, MatrixLike
 
 MISSING = ""  # the level of a missing value
-_DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4})($|[ T])")  # the year first or last
+# Text that is parsed, here and in an exported graph. The limits on a numeral's digits keep it finite.
+NUMERAL = r" *[-+]?([0-9]{1,99}(\.[0-9]*)?|\.[0-9]{1,99})([eE][-+]?[0-9]{1,2})? *"
+_TIME_IN_UTC = r"([0-9]{2}):([0-9]{2})(?::([0-9]{2}(?:\.[0-9]+)?))?(?:Z|\+00:00)?"
+ISO_DATE = rf"([0-9]{{4}}-(?:0[1-9]|1[0-2]))-([0-3][0-9])(?:[ T]{_TIME_IN_UTC})?"
+# Other dates and amounts as people write them, such as 31/01/20, 31 Jan 2020, $1,234.50 and 12,5%.
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = rf"(\d{{4}}|\d\d?)[-/.]\d\d?[-/.]\d{{1,4}}([ T].*)?|(.*[-/ ])?{_MONTH}[-/. ]+\d.*"
+_DATE_OR_AMOUNT = re.compile(rf"{_DATE}|[^\w#]*\d[\d,.' ]*\W*", re.IGNORECASE)
+_TIME = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
@@ -40,7 +50,7 @@ class Column:
     values: Floats | list[Any]  # floats, with NaN for missing; or Python's own values, with None for missing
     indices: Indices | None = None
     is_category: bool = False  # whether its dtype is categorical
-    is_time: bool = False  # whether its dtype is a date or a duration
+    is_time: bool = False  # whether it holds dates or durations
 
     @classmethod
     def of_objects(cls, label: str, objects: Sequence[Any], *, is_category: bool = False) -> Self:
@@ -50,11 +60,12 @@ class Column:
         except TypeError:
             raise _refusal(label, next(type(value).__name__ for value in objects if not _is_plain(value))) from None
         values = [getattr(value, "start_time", value) for value in places]  # of pandas's periods
-        if is_category:  # its levels may be anything, such as intervals
-            values = [value if _is_plain(value) else str(value) for value in values]
+        as_text = object if is_category else uuid.UUID  # a category's levels may be anything, such as intervals
+        values = [str(value) if isinstance(value, as_text) and not _is_plain(value) else value for value in values]
         if odd := [value for value in values if not _is_plain(value)]:
             raise _refusal(label, type(odd[0]).__name__)
-        return cls(label, [None if _is_missing(value) else value for value in values], indices, is_category)
+        values = [None if _is_missing(value) else value for value in values]
+        return cls(label, values, indices, is_category, any(isinstance(value, _TIME) for value in values))
 
     @property
     def has_text(self) -> bool:
@@ -62,8 +73,17 @@ class Column:
 
     @property
     def is_unparsed(self) -> bool:
-        """Whether it is text that mostly reads as dates or fractions. Whole numbers may be keys or codes."""
-        return self.has_text and 2 * sum(map(_is_date_or_fraction, self.values)) > len(self.values)
+        """Whether it is text that mostly reads as dates or amounts. Bare digits may be keys or codes."""
+        texts = [value for value in self.values if isinstance(value, str)] if self.has_text else []
+        count = sum(not text.isdigit() and bool(_DATE_OR_AMOUNT.fullmatch(text)) for text in texts)
+        return 2 * count > len(self.values)
+
+    def parsed(self, pattern: str) -> Self:
+        """The text that matches NUMERAL or ISO_DATE becomes numbers or dates, and any other text becomes missing."""
+        if not self.has_text:
+            return self
+        values = [_parsed(_level(value), pattern) if isinstance(value, str | bytes) else value for value in self.values]
+        return replace(self, values=values, is_time=pattern == ISO_DATE)
 
     def numbers(self) -> Floats:
         """With NaN for missing. Dates are Unix seconds, and durations are seconds."""
@@ -78,6 +98,8 @@ class Column:
         values, indices = self.values, self.indices
         if indices is None:
             values, indices = np.unique(values, return_inverse=True)
+        elif self.has_text:
+            values = [str(value) if isinstance(value, bool | np.bool_) else value for value in values]
         return Text([_level(value) for value in values], indices)
 
 
@@ -96,7 +118,8 @@ class RawTable:
         if isinstance(frame, nw.DataFrame):
             if 0 in frame.shape:
                 raise ValueError(f"{owner} needs at least one row and one column, but X has the shape {frame.shape}.")
-            return cls(frame, frame.columns if all(isinstance(name, str) for name in frame.columns) else None)
+            is_numbered = frame.columns == list(range(frame.shape[1]))  # as pandas does if it is given no names
+            return cls(frame, None if is_numbered else [str(name) for name in frame.columns])
         if np.ma.isMaskedArray(X):
             X = np.where(np.ma.getmaskarray(X), np.array(None), X.data.astype(object))
         elif isinstance(X, list | tuple):  # NumPy would turn the numbers in a row with text into text
@@ -110,8 +133,14 @@ class RawTable:
 
     def column(self, place: int) -> Column:
         label = repr(self.names[place]) if self.names else str(place)
-        values = self.data[:, place]
-        return _of_array(label, values) if isinstance(values, np.ndarray) else _of_series(label, values)
+        if isinstance(self.data, np.ndarray):
+            return _of_array(label, self.data[:, place])
+        return _of_series(label, self.data.get_column(self._keys[place]))
+
+    @cached_property
+    def _keys(self) -> list[Any]:
+        """A frame finds a column by its place only after listing them all."""
+        return list(self.data.columns)
 
     def take(self, rows: Indices) -> MatrixLike:
         """These rows, in the form that the user gave."""
@@ -137,10 +166,22 @@ def _is_numeral(value: Any) -> bool:
     return True
 
 
-def _is_date_or_fraction(value: Any) -> bool:
-    if value is not None and _is_numeral(value):
-        return float(value) % 1 > 0
-    return isinstance(value, str) and bool(_DATE.match(value))
+def _parsed(text: str, pattern: str) -> float | None:
+    if not (match := re.fullmatch(pattern, text)):
+        return None
+    if pattern == NUMERAL:
+        return float(text)
+    month, day, hour, minute, second = match.groups("0")
+    hours = 24 * (int(day) - 1) + int(hour)
+    return float(_seconds(np.datetime64(month, "s"))) + 3600 * hours + 60 * int(minute) + float(second)
+
+
+def level_of_value(level: str) -> str:
+    """The level that this text has once a reader of files has parsed it, as "007" and "True" become 7 and 1."""
+    for pattern in (NUMERAL, ISO_DATE):
+        if (number := _parsed(level, pattern)) is not None:
+            return _level(int(level) if level.isdigit() else number)
+    return {"false": "0", "true": "1"}.get(level.lower(), level)
 
 
 def _of_array(label: str, values: np.ndarray[Any, Any]) -> Column:
@@ -179,8 +220,7 @@ def _refusal(label: str, kind: str) -> ColumnError:
 
 
 def _is_plain(value: object) -> bool:
-    times = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64
-    is_scalar = isinstance(value, str | bytes | numbers.Real | decimal.Decimal | np.bool_ | times)
+    is_scalar = isinstance(value, str | bytes | numbers.Real | decimal.Decimal | np.bool_ | _TIME)
     return is_scalar or _is_missing(value)
 
 

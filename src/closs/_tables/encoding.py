@@ -5,19 +5,26 @@ gives each state a point. Codes start from the column's own distribution, and `m
 """
 
 import math
+import re
+import warnings
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from .._inputs.tables import Column
+from .._inputs.tables import ISO_DATE, MISSING, NUMERAL, Column, ColumnError, level_of_value
 from .._types import Floats, Indices
 
 MAX_KNOTS = 128
 SOFT_CLIP = 3.0  # standard deviations
 TRIMMED_SHARE = 0.01  # of the rows at each end are drawn in before the mean and the deviation are taken
-MAX_LEVELS, MIN_LEVEL_ROWS, LEVEL_HEIGHT = 40, 3, 0.7
+USUAL_LEVELS, MIN_LEVEL_ROWS, LEVEL_HEIGHT = 40, 3, 0.7
+# Each level widens the rows. So one beyond the usual number needs more rows, and this share of all of them. The most
+# that a column may have is what a byte can count, and falls on long tables to keep rows x levels within a limit.
+MIN_FURTHER_ROWS, MIN_FURTHER_SHARE, MAX_LEVELS, MAX_LEVEL_ENTRIES = 5, 1e-3, 250, 50_000_000
+# Text is parsed if so many of its distinct values can be, and few cannot: this many, or this share of the others.
+MIN_PARSED, MAX_STRAYS, MAX_STRAY_SHARE = 10, 3, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +38,13 @@ class NumberCode:
     shares: Floats  # of the rows in each state
     positions: Floats  # of the knots, with the median at 0
     missing_height: float
+    is_text: bool = False  # whether the numbers are parsed from text
+    is_time: bool = False
 
     @classmethod
-    def of(cls, values: Floats, counts: Floats) -> Self:
+    def of(cls, column: Column, counts: Floats) -> Self:
         """The mean of two transforms with about unit variance: the rank, and a softly clipped standard score."""
+        values = np.nan_to_num(column.numbers(), nan=np.nan)  # infinity becomes the largest number
         finite = np.isfinite(values) & (counts > 0)
         distinct, places = np.unique(values[finite], return_inverse=True)
         totals = np.bincount(places, counts[finite]) / counts[finite].sum()
@@ -45,7 +55,7 @@ class NumberCode:
         kept = evenly_spaced(positions, MAX_KNOTS) if len(distinct) > MAX_KNOTS else np.arange(len(distinct))
         if len(kept):  # the median's knot
             positions -= positions[kept][np.abs(positions[kept]).argmin()]
-        code = cls(distinct[kept], np.empty(0), positions[kept], 0.0)
+        code = cls(distinct[kept], np.empty(0), positions[kept], 0.0, is_time=column.is_time)
         shares = np.bincount(code._states(values), counts, len(kept) + 1) / counts.sum()
         return replace(code, shares=shares, missing_height=float(0 < shares[-1] < 1))
 
@@ -56,14 +66,26 @@ class NumberCode:
         return points[:, points.any(axis=0)]
 
     def encode(self, column: Column) -> Floats:
-        values = column.numbers()
+        values = self._numbers(column)
         missing, coordinates = np.isnan(values), []
         if self.positions.any():  # halves, so that no difference of two values overflows
             coordinates.append(np.where(missing, 0, np.interp(values / 2, self.knots / 2, self.positions)))
         return np.transpose(coordinates + ([self.missing_height * missing] if self.missing_height else []))
 
     def states(self, column: Column) -> Indices:
-        return self._states(column.numbers())
+        return self._states(self._numbers(column))
+
+    def _numbers(self, column: Column) -> Floats:
+        if self.is_text and column.has_text:
+            pattern = ISO_DATE if self.is_time else NUMERAL
+            parsed, strays = _matching(column, pattern)
+            if len(strays) > max(MAX_STRAYS, len(parsed)):
+                raise ColumnError(f"Column {column.label} has text such as {strays[0]!r}, unlike that of the fit.")
+            column = column.parsed(pattern)
+        values = column.numbers()
+        if self.is_time and not (column.is_time or np.isnan(values).all()):
+            raise ColumnError(f"Column {column.label} held dates or durations in the fit, but has numbers. Convert it.")
+        return values
 
     def _states(self, values: Floats) -> Indices:
         nearest = np.searchsorted(self.knots[:-1] / 2 + self.knots[1:] / 2, values)
@@ -96,19 +118,25 @@ class LevelCode:
     levels: list[str]
     shares: Floats  # of the rows in each state
     heights: Floats
-    is_text: bool  # or else the levels stand for numbers
+    is_text: bool  # or else the levels stand for numbers, which float64 holds exactly
 
     @classmethod
     def of(cls, column: Column, counts: Floats) -> Self:
         text, totals = column.text(), dict[str, float]()
         for level, total in zip(text.levels, np.bincount(text.indices, counts, len(text.levels)), strict=True):
             totals[level] = totals.get(level, 0) + total
-        least = (MIN_LEVEL_ROWS - 1e-9) * min(counts[counts > 0].mean(), 1)  # small weights count only as shares
-        common = [level for level in totals if least <= totals[level]]
-        levels = sorted(sorted(common, key=lambda level: (-np.float32(totals[level]), level))[:MAX_LEVELS])
+        row = (1 - 1e-9) * min(counts[counts > 0].mean(), 1)  # small weights count only as shares
+        ranked = sorted(
+            (level for level in totals if MIN_LEVEL_ROWS * row <= totals[level]),
+            key=lambda level: (-np.float32(totals[level]), level),
+        )
+        further = ranked[USUAL_LEVELS : min(MAX_LEVELS, MAX_LEVEL_ENTRIES // int(np.count_nonzero(counts)))]
+        least = max(MIN_FURTHER_ROWS * row, MIN_FURTHER_SHARE * counts.sum())
+        levels = sorted(ranked[:USUAL_LEVELS] + [level for level in further if least <= totals[level]])
         shares = np.array([totals[level] for level in levels]) / counts.sum()
         heights = LEVEL_HEIGHT * (shares < 1 - 1e-9)
-        return cls(levels, np.append(shares, max(1 - shares.sum(), 0)), heights, column.has_text)
+        is_text = column.has_text or any(2**53 <= abs(float(level or 0)) < math.inf for level in levels)
+        return cls(levels, np.append(shares, max(1 - shares.sum(), 0)), heights, is_text)
 
     @cached_property
     def points(self) -> Floats:
@@ -121,8 +149,15 @@ class LevelCode:
         return self.points[self.states(column)]
 
     def states(self, column: Column) -> Indices:
-        text, places = column.text(), {level: place for place, level in enumerate(self.levels)}
-        return np.array([places.get(level, len(places)) for level in text.levels])[text.indices]
+        """A file's reader may have parsed a column in the fit and not now, or the reverse. Values are then compared."""
+        (given, indices), known = column.text(), self.levels
+        if self.is_text != column.has_text:
+            given, known = ([level_of_value(level) for level in levels] for levels in (given, known))
+            if self.is_text and set(given) != {MISSING} and not any(re.fullmatch(NUMERAL, level) for level in known):
+                message = f"Column {column.label} held text in the fit, so its numbers count as unseen levels."
+                warnings.warn(message, stacklevel=2)
+        places = {level: place for place, level in enumerate(known)}
+        return np.array([places.get(level, len(known)) for level in given])[indices]
 
     def mean_distance(self) -> float:
         return float(2 * (self.shares * (1 - self.shares))[:-1] @ self.heights)
@@ -138,6 +173,37 @@ class LevelCode:
 Code = NumberCode | LevelCode
 
 
+def _first_code(column: Column, is_category: bool, counts: Floats) -> Code:
+    if not (is_category or column.has_text):
+        return NumberCode.of(column, counts)
+    code = LevelCode.of(column, counts)
+    for pattern in () if is_category else (NUMERAL, ISO_DATE):
+        if _should_parse(column, pattern, code):
+            return replace(NumberCode.of(column.parsed(pattern), counts), is_text=True)
+    return code
+
+
+def _matching(column: Column, pattern: str) -> tuple[list[str], list[str]]:
+    """The levels that match, and the others that are not missing."""
+    levels = dict.fromkeys(level for level in column.text().levels if level != MISSING)
+    matches = dict.fromkeys(filter(re.compile(pattern).fullmatch, levels))
+    return list(matches), [level for level in levels if level not in matches]
+
+
+def _should_parse(column: Column, pattern: str, code: LevelCode) -> bool:
+    """Whether a column of text is one of numbers or dates, as when one "?" has kept a file's reader from parsing it.
+
+    Bare digits may be meant as codes or keys. They count as numbers only if they are too varied for `code`, yet repeat.
+    """
+    parsed, strays = _matching(column, pattern)
+    if len(parsed) < MIN_PARSED or len(strays) > max(MAX_STRAYS, MAX_STRAY_SHARE * len(parsed)):
+        return False
+    if any(level.isdigit() and level != str(int(level)) for level in parsed):  # only codes have leading zeros
+        return False
+    is_varied = bool(code.shares[-1] > 0.5) and len(column.values) < len(column.text().indices)
+    return bool(strays) or is_varied or not all(level.isdigit() for level in parsed)
+
+
 @dataclass(frozen=True, eq=False)
 class Encoding:
     """A code for each column. The columns' coordinates lie side by side; a column that never varied has none."""
@@ -147,10 +213,7 @@ class Encoding:
     @classmethod
     def of(cls, columns: list[Column], categorical: list[bool], counts: Floats) -> "Encoding":
         """The first one, which the labels have no part in. `counts` are the rows' sample weights."""
-        codes = [
-            LevelCode.of(column, counts) if is_category else NumberCode.of(column.numbers(), counts)
-            for column, is_category in zip(columns, categorical, strict=True)
-        ]
+        codes = [_first_code(*pair, counts) for pair in zip(columns, categorical, strict=True)]
         return cls(codes).normalised()
 
     def saved(self) -> list[dict[str, Any]]:

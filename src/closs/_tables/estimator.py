@@ -26,7 +26,7 @@ from .._search.tuning import Tuning
 from .._solvers.report import FitReport
 from .._system.progress import Bar
 from .._types import Floats, MatrixLike
-from .encoding import Encoding
+from .encoding import Encoding, LevelCode
 from .metric import MetricTuning, TableScorer
 
 _SHARED = ("class_weight", "cv", "max_time", "n_threads", "random_state", "verbose")  # with the kernel estimator
@@ -44,7 +44,8 @@ class TabularMCL(ClassifierMixin, ExplainsForeignParameters, Saveable):
     ----------
     categorical_features : "from_dtype", None, or list of bool, int or str, default="from_dtype"
         Which columns hold categories besides those of text, as in ``HistGradientBoostingClassifier``: those of a
-        categorical type, none, or those that a mask, indices or names pick.
+        categorical type, none, or those that a mask, indices or names pick. Text of numbers or ISO dates is parsed,
+        unless it is picked.
     class_weight, cv, scoring, max_time, n_threads, random_state, verbose
         As in `KernelMCLCV`.
 
@@ -119,8 +120,8 @@ class TabularMCL(ClassifierMixin, ExplainsForeignParameters, Saveable):
         columns = {place: table.column(place) for place in range(table.shape[1])}
         first = Encoding.of(list(columns.values()), self._categorical(table, columns), targets.counts())
         for code, column in zip(first.codes, columns.values(), strict=True):
-            if code.shares[-1] > 0.5 and column.is_unparsed:
-                message = f"Column {column.label} holds text, mostly of numbers or dates, too varied for categories."
+            if isinstance(code, LevelCode) and code.shares[-1] > 0.5 and column.is_unparsed:
+                message = f"Column {column.label} holds text, mostly of amounts or dates, too varied for categories."
                 warnings.warn(f"{message} Parse it, or it is all but ignored.", stacklevel=2)
         described: dict[str, Any] = {"n_features_in_": len(columns)}
         if table.names is not None:
@@ -136,9 +137,10 @@ class TabularMCL(ClassifierMixin, ExplainsForeignParameters, Saveable):
         return self._publish(kernel, metric.final, described | {"feature_importances_": metric.importances})
 
     def _categorical(self, table: RawTable, columns: dict[int, Column]) -> list[bool]:
+        """Which columns are declared to hold categories. Text is judged by its values, whatever its dtype."""
         given, count = self.categorical_features, len(columns)
         if given is None or (isinstance(given, str) and given == "from_dtype"):
-            return [column.has_text or (column.is_category and given is not None) for column in columns.values()]
+            return [given is not None and column.is_category and not column.has_text for column in columns.values()]
         picks = np.asarray(list(given) if np.iterable(given) and not isinstance(given, str) else [None])
         if picks.dtype.kind == "b" and picks.shape == (count,):
             picks = np.flatnonzero(picks)
@@ -151,7 +153,7 @@ class TabularMCL(ClassifierMixin, ExplainsForeignParameters, Saveable):
                 f"categorical_features must be 'from_dtype', None, a mask of the {count} columns, their indices, or "
                 f"their names. Got {given!r}."
             )
-        return [column.has_text or place in picks for place, column in columns.items()]
+        return [place in picks for place in columns]
 
     def _scorer(
         self, table: RawTable, labels: Any, targets: Targets, kernel: LocalKernelMCLCV, described: dict[str, Any]
@@ -200,6 +202,8 @@ class TabularMCL(ClassifierMixin, ExplainsForeignParameters, Saveable):
         check_is_fitted(self)
         owner, names = type(self).__name__, getattr(self, "feature_names_in_", None)
         table, places = RawTable.of(X, owner), range(self.n_features_in_)
+        if names is None and table.names is not None and set(table.names) == set(map(str, places)):
+            names = [str(place) for place in places]  # pandas's own column numbers, perhaps in another order
         if names is not None and table.names is not None:
             place_of = {name: place for place, name in enumerate(table.names)}
             if absent := [name for name in names if name not in place_of]:
@@ -241,6 +245,8 @@ class TabularMCL(ClassifierMixin, ExplainsForeignParameters, Saveable):
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
+        if hasattr(self.categorical_features, "to_list"):  # a pandas Index is no plain value
+            state["categorical_features"] = self.categorical_features.to_list()
         if self.__sklearn_is_fitted__():
             state |= {"_kernel": self._kernel.__getstate__(), "_encoding": self._encoding.saved()}
         return state
