@@ -1,8 +1,10 @@
 """Fit and predict on a Dask cluster. It needs the "dask" extra: ``pip install ".[dask]"``."""
 
 import copy
+import math
 import numbers
 import time
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,7 +34,7 @@ from ._problems.cluster.link import Link, check_installed
 from ._problems.cluster.partitions import pair_partitions, whole_rows
 from ._problems.cluster.problem import ClusterData, surviving
 from ._problems.problem import NonFiniteError
-from ._search.cluster import ClusterCellTuning, ClusterLinearTuning, cell_sample, linear_sample
+from ._search.cluster import ClusterCellTuning, ClusterLinearTuning, cell_sample, plain_sample, worker_threads
 from ._search.tuning import Tuning
 from ._system.progress import Bar
 from ._system.threads import thread_team
@@ -118,29 +120,31 @@ def _fit_plain(estimator: Any, link: Link, columns: Attributes, started: float, 
 
 def _fit_tuned(estimator: Any, link: Link, columns: Attributes, started: float, team: Team) -> Attributes:
     settings, data = estimator._settings(), surviving(lambda _: ClusterData(link, estimator.class_weight, team))
-    if isinstance(estimator, LocalKernelMCLCV):
-        sample, plans, examples = cell_sample(data, estimator._sizes(), settings.seed, team)
-        is_whole = not plans
+    is_hurried = False  # whether the client fits a sample, for want of time to send all rows to their cells
+    if not isinstance(estimator, LocalKernelMCLCV):
+        sample, on_client = plain_sample(data, settings.seed)
+    elif data.count > estimator._rows_in_time(worker_threads(data), math.inf):
+        sample, is_whole = plain_sample(data, settings.seed, int(estimator._rows_in_time(team.threads)))
+        on_client, is_hurried = True, not is_whole
     else:
-        sample, is_whole = linear_sample(data, settings.seed)
+        sample, plans, examples = cell_sample(data, estimator._sizes(), settings.seed, team)
+        on_client = not plans
 
     def adapted(tuning: Tuning, bar: Bar) -> Tuning:
-        if is_whole:
-            return tuning
+        if on_client:
+            return estimator._adapted(tuning, bar)
         if isinstance(estimator, LocalKernelMCLCV):
             fields: Attributes = vars(estimator._adapted(tuning, bar)) | {"examples": examples}
             return ClusterCellTuning(**fields, data=data, plans=plans)
         return ClusterLinearTuning(**vars(tuning), data=data, sample=sample)
 
     codes = np.flatnonzero(data.active).astype(np.int32)[sample.labels]
-    targets, columns = (
-        weigh(data.classes, codes, sample.counts, data.class_factors),
-        columns | {"n_features_in_": data.features},
-    )
+    targets = replace(weigh(data.classes, codes, sample.counts, data.class_factors), is_sample=is_hurried)
+    columns = columns | {"n_features_in_": data.features}
     attributes: Attributes = estimator._tune(
         sample.X, data.classes[codes], targets, columns, None, settings, started, adapted
     )
-    if is_whole and "support_" in attributes:
+    if on_client and "support_" in attributes:
         attributes["support_"] = sample.rows[attributes["support_"]]
     return attributes
 

@@ -20,6 +20,7 @@ from distributed import Client, LocalCluster, wait
 from scipy.spatial.distance import cdist
 from scipy.special import entr, softmax
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss
@@ -30,6 +31,7 @@ from sklearn.preprocessing import StandardScaler
 import closs.dask
 from closs import GentleBoostC, KernelMCL, LinearMCL, LinearMCLCV, LocalKernelMCLCV, PathSearchCV
 from closs._core import Team
+from closs._estimators import local_kernel_cv
 from closs._problems.cluster import link, partitions, worker
 from closs._problems.cluster.problem import ClusterData
 from closs._rows import Evaluation
@@ -556,3 +558,13 @@ def test_a_killed_worker_changes_nothing(client, monkeypatch):
     model = closs.dask.fit(LinearMCL(temperature=0, tol=1e-3), spread(X), spread(y))
     assert calls.count("prepare") == 2
     assert_optimal(model, X, y, one_machine(model, X, y))
+
+
+def test_with_no_time_to_route_the_rows_the_client_fits_a_sample(client, monkeypatch):
+    monkeypatch.setattr(local_kernel_cv, "MAX_THREAD_RATE", 1e-3)
+    monkeypatch.setattr(local_kernel_cv, "MIN_SAMPLE", len(y) // 2)
+    with pytest.warns(ConvergenceWarning, match="no time to fit all the rows"):
+        model = closs.dask.fit(local_model().set_params(max_time=100), spread(X), spread(y))
+    assert (model.report_.status, model.report_.gap) == ("max_time", 1)
+    assert model.score(X, y) > local_model().fit(X, y).score(X, y) - 0.1
+    np.testing.assert_array_equal(model.support_vectors_, X[model.support_])

@@ -1,5 +1,6 @@
 """The kernel estimator for many rows, which fits an exact model in each of many small cells."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
@@ -171,10 +172,12 @@ class LocalKernelMCLCV(BaseKernel, TunedMCL):
 
     def _in_time(self, targets: Targets, max_rate: float = MAX_RATE) -> Targets:
         """Leaves out the rows that `max_time` could never fit, since even dividing them would take too long."""
-        if self.max_time is None:
-            return targets
-        size = min(MAX_THREAD_RATE * thread_count(self.n_threads), max_rate, MAX_RATE) * self.max_time
-        return sampled_targets(targets, max(size, MIN_SAMPLE), self._settings().seed)
+        size = self._rows_in_time(thread_count(self.n_threads), min(max_rate, MAX_RATE))
+        return sampled_targets(targets, size, self._settings().seed) if size < math.inf else targets
+
+    def _rows_in_time(self, threads: int, max_rate: float = MAX_RATE) -> float:
+        seconds = math.inf if self.max_time is None else self.max_time
+        return max(min(MAX_THREAD_RATE * threads, max_rate) * seconds, MIN_SAMPLE)
 
     def _adapted(self, tuning: Tuning, bar: Bar) -> CellTuning:
         return CellTuning(**vars(tuning), sizes=self._sizes(), on_cell=bar.update, examples=len(tuning.distinct.rows))

@@ -44,9 +44,9 @@ BATCHES_PER_THREAD = 4  # of cells, so that no worker is left idle for long
 MIN_THINNED = 100  # examples in a cell; a fit of fewer is hardly quicker
 
 
-def linear_sample(data: ClusterData, seed: int) -> tuple[Examples, bool]:
+def plain_sample(data: ClusterData, seed: int, size: int = MAX_LINEAR_SAMPLE) -> tuple[Examples, bool]:
     """A sample in which the classes have their true shares, and whether it holds all the examples."""
-    size = min(MAX_LINEAR_SAMPLE, max(MAX_SAMPLE_ENTRIES // (1 if data.sparse else data.features), MIN_LINEAR_SAMPLE))
+    size = min(size, max(MAX_SAMPLE_ENTRIES // (1 if data.sparse else data.features), MIN_LINEAR_SAMPLE))
     sample = data.sample(seed, size)
     if len(sample.keys) < size:
         return sample, True
@@ -99,6 +99,10 @@ class ClusterLinearTuning(Tuning):
         )
 
 
+def worker_threads(data: ClusterData) -> int:
+    return sum(data.link.client.nthreads().values()) or 1
+
+
 def cell_sample(
     data: ClusterData, given: list[int] | None, seed: int, team: Team
 ) -> tuple[Examples, list[Cells], float]:
@@ -136,7 +140,7 @@ class ClusterCellTuning(CellTuning):
 
     @property
     def refit_threads(self) -> int:
-        return sum(self.data.link.client.nthreads().values()) or 1
+        return worker_threads(self.data)
 
     def plan(self) -> list[Cells]:
         return self.plans
