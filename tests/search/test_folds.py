@@ -167,3 +167,41 @@ def test_one_weight_moves_the_choice_only_a_little():
     # The default folds' fits are loose, so they may pick another of several candidates that score alike.
     one, other = (KernelMCLCV().fit(X, y, each) for each in nearly_equal)
     assert world.regret(one) == pytest.approx(world.regret(other), abs=0.01)
+
+
+@pytest.mark.parametrize(("rows", "grouped"), [(1, False), (10, True)])
+def test_a_class_that_cannot_be_held_out_gets_no_more_than_its_share(rows, grouped):
+    X, y = Gaussians([1, 1], 4, 0).draw(1000)
+    y[:rows] = 2
+    model = LinearMCLCV().fit(X, y, groups=np.arange(1000) // rows if grouped else None)
+    assert model.predict_proba(X)[:, 2].mean() < 2 * rows / 1000
+
+
+def test_a_class_that_the_sampled_cells_lack_gets_about_its_share():
+    X, y = Gaussians([7, 1], 4, 0).draw(6000)
+    y[:1] = 2
+    model = LocalKernelMCLCV(cell_sizes=[300], Cs=[3], gammas=[0.2], temperatures=[0.1]).fit(X, y)
+    assert model.predict_proba(X)[:, 2].mean() < 0.003  # the cells that lack it give it about half of that
+
+
+@pytest.mark.parametrize("weights", [np.full(250, 5), np.linspace(50, 150, 250)], ids=["copies", "survey"])
+def test_large_weights_on_binary_columns_are_not_taken_for_counts(weights):
+    world = Gaussians([1, 1, 1], 7, 1)
+    X, y = world.draw(250)
+    plain, weighted = (KernelMCLCV().fit(X > 0, y, each) for each in (None, weights))
+    assert world.regret(weighted, lambda X: X > 0) < world.regret(plain, lambda X: X > 0) + 0.04
+
+
+def test_copies_that_chain_the_groups_together_are_not_scored():
+    world = Gaussians([1, 1, 1], 10, 1)
+    (X, y), groups = world.draw(400), np.arange(400) // 10
+    model = KernelMCLCV().fit(np.r_[X, X], np.r_[y, y], groups=np.r_[groups, world.rng.permutation(groups)])
+    assert world.regret(model) < 0.08
+
+
+@pytest.mark.parametrize("rounded", [np.float32, partial(np.round, decimals=6)], ids=["float32", "text"])
+def test_rounded_copies_stay_in_one_fold(rounded):
+    X, y = Gaussians([1, 1], 5, 1).draw(300)
+    for rows in held_out_rows(np.r_[X, rounded(X)], np.r_[y, y]):
+        nearest = np.abs(rows[:, None] - X[:, -1]).argmin(axis=1)
+        assert np.mean(np.bincount(nearest)[nearest] == 2) > 0.97

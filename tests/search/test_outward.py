@@ -1,5 +1,7 @@
 """The search finds the best C and gamma wherever the data's scales put them."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy.stats import ortho_group
@@ -92,3 +94,30 @@ def test_sorted_and_cyclic_rows_give_the_shuffled_rows_choice(kind):
     orders = [np.arange(1200), np.argsort(y), world.rng.permutation(1200)]
     first, *others = (kind().fit(X[order], y[order]).best_params_ for order in orders)
     assert others == [pytest.approx(first)] * 2
+
+
+def test_rare_flags_beside_a_column_in_large_units():
+    rng = np.random.default_rng(0)
+    x, flags = rng.normal(size=100_000), rng.random((100_000, 10)) < 0.0005
+    y = rng.logistic(size=100_000) < x - 5 + 10 * flags.sum(axis=1)
+    X = np.c_[1e4 * x, flags]
+    assert LinearMCLCV().fit(X, y).predict(X[flags.any(axis=1)]).mean() > 0.9
+
+
+def test_a_column_of_nanoseconds_costs_at_most_the_certificate():
+    world = Gaussians([1, 1], 2, 2)
+    X, y = world.draw(200)
+
+    def stamped(X):
+        return np.c_[X, 1.7e18 + 3e17 * np.random.default_rng(0).random(len(X))]
+
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = LinearMCLCV(max_iter=50).fit(stamped(X), y)
+    assert world.regret(model, stamped) < 0.05
+    assert bool(caught) == (model.report_.status != "converged")
+
+
+def test_one_huge_weight_does_not_narrow_the_kernel():
+    world = Gaussians([1, 1, 1], 6, 2)
+    X, y = world.draw(400)
+    assert KernelMCLCV().fit(X, y, np.r_[1e7, np.ones(399)]).score(world.X_test, world.y_test) > 0.8

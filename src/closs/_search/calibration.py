@@ -112,9 +112,18 @@ def calibrate(held_out: HeldOut, rows: float, margin: float, class_totals: Float
         offsets[tested] -= offsets[tested].mean()
         logits = scale * (held_out.scores + offsets[:, None])
         odds = np.exp(np.minimum(logits[~tested] - logsumexp(logits[tested], axis=0), MAX_LOG_ODDS)) @ loss.weights
-        limits = np.maximum(class_totals[~tested], class_totals[tested].min() * (class_totals[~tested] == 0))
-        offsets[~tested] = -np.log(np.maximum(odds * class_totals[tested].sum() / limits, 1)) / scale
+        limits = class_totals[~tested] / class_totals[tested].sum()
+        # A class that no model learned has no scores to go by. The less that scores explain, the more its share counts.
+        odds = np.where(
+            odds > 0, odds, limits * np.maximum(np.exp(np.log(shares).mean()) / limits, 1) ** (1 - explained)
+        )
+        offsets[~tested] = -np.log(np.maximum(odds / limits, 1)) / scale
     return Calibration(scale, offsets - offsets.mean(), loss.spread)
+
+
+def held_out_totals(held_out: Floats, totals: Floats) -> Floats:
+    """The classes' weights among the held-out rows, where a class that has none gets its share of all `totals`."""
+    return np.where(held_out > 0, held_out, totals * (held_out.sum() / totals[held_out > 0].sum()))
 
 
 def _without_outliers(held_out: HeldOut, margin: float) -> HeldOut:

@@ -19,7 +19,7 @@ from .._solvers.stopping import StoppingRule
 from .._system import memory
 from .._system.side_by_side import side_by_side
 from .._types import Floats, Indices
-from .calibration import Calibration, HeldOut
+from .calibration import Calibration, HeldOut, held_out_totals
 from .cells import Cells, Members, plan_cells, sample_size
 from .folds import Candidate, CrossValidation, Fold, FoldFit, Scorer, Trial, best_trial
 from .outward import OutOfTime, Search, Space
@@ -258,6 +258,7 @@ class CellTuning(Tuning):
         totals: Any = None
         if self.settings.intercept and not splits.is_given:  # the sampled cells have their own shares of the classes
             totals = sum(np.bincount(targets.labels[f.split.test], f.test_weights, targets.active.sum()) for f in folds)
+            totals = held_out_totals(totals, targets.class_totals())
         validations = []
         for division, chosen in sampled:
             own: list[Fold] = [

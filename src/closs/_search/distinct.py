@@ -21,6 +21,9 @@ from .._inputs.targets import Targets
 from .._types import Floats, Indices, MatrixLike, Table
 
 EQUAL_GAP = 1e-4  # rows are equal if their projections differ by under this share of the mean gap between neighbours
+# They are near copies, as after a trip through float32 or a text file, if they differ by under this share. A longer run
+# of near rows than this is a cluster that the projections cannot resolve.
+NEAR_GAP, MAX_NEAR_COPIES = 1e-2, 4
 ROUNDING = 1e-12  # a relative difference that sums in float64 can make
 BLOCK_ENTRIES = 2**18  # the entries of X that are copied at a time
 # Equal rows are common and mixed if their weight outside their commonest class is that of so many average distinct
@@ -37,6 +40,7 @@ class DistinctRows:
     examples: Indices  # for each used row, its example, in the same order
     rows: Indices  # for each example, one of its rows
     counts: Floats  # for each example, its total sample weight
+    near_copies: Indices  # for each place, a number that it shares with its near copies; they follow the random order
 
     @classmethod
     def of(cls, X: MatrixLike, targets: Targets, seed: int, team: Team, *, is_kernel_matrix: bool = False) -> Self:
@@ -44,14 +48,17 @@ class DistinctRows:
         ranks: Indices
         if (numbers := _as_numbers(X)) is None:
             rows = X if isinstance(X, list | tuple) else np.asarray(X)
+            projections = None
             ranks = np.unique([joblib.hash(rows[row]) for row in used], return_inverse=True)[1]
         else:
-            ranks = _confirmed(numbers, used, _ranks(_projections(numbers, targets, rng, team, is_kernel_matrix)[used]))
+            projections = _projections(numbers, targets, rng, team, is_kernel_matrix)[used]
+            ranks = _confirmed(numbers, used, _ranks(projections))
         places = rng.permutation(ranks.max() + 1)[ranks]
         keys = places * len(targets.classes) + targets.labels[used]
         _, first, examples = np.unique(keys, return_index=True, return_inverse=True)
         counts = np.asarray(np.bincount(examples, targets.sample_weights[used]), np.float64)
-        return cls(used, places, examples, used[first], counts)
+        near_copies = np.arange(places.max() + 1) if projections is None else _near_copies(projections, places)
+        return cls(used, places, examples, used[first], counts, near_copies)
 
     def examples_of(self, rows: Indices) -> Indices:
         """The example of each of these rows, which must have weight."""
@@ -119,16 +126,31 @@ def _projections(X: Table, targets: Targets, rng: np.random.Generator, team: Tea
     return Design(matrix, team, 2, design.shift).product(directions)
 
 
-def _ranks(projections: Floats) -> Indices:
-    """Equal rows are found by both projections, and ranked by the first."""
+def _runs(projections: Floats, gap: float) -> tuple[Indices, np.ndarray]:
+    """The order by the second projection, and which rows in it differ from the one before by over `gap` mean gaps."""
     order = np.argsort(projections[:, 1])
     ordered, count = projections[order], len(order)
     spread = ordered[(19 * count) // 20, 1] - ordered[count // 20, 1]  # which outliers do not move
-    tolerances = np.maximum(EQUAL_GAP * spread / count, ROUNDING * np.abs(ordered[1:]).max(axis=1, initial=0))
-    is_new = np.r_[True, np.abs(np.diff(ordered, axis=0)).max(axis=1, initial=0) > tolerances]
-    ranks = np.empty(count, np.intp)
-    ranks[order] = np.argsort(np.argsort(ordered[is_new, 0]))[np.cumsum(is_new) - 1]
+    sizes, steps = (np.maximum(*np.abs(each).T) for each in (ordered[1:], np.diff(ordered, axis=0)))
+    return order, np.r_[True, steps > np.maximum(gap * spread / count, ROUNDING * sizes)]
+
+
+def _ranks(projections: Floats) -> Indices:
+    """Equal rows are found by both projections, and ranked by the first."""
+    order, is_new = _runs(projections, EQUAL_GAP)
+    ranks = np.empty(len(order), np.intp)
+    ranks[order] = np.argsort(np.argsort(projections[order[is_new], 0]))[np.cumsum(is_new) - 1]
     return ranks
+
+
+def _near_copies(projections: Floats, places: Indices) -> Indices:
+    by_place = np.empty((places.max() + 1, 2))
+    by_place[places] = projections
+    order, is_new = _runs(by_place, NEAR_GAP)
+    runs, leaders = np.cumsum(is_new) - 1, np.empty_like(order)
+    firsts = np.minimum.reduceat(order, np.flatnonzero(is_new))
+    leaders[order] = np.where(np.bincount(runs)[runs] <= MAX_NEAR_COPIES, firsts[runs], order)
+    return np.asarray(np.cumsum(leaders == np.arange(len(order)))[leaders] - 1)
 
 
 def _confirmed(X: Table, rows: Indices, ranks: Indices) -> Indices:

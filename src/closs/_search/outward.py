@@ -48,6 +48,10 @@ class Space:
     max_C_step: float = math.inf
     empty_C: float = 0.0  # the largest C at which a sparsity penalty leaves no features; 0 without such a penalty
     later_temperatures: Sequence[float] = ()  # to try in turn at the best C and gamma, while the score rises
+    max_loss_ratio: float = math.inf  # a certified model is preferred, unless its loss is so many times another's
+
+    def can_replace(self, certified: Trial, uncertified: Trial) -> bool:
+        return not -certified.default_score > self.max_loss_ratio * -uncertified.default_score
 
     @property
     def first(self) -> Candidate:
@@ -213,7 +217,13 @@ class Search:
             raise OutOfTime
         trial = self.validation.score(candidate, fits)
         self.on_trial(trial)
-        if trial.status != "converged" and self.space.Cs is None and self.trials and self.best.status == "converged":
+        is_uncertified = trial.status != "converged" and self.space.Cs is None
+        if (
+            is_uncertified
+            and self.trials
+            and self.best.status == "converged"
+            and self.space.can_replace(self.best, trial)
+        ):
             self.failed[candidate] = replace(trial, score=-math.inf, default_score=-math.inf)
             return self.failed[candidate]
         self.trials[candidate] = trial

@@ -18,6 +18,7 @@ SAMPLE_ENTRIES, MIN_ROWS, MAX_ROWS = 100_000, 100, 1000
 # A row is an outlier if its squared distance from the mean is over OUTLIER_RATIO times this quantile of all of them.
 OUTLIER_RATIO, USUAL_QUANTILE = 30, 0.8
 MAX_FACTORED_COLUMNS = 100  # with more, the correlations would cost a good part of a small search
+MIN_ENTRIES = 30  # that are not zero, for a rare column to be worth a trial at its own scale
 MIN_RESIDUAL = 1e-9  # a column with less of its variance left, given the others, is a combination of them
 
 
@@ -35,6 +36,7 @@ class Scales:
     def of(cls, X: Table, distinct: DistinctRows) -> Self:
         size = min(max(SAMPLE_ENTRIES // X.shape[1], MIN_ROWS), MAX_ROWS)
         sample, counts = X[distinct.rows[:size]].astype(np.float64), distinct.counts[:size]
+        counts = np.minimum(counts, len(counts) * np.median(counts))  # or one heavy row would hide all the spread
         if sp.issparse(sample) and X.shape[1] <= MAX_FACTORED_COLUMNS:
             sample = sample.toarray()
         scales = cls._measure(sample, counts / counts.sum())
@@ -85,6 +87,11 @@ class Scales:
         standard *= np.sqrt(self.shares)[:, None] / np.sqrt(self.variances[varied])
         factor, pivots, rank, _ = dpstrf(standard.T @ standard, tol=MIN_RESIDUAL)
         return np.r_[sizes, sizes[pivots[:rank] - 1] * factor.diagonal()[:rank] ** 2]
+
+    def rare_variances(self, rows: float) -> Floats:
+        """Those of the mostly zero columns that have enough other entries, among so many rows, to learn from."""
+        is_rare = (self.densities < 0.5) & (self.densities * rows >= MIN_ENTRIES) & (self.variances > 0)
+        return self.variances[is_rare & (len(is_rare) <= MAX_FACTORED_COLUMNS)]
 
     def neighbour_distance(self, *, squared: bool) -> float:
         """The median distance to the nearest different row, among MIN_ROWS rows: squared Euclidean, or Manhattan."""

@@ -29,6 +29,9 @@ MIN_FAR_ONSET = 32.0
 # directions, a far step is tried only if it serves over MIN_SCALE_SHARE of them.
 MANY_DIRECTIONS, MIN_SCALE_SHARE = 200, 0.01
 MAX_KERNEL_C_STEP = 10  # beyond it, rounding of the kernel's values keeps a fit from being certified
+# Beside a column that is 1e15 times as large, no linear fit that uses the others can be certified. It is still chosen,
+# and warned of, if every certified one has this many times its held-out loss.
+MAX_LOSS_RATIO = 1.1
 # In units of the margin: the temperature at which C and gamma are searched, and then the others to try in turn.
 # Cold kernel fits are quicker, but where classes overlap a warmer model often has better probabilities.
 LINEAR_TEMPERATURES, KERNEL_TEMPERATURES = [0.5, 1.0], [0.1, 0.4, 1.0]
@@ -74,9 +77,10 @@ def _linear_space(scales: Scales, rows: float, settings: LinearSettings) -> Spac
     ridge, lasso = (1 - settings.l1_ratio) * (settings.margin or 1), settings.l1_ratio * LASSO_ONSET / math.sqrt(rows)
     first_C = ridge * FIRST_LINEAR_C * _inverse(scales.variances.sum())
     first_C += lasso * math.sqrt(_inverse(scales.variances.max()))
-    variances = np.maximum(scales.direction_variances(), 1e-100 * scales.variances.max())
+    variances = np.append(scales.direction_variances(), scales.rare_variances(rows))
+    variances = np.maximum(variances, 1e-100 * scales.variances.max())
     onsets = ridge * RIDGE_ONSET / (rows * variances) + lasso / np.sqrt(variances)
-    return Space(None, [None], [], first_C, far_C_steps=_far_C_steps(onsets / first_C))
+    return Space(None, [None], [], first_C, far_C_steps=_far_C_steps(onsets / first_C), max_loss_ratio=MAX_LOSS_RATIO)
 
 
 def _kernel_space(

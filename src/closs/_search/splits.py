@@ -1,8 +1,8 @@
 """Which rows each fold trains on, and which it holds out.
 
-A unit is a set of rows that must stay on one side of every split: equal rows, and the rows of one group. An example is
-a distinct pair of a row's values and its label; see `distinct.py`. A very common row with mixed labels stands for
-independent draws and not for copies, and new rows will repeat it. So its weight is shared between the two sides.
+A unit is a set of rows that must stay on one side of every split: equal rows, near copies, and the rows of one group.
+An example is a distinct pair of a row's values and its label; see `distinct.py`. A very common row with mixed labels
+stands for independent draws and not for copies, and new rows will repeat it. So its weight is shared between the sides.
 """
 
 from collections.abc import Iterable
@@ -16,6 +16,7 @@ from sklearn.utils import check_array
 
 from .._inputs.targets import Targets
 from .._types import Floats, Indices, MatrixLike, Table
+from .calibration import held_out_totals
 from .distinct import DistinctRows
 
 # Units are dealt into three parts, the fewest that leave a fold most of the rows. Small sets are dealt into five, since
@@ -27,6 +28,7 @@ ENOUGH_EXAMPLES, ENOUGH_UNCOMMON_EXAMPLES = 1000, 200
 # that only for a class of which nothing has been held out yet.
 ENOUGH_UNITS_OF_A_CLASS = 20
 MIN_HELD_OUT = 10  # examples; with fewer, the best score is mostly luck
+MIN_UNSEEN_SHARE = 0.05  # if fewer of the rows of held-out groups are new, then so will few of a new group's be
 MIN_SAMPLED_OF_A_CLASS = 50  # examples that a sample keeps of each class, if it has so many
 # The tests for a table of counts.
 MIN_MEAN_COUNT = 4  # the mean weight of a distinct row
@@ -35,6 +37,8 @@ MAX_POSSIBLE_ROWS = 30  # the combinations that the columns' levels could form, 
 # Copies of a row share its label, whereas independent draws need not. So with over SMALL_TABLE distinct rows, those
 # that occur with several labels must hold this share of the weight.
 MIN_MIXED_SHARE, SMALL_TABLE = 0.25, 100
+# The weights may count draws coarsely if there are so many examples, and this share of the possible ones is absent.
+MIN_COARSE_EXAMPLES, MIN_ABSENT_SHARE = 50, 0.05
 
 TOO_FEW_TO_HOLD_OUT = (
     "Too few rows can be held out while their classes stay among the training rows, with equal rows and groups kept "
@@ -136,7 +140,8 @@ def default_splits(
     splits, held_out, searched = [], np.zeros(len(units_needed), int), None  # examples of each class
     for index in range(count):
         share = np.where(is_draw, 1 / count, part == index)  # of each row's weight, that is held out
-        test, trains_on_most = np.flatnonzero(share), 2 * targets.weights @ share <= targets.weights.sum()
+        rows, trains_on_most = np.flatnonzero(share), 2 * targets.weights @ share <= targets.weights.sum()
+        test = rows if groups is None else _without_copies(distinct, rows, part[used] != index)
         split = Split.of(targets, counts * (1 - share), test, (counts * share)[test]) if trains_on_most else None
         if split is None:
             part[part == index] = -1
@@ -155,28 +160,37 @@ def default_splits(
     for split in splits:
         tested[targets.labels[split.test]] = True
     if held_out.sum() >= MIN_HELD_OUT and tested.sum() > 1 and 2 * totals[tested].sum() >= totals.sum():
-        totals = replace(targets, weights=targets.weights * ((part >= 0) | is_draw)).class_totals()
-        return Splits(splits, examples, totals, searched=searched)
+        dealt = replace(targets, weights=targets.weights * ((part >= 0) | is_draw)).class_totals()
+        return Splits(splits, examples, held_out_totals(dealt, totals), searched=searched)
     return Splits([Split(used, counts[used], used, counts[used])], examples, totals, int(np.bincount(table.col).min()))
 
 
 def _units(distinct: DistinctRows, groups: Any, weights: Floats) -> Indices:
     """Each used row's unit. Units are numbered in the rows' random order."""
+    copies = distinct.near_copies[distinct.places]
     if groups is None:
-        return distinct.places
+        return copies
     groups = _group_codes(groups, distinct.used)
     count, size = distinct.place_count, distinct.place_count + groups.max() + 1
     is_link = ~distinct.is_common_and_mixed[distinct.places]  # independent draws tie no groups together
-    links = sp.csr_array((np.ones(is_link.sum()), (distinct.places[is_link], count + groups[is_link])), (size, size))
+    links = sp.csr_array((np.ones(is_link.sum()), (copies[is_link], count + groups[is_link])), (size, size))
     units = connected_components(links, directed=False)[1][count + groups]
-    # Rows that recur across groups, as those of a few categories do, can chain the groups into one. They are then
-    # independent draws and no copies, so the groups alone count.
+    # Rows that recur across groups, as those of a few categories do, can chain the groups into one. Then the groups
+    # alone count.
     largest_allowed = max(2 * np.bincount(groups, weights).max(), weights.sum() / MANY_PARTS)
     if units.max() == 0 or np.bincount(units, weights).max() > largest_allowed:
         units = groups
     first = np.full(units.max() + 1, count)
     np.minimum.at(first, units, distinct.places)
     return np.asarray(np.argsort(np.argsort(first, kind="stable"))[units])
+
+
+def _without_copies(distinct: DistinctRows, test: Indices, is_trained: np.ndarray) -> Indices:
+    """Drops the test rows that equal a training row, unless they are independent draws or leave too few."""
+    is_seen = np.bincount(distinct.places, is_trained) > 0
+    is_copy = (is_seen & ~distinct.is_common_and_mixed)[distinct.places[np.searchsorted(distinct.used, test)]]
+    is_enough = np.count_nonzero(~is_copy) >= max(MIN_HELD_OUT, MIN_UNSEEN_SHARE * len(test))
+    return test[~is_copy] if is_enough and not _has_mixed_labels(distinct) else test
 
 
 def _group_codes(groups: Any, rows: Indices) -> Indices:
@@ -218,10 +232,9 @@ def _is_table_of_counts(X: MatrixLike, distinct: DistinctRows) -> bool:
     count, total = distinct.place_count, distinct.counts.sum()
     if total < MIN_MEAN_COUNT * count or getattr(X, "dtype", None) not in (np.float32, np.float64) or X.ndim != 2:
         return False
-    places = distinct.example_places
-    if count > SMALL_TABLE and distinct.counts @ (np.bincount(places)[places] > 1) < MIN_MIXED_SHARE * total:
+    if count > SMALL_TABLE and not _has_mixed_labels(distinct):
         return False
-    rows = distinct.rows[np.unique(places, return_index=True)[1][: 5 * SMALL_TABLE]]
+    rows = distinct.rows[np.unique(distinct.example_places, return_index=True)[1][: 5 * SMALL_TABLE]]
     entries = sp.coo_array(X[rows])
     entries.eliminate_zeros()
     levels, frequencies = np.unique(np.c_[entries.col, entries.data], axis=0, return_counts=True)
@@ -232,13 +245,31 @@ def _is_table_of_counts(X: MatrixLike, distinct: DistinctRows) -> bool:
     return bool(entropy <= np.log(MAX_POSSIBLE_ROWS * count))
 
 
+def _has_mixed_labels(distinct: DistinctRows) -> bool:
+    places = distinct.example_places
+    return bool(distinct.counts @ (np.bincount(places)[places] > 1) >= MIN_MIXED_SHARE * distinct.counts.sum())
+
+
+def _draw_weight(distinct: DistinctRows, classes: int) -> float:
+    """About the weight of one independent draw. It is over 1 for the weights of a survey, or if all rows are copied.
+
+    Where chance leaves some examples with no draw, it leaves others with just one. Theirs are the smallest weights.
+    """
+    examples = len(distinct.rows)
+    has_gaps = examples <= (1 - MIN_ABSENT_SHARE) * classes * distinct.place_count
+    if examples >= MIN_COARSE_EXAMPLES and has_gaps and _has_mixed_labels(distinct):
+        return max(2 * float(distinct.counts.min()) - 1, 1)  # the least of many uneven weights is below their mean
+    return 1.0
+
+
 def _split_counts(targets: Targets, distinct: DistinctRows, parts: int, seed: int) -> Splits:
-    """Splits for a table of counts, where an example of weight w stands for w independent draws.
+    """Splits for a table of counts, where an example stands for independent draws in proportion to its weight.
 
     The draws are dealt among the parts at random. To share them among an example's rows, lay those rows end to end as
     intervals as long as their weights, cut the line where the parts meet, and give each part what lies in its piece.
     """
-    draws = np.clip(np.round(distinct.counts), 1, 2**31 - 1).astype(np.int64)
+    draw_weight = _draw_weight(distinct, int(targets.active.sum()))
+    draws = np.clip(np.round(distinct.counts / draw_weight), 1, 2**31 - 1).astype(np.int64)
     dealt = np.random.default_rng(seed).multinomial(draws, np.full(parts, 1 / parts))
     cuts = np.c_[np.zeros(len(draws)), dealt.cumsum(axis=1)] * (distinct.counts / draws)[:, None]
     order = np.argsort(distinct.examples, kind="stable")

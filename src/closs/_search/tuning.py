@@ -112,7 +112,9 @@ class Tuning:
                 validated = self._validate(best.candidate, calibration_splits, size) or validated
             validated = self._grow(best.candidate, calibration_splits, validated)
             fit = self._refit(best.candidate, validated)
-            safer = [trial for trial in trials if trial.candidate.C < best.candidate.C]
+            safer = [
+                trial for trial in trials if trial.candidate.C < best.candidate.C and space.can_replace(trial, best)
+            ]
             may_retreat = space.Cs is None and safer and retreats < MAX_RETREATS
             if not (fit and may_retreat and _is_ill_conditioned(fit.report, self.refit_rule.tol)):
                 break
