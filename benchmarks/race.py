@@ -7,23 +7,9 @@ from collections.abc import Callable
 def _races(chosen: list[str] | None, limit: float) -> dict[str, list[Callable[[], None]]]:
     # Here, so that asv's discovery does not import them.
     from .datasets import DENSE, KERNEL, SPARSE, SPARSE_MODEL_CS, TUNED_C
-    from .races import (
-        boosting,
-        cells,
-        deploying,
-        kernel,
-        large,
-        levels,
-        linear,
-        paths,
-        prediction,
-        rates,
-        solvers,
-        sparsity,
-        tables,
-        threads,
-        tuned,
-    )
+    from .races import boosting, cells, deploying, kernel, large, linear, paths, prediction, solvers, tables, tuned
+    from .races.lasso import sparsity
+    from .races.machine import levels, rates, threads
 
     def sets(usual: list[str]) -> list[str]:
         return chosen or usual

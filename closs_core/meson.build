@@ -23,7 +23,7 @@ level_sources = files(
   'design/sparse_scores.c',
   'design/sweep.c',
   'kernels/cells.c',
-  'kernels/factor.c',
+  'kernels/factor/factor.c',
   'kernels/few_rows.c',
   'kernels/shapley.c',
   'losses/calibration.c',

@@ -22,7 +22,7 @@ cdef extern from "kernels/values.h" nogil:
     void kernel_values_f64 "DISPATCH(kernel_values_f64)"(Team *, const Kernel *, Side, Side, const Sink *)
     void kernel_values_f32 "DISPATCH(kernel_values_f32)"(Team *, const Kernel *, Side, Side, const Sink *)
 
-cdef extern from "kernels/factor.h" nogil:
+cdef extern from "kernels/factor/factor.h" nogil:
     ctypedef struct Block:
         double *at
         index_t rows, columns, stride

@@ -17,9 +17,9 @@ import numpy as np
 
 from closs import LinearMCL
 
-from ..datasets import SPARSE_MODEL_CS, load
+from ...datasets import SPARSE_MODEL_CS, load
+from ..harness import Entry, geometric_mean, print_header, print_race, print_row, timed, timed_within
 from . import sparse_peers as peers
-from .harness import Entry, geometric_mean, print_header, print_race, print_row, timed, timed_within
 from .sparse_peers import Lasso
 
 ACCURACY = 1e-4

@@ -11,8 +11,8 @@ import numpy as np
 
 from closs import KernelMCL, LinearMCL, _core
 
-from ..datasets import load
-from .harness import geometric_mean, print_header, print_row
+from ...datasets import load
+from ..harness import geometric_mean, print_header, print_row
 
 # Dense, sparse, embedding and kernel fits: the data set, the estimator and its parameters.
 FITS = {

@@ -1,4 +1,4 @@
-#include "kernels/factor.h"
+#include "kernels/factor/factor.h"
 #include "runtime/algebra/blas.h"
 #include "runtime/algebra/matmul.h"
 

@@ -12,7 +12,7 @@ from closs._kernels.blocks import KernelSpec
 from closs._kernels.factor import PivotedCholesky
 from closs._system.threads import thread_count, thread_team
 
-from .harness import print_header, print_row, timed
+from ..harness import print_header, print_row, timed
 
 
 def table() -> None:

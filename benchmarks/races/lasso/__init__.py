@@ -1,0 +1,1 @@
+"""Races of sparse models, and the drivers of their peers."""
