@@ -86,6 +86,34 @@ def test_a_table_of_counts_over_a_few_levels(kind):
     assert divergences.mean() < 1 / (2 * 400)  # that of the observed rates from the true ones
 
 
+@pytest.mark.parametrize("kind", [LinearMCLCV, TabularMCL])
+def test_many_levels_that_fix_the_label(kind):
+    levels = np.random.default_rng(0).integers(120, size=2400)
+    X = pd.DataFrame({"product": [f"p{level}" for level in levels]}) if kind is TabularMCL else np.eye(120)[levels]
+    assert kind().fit(X, levels % 3).predict_proba(X)[np.arange(2400), levels % 3].min() > 0.9
+
+
+def test_a_number_that_the_level_fixes_does_not_hide_a_table_of_counts():
+    rng = np.random.default_rng(0)
+    levels, rates, prices = rng.integers(30, size=3000), rng.uniform(0.1, 0.9, 30), rng.random(30)
+    X = pd.DataFrame({"product": [f"p{level}" for level in levels], "price": prices[levels]})
+    errors = TabularMCL().fit(X, rng.random(3000) < rates[levels]).predict_proba(X)[:, 1] - rates[levels]
+    assert errors.std() < 0.07  # the observed rates are off by 0.045, and the overall rate by 0.23
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_copies_that_differ_in_a_row_number_stay_in_one_fold(form):
+    X, y = Gaussians([1, 1], 5, 1).draw(100)
+    copies, folds = np.random.default_rng(0).permutation(300) % 100, []
+
+    def note(model, rows, labels):
+        folds.append(np.unique(sp.csr_array(rows).toarray()[:, -1], return_counts=True)[1])
+        return 0.0
+
+    LinearMCLCV(Cs=[1], temperatures=[1], scoring=note).fit(form(np.c_[np.arange(300), X[copies]]), y[copies])
+    assert np.concatenate(folds).tolist() == [3] * 100
+
+
 @pytest.mark.parametrize("cv", [None, 4])
 @pytest.mark.parametrize("as_columns", [False, True])
 def test_groups_stay_whole(cv, as_columns):
@@ -177,6 +205,14 @@ def test_a_class_that_cannot_be_held_out_gets_no_more_than_its_share(rows, group
     assert model.predict_proba(X)[:, 2].mean() < 2 * rows / 1000
 
 
+def test_classes_of_one_row_keep_their_share_under_a_large_scale():
+    rng = np.random.default_rng(0)
+    y = np.r_[rng.integers(3, size=390), 3:13]
+    X = rng.normal(size=(400, 5)) + 0.3 * (y % 3)[:, None]
+    model = KernelMCLCV(Cs=[0.01]).fit(X, y)
+    assert model.predict_proba(rng.normal(size=(1000, 5)))[:, 3:].mean() == pytest.approx(1 / 400, rel=0.5)
+
+
 def test_a_class_that_the_sampled_cells_lack_gets_about_its_share():
     X, y = Gaussians([7, 1], 4, 0).draw(6000)
     y[:1] = 2
@@ -190,6 +226,14 @@ def test_large_weights_on_binary_columns_are_not_taken_for_counts(weights):
     X, y = world.draw(250)
     plain, weighted = (KernelMCLCV().fit(X > 0, y, each) for each in (None, weights))
     assert world.regret(weighted, lambda X: X > 0) < world.regret(plain, lambda X: X > 0) + 0.04
+
+
+@pytest.mark.parametrize("rows", [80, 400])
+def test_survey_weights_are_not_dealt_among_the_folds(rows):
+    rng = np.random.default_rng(0)
+    X = rng.integers(2, size=(rows, 8)) * 1.0
+    model = KernelMCLCV().fit(X, rng.random(rows) < 0.5, rng.integers(500, 3000, rows))
+    assert model.predict_proba(X).max(axis=1).mean() < 0.7  # the labels are noise
 
 
 def test_copies_that_chain_the_groups_together_are_not_scored():

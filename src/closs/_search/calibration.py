@@ -4,6 +4,7 @@ The scale alone is temperature scaling (Guo, Pleiss, Sun and Weinberger 2017). A
 probabilities add up to its share of the rows. Tables here are classes x rows, so that vectors run along the rows.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +20,6 @@ from .._types import Floats, Indices
 MAX_NEWTON_STEPS = 60  # about three are usual
 MIN_DECREMENT = 1e-4  # Newton's method stops after a step whose decrement is under this share of the loss
 MIN_STEP_LENGTH = 1e-4  # backtracking gives up below this
-MAX_LOG_ODDS = 60  # so that a sum of odds cannot overflow
 # Far from its minimum the loss is nearly linear, and Newton's step overshoots. So no step moves a parameter by more
 # than this, or by more than the scale if that is larger.
 MAX_LOGIT_STEP = 4.0
@@ -106,18 +106,25 @@ def calibrate(held_out: HeldOut, rows: float, margin: float, class_totals: Float
     by_chance, gain = explained * (len(shares) - 1) / rows, scaled.value - shifted.value
     kept = 1 - by_chance / gain if gain > by_chance else 0.0
     parameters = scaled.parameters + kept * (shifted.parameters - scaled.parameters)
+    # A scale within one standard error of 0 is shrunk too. It can be huge if the held-out scores hardly vary, as under
+    # a narrow kernel, and new rows that lie nearer to training rows would then get confident probabilities.
+    if loss.flat is not None and (squared_z := 2 * rows * (loss.flat.value - shifted.value)) < 1:
+        parameters = loss.flat.parameters + max(squared_z, 0) * (parameters - loss.flat.parameters)
     scale, offsets = parameters[0] / loss.unit, np.zeros(classes)
-    offsets[tested] = kept * (shifted.parameters[1:] - shifted.parameters[0] * loss.means) / scale
-    if not tested.all():  # such a class gets no more than its share of the other classes' rows
+    offsets[tested] = (parameters[1:] - parameters[0] * loss.means) / scale
+    if not tested.all():
+        # Such a class gets at most its share of the other classes' rows, and at least as much of that as the scores
+        # leave unexplained. Otherwise a large scale would turn its lower intercept into a probability of 0.
         offsets[tested] -= offsets[tested].mean()
         logits = scale * (held_out.scores + offsets[:, None])
-        odds = np.exp(np.minimum(logits[~tested] - logsumexp(logits[tested], axis=0), MAX_LOG_ODDS)) @ loss.weights
-        limits = class_totals[~tested] / class_totals[tested].sum()
+        log_odds = logsumexp(logits[~tested] - logsumexp(logits[tested], axis=0), axis=1, b=loss.weights)
+        limits = np.log(class_totals[~tested] / class_totals[tested].sum())
         # A class that no model learned has no scores to go by. The less that scores explain, the more its share counts.
-        odds = np.where(
-            odds > 0, odds, limits * np.maximum(np.exp(np.log(shares).mean()) / limits, 1) ** (1 - explained)
-        )
-        offsets[~tested] = -np.log(np.maximum(odds / limits, 1)) / scale
+        guesses = limits + (1 - explained) * np.maximum(np.log(shares).mean() - limits, 0)
+        log_odds = np.where(np.isfinite(log_odds), log_odds, guesses)
+        offsets[~tested] = (
+            np.clip(log_odds, limits + math.log(max(1 - explained, 1 / rows)), limits) - log_odds
+        ) / scale
     return Calibration(scale, offsets - offsets.mean(), loss.spread)
 
 
@@ -196,14 +203,20 @@ class _LogLoss:
         scale = math.log1p((classes - 1) / (self.error_rate + self.smoothing)) * (1 - 1 / classes) / own_score
         return self._minimise(self.at(min(scale, 2 * MAX_LOGIT_STEP / np.abs(line).max() + 1) * line), line[:, None])
 
+    @functools.cached_property
+    def flat(self) -> _Iterate | None:
+        """The point that all but ignores the scores. It is unknown if some rows' models lack a class."""
+        if not self.all_learned:
+            return None
+        return self.at(np.append(MIN_LOGIT, np.log(np.maximum(self.moments[1:], np.finfo(float).tiny))))
+
     def fit_scale_and_offsets(self, start: _Iterate) -> _Iterate:
         """The last b stays as it is, since only their differences matter."""
         free = np.eye(len(start.parameters))[:, :-1]
-        if self.all_learned:
-            flat = self.at(np.append(MIN_LOGIT, np.log(np.maximum(self.moments[1:], np.finfo(float).tiny))))
-            if flat.products.sum() >= self.moments[0]:  # the scores are no better than chance
-                return flat
-            start = min(start, flat, key=lambda iterate: iterate.value)
+        if self.flat is not None:
+            if self.flat.products.sum() >= self.moments[0]:  # the scores are no better than chance
+                return self.flat
+            start = min(start, self.flat, key=lambda iterate: iterate.value)
         return self._minimise(start, free)
 
     def _minimise(self, iterate: _Iterate, basis: Floats) -> _Iterate:

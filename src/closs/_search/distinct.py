@@ -24,6 +24,11 @@ EQUAL_GAP = 1e-4  # rows are equal if their projections differ by under this sha
 # They are near copies, as after a trip through float32 or a text file, if they differ by under this share. A longer run
 # of near rows than this is a cluster that the projections cannot resolve.
 NEAR_GAP, MAX_NEAR_COPIES = 1e-2, 4
+# Copies may also differ in a few keys, such as row numbers: columns whose values never repeat. Rows that agree in all
+# other columns are copies if they are not many, nearly always share their label, and are unlikely to agree by chance,
+# since those columns could form so many rows for each one that occurs.
+MAX_KEYS, MAX_MEAN_COPIES, MAX_RELABELLED_SHARE, MIN_POSSIBLE_ROWS = 2, 10, 0.02, 30
+KEY_SAMPLE_ENTRIES, MIN_KEY_SAMPLE_ROWS = 2**16, 50
 ROUNDING = 1e-12  # a relative difference that sums in float64 can make
 BLOCK_ENTRIES = 2**18  # the entries of X that are copied at a time
 # Equal rows are common and mixed if their weight outside their commonest class is that of so many average distinct
@@ -51,13 +56,20 @@ class DistinctRows:
             projections = None
             ranks = np.unique([joblib.hash(rows[row]) for row in used], return_inverse=True)[1]
         else:
-            projections = _projections(numbers, targets, rng, team, is_kernel_matrix)[used]
+            projections = _projections(numbers, targets, rng, team, is_kernel_matrix=is_kernel_matrix)[used]
             ranks = _confirmed(numbers, used, _ranks(projections))
         places = rng.permutation(ranks.max() + 1)[ranks]
         keys = places * len(targets.classes) + targets.labels[used]
         _, first, examples = np.unique(keys, return_index=True, return_inverse=True)
         counts = np.asarray(np.bincount(examples, targets.sample_weights[used]), np.float64)
-        near_copies = np.arange(places.max() + 1) if projections is None else _near_copies(projections, places)
+        near_copies = np.arange(places.max() + 1)
+        if numbers is not None and projections is not None:
+            firsts = np.unique(places, return_index=True)[1]
+            near_copies = _near_copies(projections[firsts], MAX_NEAR_COPIES)
+            if not is_kernel_matrix and (key_columns := _key_columns(numbers, used[firsts])).size:
+                rest = _projections(numbers, targets, rng, team, ignored=key_columns)[used[firsts]]
+                tied = _near_copies(rest, len(rest))
+                near_copies = tied if _are_copies(tied[places[first]], targets.labels[used[first]]) else near_copies
         return cls(used, places, examples, used[first], counts, near_copies)
 
     def examples_of(self, rows: Indices) -> Indices:
@@ -105,7 +117,15 @@ def _as_numbers(X: MatrixLike) -> Table | None:
     return None
 
 
-def _projections(X: Table, targets: Targets, rng: np.random.Generator, team: Team, is_kernel_matrix: bool) -> Floats:
+def _projections(
+    X: Table,
+    targets: Targets,
+    rng: np.random.Generator,
+    team: Team,
+    *,
+    is_kernel_matrix: bool = False,
+    ignored: Indices | None = None,
+) -> Floats:
     """Two random projections of each row. Columns are scaled to within a factor of 2, so that none hides another."""
     matrix, shares = Matrix(X), targets.counts() / targets.counts().sum()
     design = Design(matrix, team, 1, centre(matrix, shares, team))
@@ -115,6 +135,8 @@ def _projections(X: Table, targets: Targets, rng: np.random.Generator, team: Tea
         squares = column_squares(design, shares)
         variances = squares - offsets**2
         varied = variances > ROUNDING * squares
+        if ignored is not None:
+            varied[ignored] = False
         deviations = np.sqrt(variances[varied])
         largest = deviations.max(initial=0)
         directions[:, varied] /= largest * np.exp2(np.round(np.log2(deviations / largest)))
@@ -143,14 +165,33 @@ def _ranks(projections: Floats) -> Indices:
     return ranks
 
 
-def _near_copies(projections: Floats, places: Indices) -> Indices:
-    by_place = np.empty((places.max() + 1, 2))
-    by_place[places] = projections
+def _near_copies(by_place: Floats, longest_run: int) -> Indices:
     order, is_new = _runs(by_place, NEAR_GAP)
     runs, leaders = np.cumsum(is_new) - 1, np.empty_like(order)
     firsts = np.minimum.reduceat(order, np.flatnonzero(is_new))
-    leaders[order] = np.where(np.bincount(runs)[runs] <= MAX_NEAR_COPIES, firsts[runs], order)
+    leaders[order] = np.where(np.bincount(runs)[runs] <= longest_run, firsts[runs], order)
     return np.asarray(np.cumsum(leaders == np.arange(len(order)))[leaders] - 1)
+
+
+def _key_columns(X: Table, rows: Indices) -> Indices:
+    """The columns that may be all that tells copies apart. `rows` are distinct, and in random order."""
+    sample, none = rows[: KEY_SAMPLE_ENTRIES // X.shape[1]], np.empty(0, np.intp)
+    if len(sample) < MIN_KEY_SAMPLE_ROWS:
+        return none
+    columns = np.sort((X[sample].toarray() if sp.issparse(X) else X[sample]).T)
+    is_new = np.c_[np.ones(len(columns), bool), columns[:, 1:] != columns[:, :-1]]
+    is_key = is_new.all(axis=1)
+    if not 0 < is_key.sum() <= MAX_KEYS:
+        return none
+    shares = np.diff(np.flatnonzero(np.append(is_new[~is_key], True))) / len(sample)  # of each column's values
+    return np.flatnonzero(is_key) if -shares @ np.log(shares) > np.log(MIN_POSSIBLE_ROWS * len(rows)) else none
+
+
+def _are_copies(originals: Indices, labels: Indices) -> bool:
+    """Whether the examples that have one number in `originals` look like copies of one row."""
+    count = originals.max() + 1
+    copies, relabelled = len(labels) - count, len(np.unique(originals + count * labels.astype(np.int64))) - count
+    return bool(copies > 0 and len(labels) <= MAX_MEAN_COPIES * count and relabelled <= MAX_RELABELLED_SHARE * copies)
 
 
 def _confirmed(X: Table, rows: Indices, ranks: Indices) -> Indices:

@@ -31,12 +31,14 @@ MIN_HELD_OUT = 10  # examples; with fewer, the best score is mostly luck
 MIN_UNSEEN_SHARE = 0.05  # if fewer of the rows of held-out groups are new, then so will few of a new group's be
 MIN_SAMPLED_OF_A_CLASS = 50  # examples that a sample keeps of each class, if it has so many
 # The tests for a table of counts.
-MIN_MEAN_COUNT = 4  # the mean weight of a distinct row
+MIN_MEAN_COUNT = 4  # the mean number of draws of a distinct row
 MAX_LEVELS = 16  # the distinct values in a column
 MAX_POSSIBLE_ROWS = 30  # the combinations that the columns' levels could form, for each one that occurs
-# Copies of a row share its label, whereas independent draws need not. So with over SMALL_TABLE distinct rows, those
+SAMPLED_ROWS = 500  # the distinct rows whose levels are counted
+MIN_FACTOR_SHARE = 0.8  # the rows are the levels of one factor if this share of them has an indicator column each
+# Copies of a row share its label, whereas independent draws need not. So if over SMALL_TABLE rows are possible, those
 # that occur with several labels must hold this share of the weight.
-MIN_MIXED_SHARE, SMALL_TABLE = 0.25, 100
+MIN_MIXED_SHARE, SMALL_TABLE = 0.25, 200
 # The weights may count draws coarsely if there are so many examples, and this share of the possible ones is absent.
 MIN_COARSE_EXAMPLES, MIN_ABSENT_SHARE = 50, 0.05
 
@@ -126,10 +128,12 @@ def default_splits(
     """Shuffled, stratified folds that keep units whole: `parts` of them, or by default only as many as are needed."""
     used, examples = distinct.used, len(distinct.rows)
     count = parts or (FEW_PARTS if examples in ROWS_FOR_FEW_PARTS else MANY_PARTS)
-    if groups is None and _is_table_of_counts(X, distinct):
+    if groups is None and _is_table_of_counts(X, distinct, int(targets.active.sum())):
         return _split_counts(targets, distinct, count, seed)
     units, labels = _units(distinct, groups, targets.weights[used]), targets.labels[used]
-    table = sp.csr_array((targets.weights[used] / targets.weights.max(), (units, labels))).tocoo()  # units x classes
+    table = sp.csr_array((targets.weights[used] / targets.weights.max(), (units, labels)))  # units x classes
+    table.sum_duplicates()
+    table = table.tocoo()
     part_of_unit, is_draw = _deal(table, count), np.zeros(len(targets.labels), bool)
     if groups is None:
         is_draw[used] = distinct.is_common_and_mixed[distinct.places]
@@ -224,25 +228,36 @@ def _deal(table: sp.coo_array, parts: int) -> Indices:
     return part
 
 
-def _is_table_of_counts(X: MatrixLike, distinct: DistinctRows) -> bool:
+def _is_table_of_counts(X: MatrixLike, distinct: DistinctRows, classes: int) -> bool:
     """Whether the rows are many draws from a few combinations of levels, so that new rows will repeat these.
 
-    Holding out a whole combination would then test a prediction that the model will never be asked for.
+    Holding out a whole combination would then test a prediction that the model will never be asked for. That does
+    most harm if the rows are the levels of one factor, since a level that is held out cannot be predicted at all.
     """
     count, total = distinct.place_count, distinct.counts.sum()
     if total < MIN_MEAN_COUNT * count or getattr(X, "dtype", None) not in (np.float32, np.float64) or X.ndim != 2:
         return False
-    if count > SMALL_TABLE and not _has_mixed_labels(distinct):
-        return False
-    rows = distinct.rows[np.unique(distinct.example_places, return_index=True)[1][: 5 * SMALL_TABLE]]
-    entries = sp.coo_array(X[rows])
+    places = distinct.example_places
+    firsts = np.unique(places, return_index=True)[1][:SAMPLED_ROWS]
+    entries = sp.coo_array(X[distinct.rows[firsts]])
     entries.eliminate_zeros()
-    levels, frequencies = np.unique(np.c_[entries.col, entries.data], axis=0, return_counts=True)
-    if len(levels) == 0 or np.unique(levels[:, 0], return_counts=True)[1].max() >= MAX_LEVELS:
-        return len(levels) == 0
-    shares = np.r_[frequencies, len(rows) - np.unique(entries.col, return_counts=True)[1]] / len(rows)
+    if entries.nnz == 0:
+        return True
+    # A level is a column and a value other than 0. Complex numbers sort as such pairs do.
+    levels, level_of, frequencies = np.unique(entries.col + 1j * entries.data, return_inverse=True, return_counts=True)
+    levels_in_column = np.bincount(levels.real.astype(np.intp))
+    shares = np.r_[frequencies, len(firsts) - np.bincount(entries.col)] / len(firsts)
     entropy = -shares[shares > 0] @ np.log(shares[shares > 0])  # of a row, if its columns were independent
-    return bool(entropy <= np.log(MAX_POSSIBLE_ROWS * count))
+    is_compact = levels_in_column.max() < MAX_LEVELS and entropy <= np.log(MAX_POSSIBLE_ROWS * count)
+
+    # An indicator has two levels if it is standardised, or if it codes two categories by their signs.
+    is_indicator = (frequencies[level_of] == 1) & (levels_in_column[entries.col] <= 2)
+    has_one = np.bincount(entries.row, is_indicator, len(firsts)) == 1
+    weights = np.bincount(places, distinct.counts)[:SAMPLED_ROWS]
+    if count <= 2 * X.shape[1] + 1 and weights @ has_one >= MIN_FACTOR_SHARE * weights.sum():
+        return bool(is_compact or _has_mixed_labels(distinct))
+    has_many_draws = total >= MIN_MEAN_COUNT * count * _draw_weight(distinct, classes)
+    return bool(is_compact and has_many_draws and (entropy <= np.log(SMALL_TABLE) or _has_mixed_labels(distinct)))
 
 
 def _has_mixed_labels(distinct: DistinctRows) -> bool:
@@ -253,13 +268,16 @@ def _has_mixed_labels(distinct: DistinctRows) -> bool:
 def _draw_weight(distinct: DistinctRows, classes: int) -> float:
     """About the weight of one independent draw. It is over 1 for the weights of a survey, or if all rows are copied.
 
-    Where chance leaves some examples with no draw, it leaves others with just one. Theirs are the smallest weights.
+    Where chance leaves some examples with no draw, it leaves others with just one: usually those that are not the
+    heaviest of their row. A least weight near 1 says that the weights are true counts after all.
     """
-    examples = len(distinct.rows)
+    examples, places = len(distinct.rows), distinct.example_places
     has_gaps = examples <= (1 - MIN_ABSENT_SHARE) * classes * distinct.place_count
-    if examples >= MIN_COARSE_EXAMPLES and has_gaps and _has_mixed_labels(distinct):
-        return max(2 * float(distinct.counts.min()) - 1, 1)  # the least of many uneven weights is below their mean
-    return 1.0
+    if examples < MIN_COARSE_EXAMPLES or not has_gaps or not _has_mixed_labels(distinct):
+        return 1.0
+    order = np.lexsort((distinct.counts, places))
+    lighter = distinct.counts[order[:-1][np.diff(places[order]) == 0]]
+    return float(min(max(distinct.counts.min(), 1) ** 2, max(np.median(lighter), 1)))
 
 
 def _split_counts(targets: Targets, distinct: DistinctRows, parts: int, seed: int) -> Splits:
