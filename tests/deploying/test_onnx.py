@@ -203,6 +203,11 @@ def test_a_category_that_python_refuses_gives_nan():
     assert np.isnan(P).tolist() == [[False] * 3, [True] * 3]
 
 
+def test_a_fill_value_in_float32_is_its_category():
+    rows = np.resize(np.float32([0.1, 0.2, 0.4, np.nan]), (len(y), 1))
+    assert_agrees(make_pipeline(SimpleImputer(), OneHotEncoder(), LinearMCL()).fit(rows, y), rows, atol=1e-6)
+
+
 def texts(words):
     rng = np.random.default_rng(0)
     return [" ".join(rng.choice(words[label:], 8)) for label in y]
@@ -240,6 +245,13 @@ def wide():
     return model
 
 
+def imputed(columns, **settings):
+    steps = SimpleImputer(**settings), OneHotEncoder(), LinearMCL()
+    return make_pipeline(*steps).fit(
+        pd.DataFrame(np.resize(columns, (len(y), len(columns[0]))), dtype=object).add_prefix("c"), y
+    )
+
+
 def after(step, rows=X):
     return make_pipeline(clone(step), LinearMCL()).fit(rows, y)
 
@@ -257,6 +269,9 @@ def after(step, rows=X):
         (lambda: after(OneHotEncoder(), np.array([["a", "b"], ["c", "d"]])[y % 2]), "DataFrame"),
         (lambda: after(OneHotEncoder(), table(X, ["", None])[["town"]]), "tell apart"),
         (lambda: after(OneHotEncoder(), 2**60 + y[:, None]), "tell apart"),
+        (lambda: imputed([["a"], ["a"], [None]], strategy="constant"), "Replace them by NaN"),
+        (lambda: imputed([["a"], ["a"], [""]], strategy="most_frequent"), "Replace them by NaN"),
+        (lambda: imputed(np.array([["a", 1], ["b", 2]], object), strategy="constant"), "numbers of column 'c1'"),
         (lambda: after(TfidfVectorizer(analyzer="char"), texts(list("abcd"))), "analyzer='char'"),
         (lambda: LinearMCL().fit(pd.DataFrame(X, columns=["a", "b", "c", "label"]), y), "called 'label'"),
     ],

@@ -140,7 +140,7 @@ def test_columns_are_matched_by_name(model):
     np.testing.assert_allclose(model.predict_proba(pl.DataFrame(TEST_COLUMNS)[3]), expected[3:4])
     with pytest.raises(ValueError, match=r"lacks the columns \['shop'\]"):
         model.predict(X_test.drop(columns="shop"))
-    with pytest.raises(ValueError, match=r"Column 'price' held numbers.*'12,50'"):
+    with pytest.raises(ValueError, match=r"Column 'price' has text such as '12,50'"):
         model.predict(X_test.assign(price="12,50"))
 
 

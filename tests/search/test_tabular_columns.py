@@ -58,17 +58,19 @@ def test_iso_dates_are_read_as_pandas_reads_them():
     texts = [f"{day}{ends[place % 5]}" for place, day in enumerate(days)] + ["2000-02-29", "2020-13-01", ""]
     times = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
     expected = (times - pd.Timestamp(0, tz="UTC")).total_seconds()
-    np.testing.assert_array_equal(Column.of_objects("c", texts).parsed(ISO_DATE).numbers(), expected)
+    parsed = Column.of_objects("c", texts).parsed(ISO_DATE).numbers()
+    np.testing.assert_allclose(parsed, expected, rtol=1e-15)  # pandas 2 rounds its nanoseconds to float64 first
     graph = Graph("dates", 19)
     graph.input("c", 1)
     graph.output("seconds", parsed_dates(graph, graph.read("c", TensorProto.STRING)), TensorProto.DOUBLE, ["n", 1])
     (seconds,) = session(graph.model()).run(None, {"c": np.array(texts, object)[:, None]})
-    np.testing.assert_array_equal(seconds[:, 0], expected)
+    np.testing.assert_array_equal(seconds[:, 0], parsed)
 
 
 @pytest.mark.parametrize(
     "text",
     [[f"${7.13 * value:,.2f}" for value in VALUES], [f"{value / 20}%".replace(".", ",") for value in VALUES]]
+    + [[f"{value // 2 + 200:,}" for value in VALUES], [f"{value} kg" for value in VALUES]]
     + [
         (TIMES + pd.to_timedelta(VALUES, "D")).dt.strftime(form) for form in ("%d/%m/%Y %H:%M", "%m/%d/%y", "%b %d, %Y")
     ],
@@ -101,13 +103,30 @@ def test_levels_match_by_value_once_a_reader_has_parsed_them(form, options):
         assert TabularMCL(categorical_features=["c"]).fit(one, LEVELS % 2).score(other, LEVELS % 2) == 1
 
 
+@pytest.mark.parametrize("column", [TIMES, VALUES / 8])
+def test_text_is_parsed_for_a_column_that_held_dates_or_numbers(column):
+    model, text = TabularMCL().fit(frame(column), y), through_csv(frame(column), dtype={"c": str})
+    np.testing.assert_allclose(model.predict_proba(text), model.predict_proba(frame(column)), atol=1e-9)
+
+
+def test_a_numeral_too_small_for_float64_is_missing_in_onnx_too():
+    model = TabularMCL().fit(frame((VALUES / 8).astype(str)), y)
+    assert_agrees(model, frame(["0." + "0" * 400 + "1"] + ["0.5"] * 199))
+
+
+def test_onnx_takes_text_for_an_empty_column_of_text():
+    model = TabularMCL().fit(frame(pd.array([None] * 200, "string")), y)
+    assert session(closs.onnx.export(model)).get_inputs()[0].type == "tensor(string)"
+    assert_agrees(model, frame(["new"] * 200))
+
+
 def test_numbers_are_refused_for_dates():
     with pytest.raises(ValueError, match="Column 'c' held dates"):
         TabularMCL().fit(frame(TIMES), y).predict(frame(TIMES.astype("int64")))
 
 
 @pytest.mark.parametrize(
-    "names", [["age", 2023], [2021, 2022], [0, 1], pd.MultiIndex.from_product([["a"], ["b", "c"]])]
+    "names", [["age", 2023], [2021, 2022], [0, 1], [1, 0], pd.MultiIndex.from_product([["a"], ["b", "c"]])]
 )
 def test_columns_are_matched_by_names_that_are_not_strings(names):
     table = frame(VALUES).set_axis(names, axis=1)

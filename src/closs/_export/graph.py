@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from .._types import Floats
 
@@ -34,6 +34,7 @@ class Graph:
         self.constants: dict[str, np.ndarray[Any, Any]] = {}
         self.input_widths: dict[str, int] = {}
         self.input_types: dict[str, int] = {}  # of the inputs that are read
+        self.imputed_text: dict[str, str] = {}  # the tensors that a text was filled into, and the input of each
         self.outputs: list[ValueInfoProto] = []
 
     def input(self, name: str, width: int) -> None:
@@ -42,6 +43,11 @@ class Graph:
 
     def read(self, tensor: str, element_type: int) -> str:
         """Notes the type that a tensor must have, in case it is an input."""
+        if tensor in self.imputed_text and element_type != TensorProto.STRING:
+            raise ValueError(
+                f"A SimpleImputer fills the numbers of column {self.imputed_text[tensor]!r} with text, and an ONNX "
+                "tensor has one type. Give that column an imputer of its own."
+            )
         if tensor in self.input_widths and self.input_types.setdefault(tensor, element_type) != element_type:
             raise ValueError(
                 f"The column {tensor!r} is read both as text and as numbers, and an ONNX input has one type."

@@ -49,7 +49,8 @@ def lee_lin_wahba(graph: Graph, g: str, m: int, T: float, margin: float) -> str:
     log_e = graph.log_add_exp(graph.add("Div", graph.add("Add", centred, margin), -T), 0.0)
     p = graph.add("Sub", 1.0, graph.add("Mul", graph.softmax(log_e), m - 1.0))
     # The projection lowers p by the largest, over k, of (the sum of its k largest entries - 1) / k.
-    sums = graph.add("CumSum", graph.add("TopK", p, [m], axis=1, outputs=2), 1)
+    falling = graph.on_rows(p, np.zeros((1, m)), lambda rows: graph.add("TopK", rows, [m], axis=1, outputs=2))
+    sums = graph.add("CumSum", falling, 1)
     level = graph.max(graph.add("Div", graph.add("Sub", sums, 1.0), np.arange(1.0, m + 1)))
     projected = graph.add("Max", graph.add("Sub", p, level), 0.0)
     below = graph.add("Sub", top, g)

@@ -14,6 +14,11 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from .table import Table
 from .text import vectorize
 
+_NOT_IMPUTED = (
+    'A SimpleImputer left None or "" in a column, and ONNX cannot tell those from the values that it filled. '
+    "Replace them by NaN, and fit again."
+)
+
 
 def transform(step: Any, table: Table) -> Table:
     """The columns that the fitted `step` makes of `table`. A subclass is refused, since it may do anything."""
@@ -76,6 +81,8 @@ def _simple_imputer(imputer: SimpleImputer, table: Table) -> Table:
     graph, filled, flags = table.graph, [], []
     flagged = set(imputer.indicator_.features_) if imputer.add_indicator else set()
     for place, fill in enumerate(imputer.statistics_):
+        if fill is None:
+            raise ValueError(_NOT_IMPUTED)
         is_kept, is_text = not _is_missing(fill), isinstance(fill, str)  # a column without any value is dropped
         if not (is_kept or place in flagged):
             continue
@@ -83,6 +90,8 @@ def _simple_imputer(imputer: SimpleImputer, table: Table) -> Table:
         missing = graph.add("Equal", column, np.array("", object)) if is_text else graph.is_nan(column)
         if is_kept:
             filled.append(graph.add("Where", missing, np.array(fill, object if is_text else float), column))
+        if is_kept and is_text:
+            graph.imputed_text[filled[-1]] = column
         if place in flagged:
             flags.append(graph.add("Cast", missing, to=TensorProto.DOUBLE))
     return Table(graph, filled + flags, len(filled + flags))
@@ -111,12 +120,16 @@ def _matches(table: Table, place: int, categories: np.ndarray[Any, Any]) -> str:
         levels = np.where(missing, "", categories).astype(object)
         if len(set(levels)) < len(levels):
             raise ValueError(f'ONNX has only "" for missing text, so it cannot tell apart the categories {categories}.')
+        if "" in levels and table.text(place) in graph.imputed_text:
+            raise ValueError(_NOT_IMPUTED)
         return graph.add("Equal", table.text(place), levels)
     if categories.dtype.kind not in "biufO":
         raise ValueError(f"closs.onnx.export cannot express a OneHotEncoder of {categories.dtype} categories.")
     column, values = table.select([place]).numbers(), np.where(missing, np.nan, categories).astype(float)
     if len(np.unique(values)) < len(values):
         raise ValueError(f"ONNX takes numbers as doubles, which cannot tell apart the categories {categories}.")
+    if categories.dtype == np.float32:  # earlier steps computed in float32 in the fit, and do so in float64 here
+        column = graph.add("Cast", graph.add("Cast", column, to=TensorProto.FLOAT), to=TensorProto.DOUBLE)
     return graph.add("Or", graph.add("Equal", column, values), graph.add("And", graph.is_nan(column), missing))
 
 

@@ -19,14 +19,14 @@ from sklearn.utils import check_array
 from .._types import Floats, Indices, MatrixLike
 
 MISSING = ""  # the level of a missing value
-# Text that is parsed, here and in an exported graph. The limits on a numeral's digits keep it finite.
-NUMERAL = r" *[-+]?([0-9]{1,99}(\.[0-9]*)?|\.[0-9]{1,99})([eE][-+]?[0-9]{1,2})? *"
+# Text that is parsed, here and in an exported graph. The limits on a numeral's digits keep it in range.
+NUMERAL = r" *[-+]?([0-9]{1,99}(\.[0-9]{0,99})?|\.[0-9]{1,99})([eE][-+]?[0-9]{1,2})? *"
 _TIME_IN_UTC = r"([0-9]{2}):([0-9]{2})(?::([0-9]{2}(?:\.[0-9]+)?))?(?:Z|\+00:00)?"
 ISO_DATE = rf"([0-9]{{4}}-(?:0[1-9]|1[0-2]))-([0-3][0-9])(?:[ T]{_TIME_IN_UTC})?"
-# Other dates and amounts as people write them, such as 31/01/20, 31 Jan 2020, $1,234.50 and 12,5%.
+# Other dates and amounts as people write them, such as 31/01/20, 31 Jan 2020, $1,234.50, 12,5% and 12 kg.
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = rf"(\d{{4}}|\d\d?)[-/.]\d\d?[-/.]\d{{1,4}}([ T].*)?|(.*[-/ ])?{_MONTH}[-/. ]+\d.*"
-_DATE_OR_AMOUNT = re.compile(rf"{_DATE}|[^\w#]*\d[\d,.' ]*\W*", re.IGNORECASE)
+_DATE_OR_AMOUNT = re.compile(rf"{_DATE}|[^\w#]*\d[\d,.' ]*[a-z]{{0,3}}\W*", re.IGNORECASE)
 _TIME = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
@@ -51,6 +51,7 @@ class Column:
     indices: Indices | None = None
     is_category: bool = False  # whether its dtype is categorical
     is_time: bool = False  # whether it holds dates or durations
+    is_empty_text: bool = False  # whether its dtype is for text, and all its values are missing
 
     @classmethod
     def of_objects(cls, label: str, objects: Sequence[Any], *, is_category: bool = False) -> Self:
@@ -73,10 +74,10 @@ class Column:
 
     @property
     def is_unparsed(self) -> bool:
-        """Whether it is text that mostly reads as dates or amounts. Bare digits may be keys or codes."""
+        """Whether it is text that mostly reads as dates or amounts. Bare digits alone may be keys or codes."""
         texts = [value for value in self.values if isinstance(value, str)] if self.has_text else []
-        count = sum(not text.isdigit() and bool(_DATE_OR_AMOUNT.fullmatch(text)) for text in texts)
-        return 2 * count > len(self.values)
+        matches = list(filter(_DATE_OR_AMOUNT.fullmatch, texts))
+        return 2 * len(matches) > len(self.values) and not all(text.isdigit() for text in matches)
 
     def parsed(self, pattern: str) -> Self:
         """The text that matches NUMERAL or ISO_DATE becomes numbers or dates, and any other text becomes missing."""
@@ -86,12 +87,9 @@ class Column:
         return replace(self, values=values, is_time=pattern == ISO_DATE)
 
     def numbers(self) -> Floats:
-        """With NaN for missing. Dates are Unix seconds, and durations are seconds."""
+        """Of a column without text, with NaN for missing. Dates are Unix seconds, and durations are seconds."""
         if not isinstance(self.values, list):
             return self.values
-        if self.has_text:
-            example = next(value for value in self.values if isinstance(value, str | bytes))
-            raise ColumnError(f"Column {self.label} held numbers or dates in the fit, but has the text {example!r}.")
         return np.array([_number(value) for value in self.values], np.float64)[self.indices]
 
     def text(self) -> Text:
@@ -131,9 +129,13 @@ class RawTable:
         rows, columns = self.data.shape
         return rows, columns
 
+    @property
+    def is_frame(self) -> bool:
+        return not isinstance(self.data, np.ndarray)
+
     def column(self, place: int) -> Column:
         label = repr(self.names[place]) if self.names else str(place)
-        if isinstance(self.data, np.ndarray):
+        if not self.is_frame:
             return _of_array(label, self.data[:, place])
         return _of_series(label, self.data.get_column(self._keys[place]))
 
@@ -144,7 +146,7 @@ class RawTable:
 
     def take(self, rows: Indices) -> MatrixLike:
         """These rows, in the form that the user gave."""
-        return self.data[rows] if isinstance(self.data, np.ndarray) else self.data[rows].to_native()
+        return self.data[rows].to_native() if self.is_frame else self.data[rows]
 
 
 def first_text_column(X: MatrixLike) -> str | None:
@@ -204,7 +206,8 @@ def _of_series(label: str, series: Any) -> Column:
     objects = series.to_list()
     for row in np.flatnonzero(series.is_null().to_numpy()):
         objects[row] = None
-    return Column.of_objects(label, objects, is_category=isinstance(dtype, nw.Categorical | nw.Enum))
+    column = Column.of_objects(label, objects, is_category=isinstance(dtype, nw.Categorical | nw.Enum))
+    return replace(column, is_empty_text=dtype == nw.String and all(value is None for value in column.values))
 
 
 def _are_exact_as_floats(integers: np.ndarray[Any, Any]) -> bool:

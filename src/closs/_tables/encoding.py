@@ -76,11 +76,13 @@ class NumberCode:
         return self._states(self._numbers(column))
 
     def _numbers(self, column: Column) -> Floats:
-        if self.is_text and column.has_text:
+        if column.has_text:
             pattern = ISO_DATE if self.is_time else NUMERAL
             parsed, strays = _matching(column, pattern)
-            if len(strays) > max(MAX_STRAYS, len(parsed)):
-                raise ColumnError(f"Column {column.label} has text such as {strays[0]!r}, unlike that of the fit.")
+            if len(strays) > (max(MAX_STRAYS, len(parsed)) if self.is_text else 0):
+                raise ColumnError(
+                    f"Column {column.label} has text such as {strays[0]!r}, unlike the values of the fit."
+                )
             column = column.parsed(pattern)
         values = column.numbers()
         if self.is_time and not (column.is_time or np.isnan(values).all()):
@@ -175,7 +177,7 @@ Code = NumberCode | LevelCode
 
 def _first_code(column: Column, is_category: bool, counts: Floats) -> Code:
     if not (is_category or column.has_text):
-        return NumberCode.of(column, counts)
+        return replace(NumberCode.of(column, counts), is_text=column.is_empty_text)
     code = LevelCode.of(column, counts)
     for pattern in () if is_category else (NUMERAL, ISO_DATE):
         if _should_parse(column, pattern, code):

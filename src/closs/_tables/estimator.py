@@ -202,10 +202,13 @@ class TabularMCL(ClassifierMixin, ExplainsForeignParameters, Saveable):
         check_is_fitted(self)
         owner, names = type(self).__name__, getattr(self, "feature_names_in_", None)
         table, places = RawTable.of(X, owner), range(self.n_features_in_)
-        if names is None and table.names is not None and set(table.names) == set(map(str, places)):
-            names = [str(place) for place in places]  # pandas's own column numbers, perhaps in another order
-        if names is not None and table.names is not None:
-            place_of = {name: place for place, name in enumerate(table.names)}
+        given, numbers = table.names, [str(place) for place in range(table.shape[1])]  # pandas's own column numbers
+        if names is None and given is not None and set(given) == set(map(str, places)):
+            names = numbers
+        elif given is None and names is not None and table.is_frame and set(names) <= set(numbers):
+            given = numbers
+        if names is not None and given is not None:
+            place_of = {name: place for place, name in enumerate(given)}
             if absent := [name for name in names if name not in place_of]:
                 raise ValueError(f"X lacks the columns {absent}, which {owner} was fitted with.")
             places = [place_of[name] for name in names]  # type: ignore[assignment]
