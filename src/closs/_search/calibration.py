@@ -105,13 +105,15 @@ def calibrate(held_out: HeldOut, rows: float, margin: float, class_totals: Float
     explained = np.clip((right - shares @ shares) / max(1 - shares @ shares, np.finfo(float).tiny), 0, 1)
     by_chance, gain = explained * (len(shares) - 1) / rows, scaled.value - shifted.value
     kept = 1 - by_chance / gain if gain > by_chance else 0.0
-    parameters = scaled.parameters + kept * (shifted.parameters - scaled.parameters)
+    scale, shifts = loss.scale_and_shifts(shifted)
+    scale, shifts = scaled.parameters[0] / loss.unit * (1 - kept) + kept * scale, kept * shifts
     # A scale within one standard error of 0 is shrunk too. It can be huge if the held-out scores hardly vary, as under
     # a narrow kernel, and new rows that lie nearer to training rows would then get confident probabilities.
-    if loss.flat is not None and (squared_z := 2 * rows * (loss.flat.value - shifted.value)) < 1:
-        parameters = loss.flat.parameters + max(squared_z, 0) * (parameters - loss.flat.parameters)
-    scale, offsets = parameters[0] / loss.unit, np.zeros(classes)
-    offsets[tested] = (parameters[1:] - parameters[0] * loss.means) / scale
+    if loss.flat is not None and (squared_z := max(2 * rows * (loss.flat.value - shifted.value), 0)) < 1:
+        flat_scale, flat_shifts = loss.scale_and_shifts(loss.flat)
+        scale, shifts = flat_scale + squared_z * (scale - flat_scale), flat_shifts + squared_z * (shifts - flat_shifts)
+    offsets = np.zeros(classes)
+    offsets[tested] = shifts / scale
     if not tested.all():
         # Such a class gets at most its share of the other classes' rows, and at least as much of that as the scores
         # leave unexplained. Otherwise a large scale would turn its lower intercept into a probability of 0.
@@ -189,6 +191,10 @@ class _LogLoss:
             self.z, parameters[0], parameters[1:], self.roots
         )
         return _Iterate(parameters, log_sums - self.moments @ parameters, table, totals, products, squares)
+
+    def scale_and_shifts(self, iterate: _Iterate) -> tuple[float, Floats]:
+        """The logits at this point are scale * scores + shifts, for the scores as they were given."""
+        return iterate.parameters[0] / self.unit, iterate.parameters[1:] - iterate.parameters[0] * self.means
 
     def fit_scale(self) -> _Iterate:
         """Fits s with offsets of zero, which means b = s * means, since z is centred.
