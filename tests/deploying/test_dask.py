@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import operator
 import os
 import pickle
 import signal
@@ -302,6 +303,41 @@ def test_separate_runs_of_a_reordering_are_refused(workerless, files, step, meth
         ):
             with pytest.raises(ValueError, match="a run of its own"):
                 closs.dask.fit(LinearMCL(), *pair(), client=workerless)
+
+
+class Shuffler:
+    def __call__(self, frame):
+        return frame.sample(frac=1, ignore_index=True)
+
+
+@pytest.mark.parametrize("call", [Shuffler(), operator.methodcaller("sample", frac=1, ignore_index=True)])
+def test_separate_runs_of_a_callable_object_are_refused(workerless, call):
+    with pytest.raises(ValueError, match="a run of its own of the function"):
+        closs.dask.fit(LinearMCL(), *values(dd.from_pandas(TABLE, 2).map_partitions(call))[:2], client=workerless)
+
+
+def permuted_blocks(rows):
+    both = da.from_array(np.c_[X, y], (rows, -1)).map_blocks(lambda block: np.random.permutation(block), dtype=float)
+    return both[:, :-1], both[:, -1]
+
+
+def test_separate_runs_of_a_function_of_an_array_are_refused(workerless):
+    with pytest.raises(ValueError, match="a run of its own of the function"):
+        closs.dask.fit(LinearMCL(), *map(workerless.persist, permuted_blocks(100)), client=workerless)
+
+
+def test_one_run_of_a_random_function_of_an_array_is_accepted(client):
+    model = closs.dask.fit(LinearMCL(), *dask.persist(*permuted_blocks(200)))
+    assert_optimal(model, X, y, one_machine(model, X, y))
+
+
+def test_each_partitions_columns_are_matched_by_name(client):
+    parts = [TABLE[COLUMNS][:200], TABLE[COLUMNS[::-1]][200:], TABLE[COLUMNS][200:].add_prefix("other ")]
+    labels = dd.from_pandas(TABLE["label"], 2)
+    model = closs.dask.fit(LinearMCL(), dd.from_map(lambda k: parts[k], [0, 1], meta=parts[0][:0]), labels)
+    assert model.report_.objective == pytest.approx(one_machine(model, X, y), rel=1e-4)
+    with pytest.raises(ValueError, match="A partition of X has the columns"):
+        closs.dask.fit(model, dd.from_map(lambda k: parts[k], [0, 2], meta=parts[0][:0]), labels)
 
 
 def test_a_finished_shuffle_of_x_alone_is_refused(client, files):

@@ -34,8 +34,11 @@ class Step:
 
     needs: frozenset[Hashable]
     persisted: bool
+    # Whether the optimiser may have given each input a copy of it. For arrays it does so by fusing a step with the
+    # slicing of its result. Other steps may share a function, such as one that reads the files of both X and y.
+    may_be_copy: bool
     moves_rows: bool  # whether it combines partitions of a DataFrame
-    functions: frozenset[str]  # the user's functions that it applies to a DataFrame, which may be random
+    functions: frozenset[str]  # the user's functions that it calls, which may be random
 
 
 class Lineage:
@@ -119,9 +122,8 @@ def _steps(tasks: Iterable[tuple[Hashable, Any, Any, bool]]) -> dict[Hashable, S
         kind = (name, type(task), len(needs), len(key) if isinstance(key, tuple) else 0)
         code = codes[kind] = codes.get(kind) or _Code(task)
         moves_rows = code.handles_frames and combines and not JOINS_IN_ORDER.fullmatch(str(name))
-        steps[key] = Step(
-            frozenset(needs), persisted, moves_rows, code.functions if code.handles_frames else frozenset()
-        )
+        may_be_copy = code.handles_frames or "getitem" in str(name)
+        steps[key] = Step(frozenset(needs), persisted, may_be_copy, moves_rows, code.functions)
     return steps
 
 
@@ -144,4 +146,8 @@ class _Code(cloudpickle.Pickler):
             is_pandas_method = package == "pandas" and "." in item.__qualname__  # such as DataFrame.sample
             if package not in LIBRARIES or is_pandas_method:
                 self.functions |= {f"{item.__qualname__} ({item.__code__.co_filename}:{item.__code__.co_firstlineno})"}
+        elif type(item).__name__ == "methodcaller":  # Dask's or the standard library's; Dask calls most methods so
+            self.functions |= {repr(item)} if "sample" in repr(item) else set()
+        elif package not in LIBRARIES and callable(item) and isinstance(type(item).__call__, types.FunctionType):
+            self.functions |= {type(item).__qualname__}
         return "skipped" if is_code or package == "pandas" or isinstance(item, np.ndarray) else None

@@ -1,5 +1,6 @@
 """From Dask collections to one task for each partition, in which X, y and the weights keep their rows in step."""
 
+import functools
 import itertools
 import uuid
 from dataclasses import dataclass
@@ -66,10 +67,11 @@ def pair_partitions(client: Client, X: Any, y: Any, sample_weight: Any) -> Parti
     lineage = Lineage(client, graph, keys)
     _check_order(lineage, inputs)
 
+    joined = functools.partial(RawPartition, columns=list(X.columns) if hasattr(X, "columns") else None)
     moves_rows = any(step.moves_rows for step in lineage.lazy.values())
     if lineage.shared and not moves_rows and not any(isinstance(data, da.Array) for data in inputs.values()):
         joint = X.map_partitions(
-            RawPartition,
+            joined,
             *list(inputs.values())[1:],
             meta=(None, object),
             enforce_metadata=False,
@@ -77,7 +79,7 @@ def pair_partitions(client: Client, X: Any, y: Any, sample_weight: Any) -> Parti
         )
         return Partitions(joint.to_delayed())
     prefix = f"closs-partition-{uuid.uuid4().hex}"
-    paired = {(prefix, index): (RawPartition, *parts) for index, parts in enumerate(zip(*keys, strict=True))}
+    paired = {(prefix, index): (joined, *parts) for index, parts in enumerate(zip(*keys, strict=True))}
     graph |= paired
     return Partitions([Delayed(key, graph) for key in paired], moves_rows)
 
@@ -85,17 +87,18 @@ def pair_partitions(client: Client, X: Any, y: Any, sample_weight: Any) -> Parti
 def _check_order(lineage: Lineage, inputs: dict[str, Any]) -> None:
     # An array's graph may hold steps that the optimiser copied. A lazy DataFrame's holds only those that the user
     # wrote, so its own summaries, such as the means that centre X, do not reorder its rows.
-    functions = {}
+    functions, suspects = {}, {}
     for index, (name, data) in enumerate(inputs.items()):
         steps = lineage.private_steps(index, ignore_broadcasts=not isinstance(data, da.Array))
         functions[name] = {function for step in steps for function in step.functions}
+        suspects[name] = {function for step in steps if step.may_be_copy for function in step.functions}
         if any(step.moves_rows for step in steps):
             raise ValueError(
                 f"The rows of {' and '.join(inputs)} may not line up: {name} has a run of its own of a step that "
                 f"combines a DataFrame's partitions, such as a shuffle, sort, join or groupby. {ADVICE}"
             )
     for first, second in itertools.combinations(functions, 2):
-        if repeated := functions[first] & functions[second]:
+        if repeated := functions[first] & functions[second] & (suspects[first] | suspects[second]):
             raise ValueError(
                 f"The rows of {first} and {second} may not line up: each has a run of its own of the function "
                 f"{min(repeated)}, which might order them differently each time. {ADVICE}"

@@ -36,7 +36,12 @@ class WorkerLostError(RuntimeError):
 class RawPartition:
     """A partition as Dask computed it. Being one result, its parts are kept, lost and recomputed together."""
 
-    def __init__(self, X: Any, y: Any, weights: Any = None) -> None:
+    def __init__(self, X: Any, y: Any, weights: Any = None, *, columns: list[Any] | None = None) -> None:
+        """`columns` are those that a DataFrame claims. Dask does not check that each partition has them in order."""
+        if columns is not None and len(X) and list(X.columns) != columns:
+            if set(X.columns) != set(columns):
+                raise ValueError(f"A partition of X has the columns {list(X.columns)}, and not {columns}.")
+            X = X[columns]
         self.X, self.y, self.weights = X, y, weights
 
     def __sizeof__(self) -> int:
