@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.svm import SVC
 
-from closs import GentleBoostC, KernelMCL, LinearMCL
+from closs import GentleBoostC, KernelMCL, KernelMCLCV, LinearMCL
 from closs._paths.constant import least_constant_hinge
 from closs._system import threads
 from support import LOSSES, assert_same_scores, blobs, optimum
@@ -170,3 +170,15 @@ def test_the_manuals_conversion_of_a_two_class_elastic_net(ratio):
     theirs = LogisticRegression(C=0.5, l1_ratio=ratio, solver="saga", tol=1e-10, max_iter=10_000, **named)
     ours = LinearMCL(0.5 / (2 - ratio), l1_ratio=ratio / (2 - ratio), margin=0, tol=1e-11)
     np.testing.assert_allclose(ours.fit(X, y == 0).coef_, theirs.fit(X, y == 0).coef_, atol=1e-4)
+
+
+def test_the_flat_coefficients_of_a_two_class_ridge():
+    rows, labels = blobs(60, 3, 2)
+    ridge = RidgeClassifier().fit(rows, labels)
+    model = LinearMCL.from_coefficients(np.ravel(ridge.coef_), ridge.intercept_, ridge.classes_)
+    np.testing.assert_allclose(model.decision_function(rows), ridge.decision_function(rows), atol=1e-12)
+
+
+def test_a_tuned_estimator_names_its_list_for_a_single_value():
+    with pytest.raises(TypeError, match="Give a list as gammas"):
+        KernelMCLCV(gamma=1)

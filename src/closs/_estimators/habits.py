@@ -18,8 +18,10 @@ _BY_NAME = {
     "break_ties": _MULTICLASS,
     "intercept_scaling": "The intercepts are not penalised, so they need no scaling.",
     "shrinking": "The solvers shrink by themselves, and it does not change the result.",
+    "l1_ratios": "LinearMCLCV takes one l1_ratio. To search several, use PathSearchCV.",
     "alpha": "Use C = 1 / (alpha * n_samples), or half that with two classes.",
 }
+_LISTS = {"C": "Cs", "gamma": "gammas", "temperature": "temperatures"}
 _SOLVER = "Use solver='auto': every solver reaches the same optimum."
 _BY_VALUE: dict[tuple[str, object], str] = {
     ("C", math.inf): "For a hard margin, or next to no penalty, use a large C such as 1e6 on standardised features.",
@@ -37,10 +39,11 @@ def advice_on_value(name: str, value: object) -> str:
 
 
 def _refuse_foreign(estimator_class: type, names: Collection[str], error: type[Exception]) -> None:
-    for name in _BY_NAME.keys() & names:
+    for name in {*_BY_NAME, *_LISTS}.intersection(names):
         parameters = inspect.signature(estimator_class.__init__).parameters  # type: ignore[misc]
-        if name not in parameters and all(other.kind != other.VAR_KEYWORD for other in parameters.values()):
-            raise error(f"{estimator_class.__name__} has no parameter {name!r}. {_BY_NAME[name]}")
+        advice = f"Give a list as {_LISTS[name]}." if _LISTS.get(name) in parameters else _BY_NAME.get(name)
+        if advice and name not in parameters and all(other.kind != other.VAR_KEYWORD for other in parameters.values()):
+            raise error(f"{estimator_class.__name__} has no parameter {name!r}. {advice}")
 
 
 class ExplainsForeignParameters(BaseEstimator):

@@ -22,6 +22,7 @@ def check_coefficients(
     check_sparse(coef)
     refuse_masked(coef, "coef")
     refuse_masked(intercept, "intercept")
+    coef = np.reshape(coef, (1, -1)) if len(labels) == 2 and np.ndim(coef) == 1 else coef  # as RidgeClassifier has it
     table = check_array(coef, accept_sparse="csr", dtype=np.float64, input_name="coef")
     rows, offsets = 1 if len(labels) == 2 else len(labels), np.asarray(intercept, np.float64)
     if table.shape[0] != rows or offsets.shape not in ((rows,), ()):
