@@ -12,6 +12,7 @@ from sklearn.preprocessing import KernelCenterer
 
 from benchmarks.long_double import evaluate
 from closs import KernelMCL, LinearMCL
+from closs._problems.kernel import nystrom
 from closs._system import memory
 from support import LOSSES, assert_same_scores, blobs
 
@@ -248,3 +249,16 @@ def test_a_callable_kernel_gets_the_rows_as_given(route, form):
         assert_same_scores(model, expected, X[:size], plain[:size])
     with pytest.raises(ValueError, match="inconsistent numbers"):
         model.fit(X[:-1], y)
+
+
+def test_with_no_time_for_the_first_block_of_landmarks_fewer_are_chosen(monkeypatch):
+    choose = nystrom.choose_basis
+
+    def for_countless_rows(*arguments):
+        return choose(*arguments[:6], 10**15)
+
+    monkeypatch.setattr(nystrom, "choose_basis", for_countless_rows)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = KernelMCL(n_components=400, max_time=100).fit(*blobs(2000, 10))
+    assert len(model.support_) == 8
+    assert model.report_.gap >= 1

@@ -175,7 +175,8 @@ class ClusterData:
         pieces = self._each("take", pool, placed=True)
         X = as_matrix(sp.vstack(pieces) if self.sparse else np.vstack(pieces))
         blocks = spec.between(X, X, self.team)
-        basis = choose_basis(blocks, np.arange(len(pool)), components, settings.intercept, settings.seed, deadline)
+        every, count = np.arange(len(pool)), self.count // len(self.link.holders) + 1  # a worker's rows
+        basis = choose_basis(blocks, every, components, settings.intercept, settings.seed, deadline, count)
         open_rows = functools.partial(self.link.by_partition, worker.open_kernel_rows, settings, basis, cache_size)
         open_rows()
         linear = self._problem(settings, open_rows, basis.mean, basis.variance * self.weights.sum())

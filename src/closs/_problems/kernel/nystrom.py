@@ -18,7 +18,7 @@ from ..._solvers import forecasts
 from ..._solvers.newton.continuation import Certify
 from ..._solvers.newton.equations import BLOCK_TERMS
 from ..._solvers.result import NO_BOUND, Certificate, Point, Result
-from ..._solvers.stopping import StoppingRule
+from ..._solvers.stopping import GRACE_SECONDS, StoppingRule
 from ..._system import memory
 from ..._types import Floats, Indices
 from ..linear import LinearProblem
@@ -28,6 +28,8 @@ from .features import Basis, ValueRows, nystrom_rows
 POOL_FACTOR = 4  # landmarks are picked from a random sample this many times their number
 # Landmarks and features may take this share of max_time. The solver seldom takes less than they do.
 SET_UP_SHARE = 0.5
+# On very many rows, even the first block of landmarks can need so many times that share. Fewer are then chosen afresh.
+MAX_OVERRUN, MIN_LANDMARKS = 2, 8
 COSTLY_LANDMARKS = 500  # from this many, whitening the rows costs more than the passes of a short Newton fit
 
 
@@ -68,8 +70,12 @@ def choose_basis(
     features_share = (count or blocks.count) / len(pool) / (1 + cholesky.selective)
     started, cut_short = time.perf_counter(), False
     while not cut_short and cholesky.add_block(rank):
-        late = (time.perf_counter() - started) * (1 + features_share) > SET_UP_SHARE * (deadline - started)
-        cut_short = late and 0 < cholesky.rank < rank and not cholesky.exhausted
+        needed, allowed = (time.perf_counter() - started) * (1 + features_share), SET_UP_SHARE * (deadline - started)
+        cut_short = needed > allowed and 0 < cholesky.rank < rank and not cholesky.exhausted
+    if cut_short and needed > MAX_OVERRUN * max(allowed, GRACE_SECONDS) and cholesky.rank > MIN_LANDMARKS:
+        fewer = max(int(cholesky.rank * max(allowed, GRACE_SECONDS) / needed), MIN_LANDMARKS)
+        part = pool[:: max(len(pool) // (POOL_FACTOR * fewer), 1)].copy()
+        return replace(choose_basis(blocks, part, fewer, intercept, seed), cut_short=True)
 
     landmarks, columns = cholesky.landmarks(), cholesky.transposed if cholesky.rank else np.zeros((1, len(pool)))
     mean = columns.mean(axis=1) * intercept
