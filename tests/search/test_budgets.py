@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import config_context
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import get_scorer
 from sklearn.metrics.pairwise import rbf_kernel
 
 from closs import KernelMCLCV, LinearMCL, LinearMCLCV, PathSearchCV
+from closs._estimators import tuned
 from closs._search import tuning
 from search_support import Gaussians, both
 
@@ -24,6 +26,16 @@ def peak_bytes(call):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+@both
+def test_rows_that_there_is_no_time_to_sort_are_left_out_and_the_report_says_so(kind, monkeypatch):
+    monkeypatch.setattr(tuned, "MAX_SORTING_RATE", 5)
+    world = Gaussians([1, 1], 4, 2)
+    with pytest.warns(ConvergenceWarning, match=r"fitted on [45]\d\d of them"):
+        model = kind(max_time=100).fit(*world.draw(5000))
+    assert (model.report_.status, model.report_.gap) == ("max_time", 1)
+    assert world.regret(model) < 0.03
 
 
 @both

@@ -236,6 +236,33 @@ def test_survey_weights_are_not_dealt_among_the_folds(rows):
     assert model.predict_proba(X).max(axis=1).mean() < 0.7  # the labels are noise
 
 
+def answers(rng, rows, levels):
+    return np.hstack([np.eye(count)[rng.integers(count, size=rows)] for count in levels])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_on_a_few_combinations_of_levels_is_not_memorised(seed):
+    rng = np.random.default_rng(seed)
+    X, y = answers(rng, 120, [4, 4, 4]), rng.integers(3, size=120)
+    assert KernelMCLCV().fit(X, y).predict_proba(X).max(axis=1).mean() < 0.5
+
+
+@pytest.mark.parametrize("rows", [300, 1500])
+def test_a_light_stratum_does_not_make_survey_weights_counts(rows):
+    rng = np.random.default_rng(0)
+    X, y = answers(rng, rows, [5, 4, 3, 2]), rng.integers(3, size=rows)
+    model = KernelMCLCV().fit(X, y, rng.choice([10, 200, 1500], rows))
+    assert model.predict_proba(X).max(axis=1).mean() < 0.5
+
+
+@pytest.mark.parametrize(("rows", "weight"), [(1200, 1e-3), (120, 1)])
+def test_one_factor_is_learned_from_light_or_few_rows(rows, weight):
+    rng = np.random.default_rng(0)
+    X, rates = answers(rng, rows, [40]), np.resize([0.15, 0.85], 40)
+    model = LinearMCLCV().fit(X, rng.random(rows) < X @ rates, np.full(rows, weight))
+    assert np.abs(model.predict_proba(np.eye(40))[:, 1] - rates).mean() < 0.25  # the overall rate is off by 0.35
+
+
 def test_copies_that_chain_the_groups_together_are_not_scored():
     world = Gaussians([1, 1, 1], 10, 1)
     (X, y), groups = world.draw(400), np.arange(400) // 10

@@ -17,7 +17,7 @@ from .._inputs.matrices import explain_non_finite
 from .._inputs.targets import check_targets
 from .._models.model import InverseLink, from_public_rows, to_public_rows
 from .._models.trees import TreeModel
-from .._search.distinct import DistinctRows
+from .._search.repeats.distinct import DistinctRows
 from .._search.splits import TOO_FEW_TO_HOLD_OUT, default_splits
 from .._system import memory
 from .._system.progress import progress_bar

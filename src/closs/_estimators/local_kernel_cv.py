@@ -6,18 +6,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._inputs.targets import Targets
 from .._kernels.blocks import NAMES
 from .._models.cells import CellModel, cells_of
 from .._models.kernel import KernelModel
 from .._models.model import AffineModel
 from .._paths.cells import JoinedFit
 from .._paths.path import Fit
-from .._search.cell_tuning import CellTuning, one_cell_size, sampled_targets
+from .._search.cell_tuning import CellTuning, one_cell_size
 from .._search.tuning import Tuning
 from .._system.progress import Bar
-from .._system.threads import thread_count
-from .._types import Floats, Indices, MatrixLike, Table
+from .._types import Floats, Indices, MatrixLike
 from . import parameters as check
 from .classifier import Attributes
 from .kernel import BaseKernel
@@ -166,18 +164,9 @@ class LocalKernelMCLCV(BaseKernel, TunedMCL):
         super()._check_parameters()
         self._sizes()
 
-    def _check_data(self, X: MatrixLike, y: Any, sample_weight: Any) -> tuple[Table, Targets, Attributes]:
-        X, targets, columns = super()._check_data(X, y, sample_weight)
-        return X, self._in_time(targets), columns
-
-    def _in_time(self, targets: Targets, max_rate: float = MAX_RATE) -> Targets:
-        """Leaves out the rows that `max_time` could never fit, since even dividing them would take too long."""
-        size = self._rows_in_time(thread_count(self.n_threads), min(max_rate, MAX_RATE))
-        return sampled_targets(targets, size, self._settings().seed) if size < math.inf else targets
-
-    def _rows_in_time(self, threads: int, max_rate: float = MAX_RATE) -> float:
+    def _rows_in_time(self, threads: int, max_rate: float = math.inf) -> float:
         seconds = math.inf if self.max_time is None else self.max_time
-        return max(min(MAX_THREAD_RATE * threads, max_rate) * seconds, MIN_SAMPLE)
+        return max(min(MAX_THREAD_RATE * threads, MAX_RATE, max_rate) * seconds, MIN_SAMPLE)
 
     def _adapted(self, tuning: Tuning, bar: Bar) -> CellTuning:
         return CellTuning(**vars(tuning), sizes=self._sizes(), on_cell=bar.update, examples=len(tuning.distinct.rows))

@@ -1,6 +1,7 @@
 """What LinearMCLCV and KernelMCLCV share: a search, a refit on all rows, and calibrated probabilities."""
 
 import copy
+import math
 import numbers
 import time
 import warnings
@@ -18,12 +19,12 @@ from .._inputs.targets import Targets, check_labels
 from .._models.model import AffineModel, InverseLink
 from .._paths.path import Fit, PathSettings
 from .._search.calibration import Calibration
-from .._search.distinct import DistinctRows
 from .._search.folds import MAX_OPEN_FOLDS, Candidate, Fold, Scorer, Trial
+from .._search.repeats.distinct import DistinctRows
 from .._search.scoring import one_scorer, results_table
 from .._search.spaces import Given
 from .._search.splits import TOO_FEW_TO_HOLD_OUT, Splits, default_splits, given_splits
-from .._search.tuning import Outcome, Tuning
+from .._search.tuning import Outcome, Tuning, sampled_targets
 from .._solvers.stopping import SHARE_OF_GAIN, StoppingRule, shortfall
 from .._system.progress import Bar, SearchBar, progress_bar
 from .._system.threads import thread_count, thread_team
@@ -36,6 +37,9 @@ from .classifier import Attributes
 MAX_REPEATED_SHARE = 0.02
 # A fold that trains on under this share of the weight is too unlike the refit to calibrate it.
 MIN_CALIBRATING_SHARE = 0.6
+# The most rows that are used for each second of `max_time`, and the fewest seconds that are counted. Finding the equal
+# rows among so many and dealing them into folds takes a good part of that time, and cannot be cut short.
+MAX_SORTING_RATE, MIN_SECONDS = 300_000, 0.5
 
 _PLAIN_SPLITTERS = (
     model_selection.GroupKFold,
@@ -92,6 +96,19 @@ class TunedMCL(BaseMCL):
         check_consistent_length(targets.labels, groups)
         labels = check_labels(y, name) if self.cv is not None or self.scoring is not None else None
         return self._publish(self._tune(X, labels, targets, columns, groups, self._settings(), started, self._adapted))
+
+    def _check_data(self, X: MatrixLike, y: Any, sample_weight: Any) -> tuple[Table, Targets, Attributes]:
+        X, targets, columns = super()._check_data(X, y, sample_weight)
+        return X, self._in_time(targets), columns
+
+    def _in_time(self, targets: Targets, max_rate: float = math.inf) -> Targets:
+        """Leaves out the rows that `max_time` could never fit, since even dividing them would take too long."""
+        size = self._rows_in_time(thread_count(self.n_threads), max_rate)
+        return sampled_targets(targets, size, self._settings().seed) if size < len(targets.labels) else targets
+
+    def _rows_in_time(self, threads: int, max_rate: float = math.inf) -> float:
+        seconds = math.inf if self.max_time is None else max(self.max_time, MIN_SECONDS)
+        return min(MAX_SORTING_RATE, max_rate) * seconds
 
     def _tune(
         self,

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from .._core import Team
-from .._inputs.targets import Targets
 from .._kernels.blocks import entry_moments
 from .._models.cells import CellModel
 from .._paths.cells import Cell, CellFit, JoinedFit, fit_cell, join
@@ -37,7 +36,6 @@ MIN_CELLS_IN_MEMORY = 4  # the cache is shared among so many cells, whatever the
 DIVIDING_SHARE, SEARCH_SHARE, REFIT_SHARE = 0.25, 0.25, 0.75
 # The search then divides only as many rows as are likely to be fitted: so many for each second on each thread.
 LIKELY_RATE = 2000
-MIN_OF_A_CLASS = 100  # rows in a sample
 FULL_EFFORT_SECONDS = 60  # with less time on all threads together, fewer cells are searched and calibrated
 
 
@@ -105,20 +103,15 @@ class CellTuning(Tuning):
         return self.team.threads
 
     def run(self, space: Space, splits: Splits, calibration_splits: Splits, scorer: Scorer | None) -> Outcome:
-        if plans := self.plan():
-            choice = self.choose(plans, space, splits, calibration_splits, scorer)
-            started = time.perf_counter()
-            fits, fitted = self.refit(choice)
-            fit = self.join(fits, choice.division.cells.centres, choice.best.candidate, started)
-            outcome = Outcome(choice.trials, choice.best, fit, choice.calibration, choice.search_finished, None)
-            is_whole = choice.division.share == 1 and bool((choice.division.own >= 0).all())
-        else:
-            outcome = super().run(space, splits, calibration_splits, scorer)
-            fitted, is_whole = outcome.rows_fitted or len(self.distinct.used), True
-        if is_whole and not self.targets.is_sample:
-            return outcome
-        report = replace(outcome.fit.report, status="max_time", gap=1.0)
-        return replace(outcome, fit=replace(outcome.fit, report=report), rows_fitted=fitted)
+        if not (plans := self.plan()):
+            return super().run(space, splits, calibration_splits, scorer)
+        choice = self.choose(plans, space, splits, calibration_splits, scorer)
+        started = time.perf_counter()
+        fits, fitted = self.refit(choice)
+        fit = self.join(fits, choice.division.cells.centres, choice.best.candidate, started)
+        outcome = Outcome(choice.trials, choice.best, fit, choice.calibration, choice.search_finished, None)
+        is_whole = choice.division.share == 1 and bool((choice.division.own >= 0).all())
+        return outcome if is_whole and not self.targets.is_sample else outcome.of_a_sample(fitted)
 
     def plan(self) -> list[Cells]:
         """The cells of each size, or none if the rows fit in one, or there is time for hardly more than one."""
@@ -312,18 +305,6 @@ class CellTuning(Tuning):
     def join(self, fits: list[CellFit], centres: Floats, candidate: Candidate, started: float) -> JoinedFit:
         settings, seconds = self.cell_settings(candidate), time.perf_counter() - started
         return join(fits, centres, self.targets, settings, candidate.C, candidate.temperature, seconds)
-
-
-def sampled_targets(targets: Targets, size: float, seed: int) -> Targets:
-    """With weight on only about `size` random rows. The classes keep their shares of the weight."""
-    counts = np.bincount(targets.labels, targets.weights > 0)
-    if counts.sum() <= size:
-        return targets
-    chances = np.clip(MIN_OF_A_CLASS / counts, size / counts.sum(), 1)
-    is_kept = np.random.default_rng(seed).random(len(targets.labels)) < chances[targets.labels]
-    factors = is_kept * (size / counts.sum() / chances)[targets.labels]
-    weights, sample_weights = factors * targets.weights, factors * targets.sample_weights
-    return replace(targets, weights=weights, sample_weights=sample_weights, is_sample=True)
 
 
 def one_cell_size(sizes: Sequence[int] | None) -> int:

@@ -20,7 +20,7 @@ from .._system import memory
 from .._system.threads import thread_team
 from .._types import Floats, Indices, Table
 from .calibration import Calibration, HeldOut, calibrate
-from .distinct import DistinctRows
+from .repeats.distinct import DistinctRows
 from .scoring import Measures
 from .splits import Split
 

@@ -11,7 +11,7 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.metrics import pairwise_distances
 
 from .._types import Floats, Table
-from .distinct import ROUNDING, DistinctRows
+from .repeats.distinct import ROUNDING, DistinctRows
 
 # A sample will do, since a search needs its start only to within a factor of about two.
 SAMPLE_ENTRIES, MIN_ROWS, MAX_ROWS = 100_000, 100, 1000

@@ -11,9 +11,9 @@ from .._paths.kernel import KernelSettings
 from .._paths.linear import LinearPath, LinearSettings
 from .._paths.path import PathSettings
 from .._types import Floats, Table
-from .distinct import DistinctRows
 from .folds import Gamma
 from .outward import C_RATIO, GAMMA_RATIO, STRIDE, Space
+from .repeats.distinct import DistinctRows
 from .scales import MIN_ROWS, Scales
 
 # The first C is one of these over the rows' total variance, in the features or in the kernel's feature space. On most

@@ -1,8 +1,8 @@
 """Which rows each fold trains on, and which it holds out.
 
 A unit is a set of rows that must stay on one side of every split: equal rows, near copies, and the rows of one group.
-An example is a distinct pair of a row's values and its label; see `distinct.py`. A very common row with mixed labels
-stands for independent draws and not for copies, and new rows will repeat it. So its weight is shared between the sides.
+An example is a distinct pair of a row's values and its label. Some equal rows are independent draws and not copies,
+such as a very common row with mixed labels. Their weight is shared between the sides; see `repeats/`.
 """
 
 from collections.abc import Iterable
@@ -17,7 +17,8 @@ from sklearn.utils import check_array
 from .._inputs.targets import Targets
 from .._types import Floats, Indices, MatrixLike, Table
 from .calibration import held_out_totals
-from .distinct import DistinctRows
+from .repeats.counts import deal_draws, has_mixed_labels, unit_to_hold_out
+from .repeats.distinct import DistinctRows
 
 # Units are dealt into three parts, the fewest that leave a fold most of the rows. Small sets are dealt into five, since
 # the loss of a third would change the best C. So are large ones, where a fifth is plenty to hold out.
@@ -30,17 +31,6 @@ ENOUGH_UNITS_OF_A_CLASS = 20
 MIN_HELD_OUT = 10  # examples; with fewer, the best score is mostly luck
 MIN_UNSEEN_SHARE = 0.05  # if fewer of the rows of held-out groups are new, then so will few of a new group's be
 MIN_SAMPLED_OF_A_CLASS = 50  # examples that a sample keeps of each class, if it has so many
-# The tests for a table of counts.
-MIN_MEAN_COUNT = 4  # the mean number of draws of a distinct row
-MAX_LEVELS = 16  # the distinct values in a column
-MAX_POSSIBLE_ROWS = 30  # the combinations that the columns' levels could form, for each one that occurs
-SAMPLED_ROWS = 500  # the distinct rows whose levels are counted
-MIN_FACTOR_SHARE = 0.8  # the rows are the levels of one factor if this share of them has an indicator column each
-# Copies of a row share its label, whereas independent draws need not. So if over SMALL_TABLE rows are possible, those
-# that occur with several labels must hold this share of the weight.
-MIN_MIXED_SHARE, SMALL_TABLE = 0.25, 200
-# The weights may count draws coarsely if there are so many examples, and this share of the possible ones is absent.
-MIN_COARSE_EXAMPLES, MIN_ABSENT_SHARE = 50, 0.05
 
 TOO_FEW_TO_HOLD_OUT = (
     "Too few rows can be held out while their classes stay among the training rows, with equal rows and groups kept "
@@ -128,9 +118,11 @@ def default_splits(
     """Shuffled, stratified folds that keep units whole: `parts` of them, or by default only as many as are needed."""
     used, examples = distinct.used, len(distinct.rows)
     count = parts or (FEW_PARTS if examples in ROWS_FOR_FEW_PARTS else MANY_PARTS)
-    if groups is None and _is_table_of_counts(X, distinct, int(targets.active.sum())):
+    unit = unit_to_hold_out(X, targets, distinct) if groups is None else "row"
+    if unit == "draw":
         return _split_counts(targets, distinct, count, seed)
-    units, labels = _units(distinct, groups, targets.weights[used]), targets.labels[used]
+    units = distinct.examples if unit == "example" else _units(distinct, groups, targets.weights[used])
+    labels = targets.labels[used]
     table = sp.csr_array((targets.weights[used] / targets.weights.max(), (units, labels)))  # units x classes
     table.sum_duplicates()
     table = table.tocoo()
@@ -194,7 +186,7 @@ def _without_copies(distinct: DistinctRows, test: Indices, is_trained: np.ndarra
     is_seen = np.bincount(distinct.places, is_trained) > 0
     is_copy = (is_seen & ~distinct.is_common_and_mixed)[distinct.places[np.searchsorted(distinct.used, test)]]
     is_enough = np.count_nonzero(~is_copy) >= max(MIN_HELD_OUT, MIN_UNSEEN_SHARE * len(test))
-    return test[~is_copy] if is_enough and not _has_mixed_labels(distinct) else test
+    return test[~is_copy] if is_enough and not has_mixed_labels(distinct) else test
 
 
 def _group_codes(groups: Any, rows: Indices) -> Indices:
@@ -228,83 +220,18 @@ def _deal(table: sp.coo_array, parts: int) -> Indices:
     return part
 
 
-def _is_table_of_counts(X: MatrixLike, distinct: DistinctRows, classes: int) -> bool:
-    """Whether the rows are many draws from a few combinations of levels, so that new rows will repeat these.
-
-    Holding out a whole combination would then test a prediction that the model will never be asked for. That does
-    most harm if the rows are the levels of one factor, since a level that is held out cannot be predicted at all.
-    """
-    count, total = distinct.place_count, distinct.counts.sum()
-    if total < MIN_MEAN_COUNT * count or getattr(X, "dtype", None) not in (np.float32, np.float64) or X.ndim != 2:
-        return False
-    places = distinct.example_places
-    firsts = np.unique(places, return_index=True)[1][:SAMPLED_ROWS]
-    entries = sp.coo_array(X[distinct.rows[firsts]])
-    entries.eliminate_zeros()
-    if entries.nnz == 0:
-        return True
-    # A level is a column and a value other than 0. Complex numbers sort as such pairs do.
-    levels, level_of, frequencies = np.unique(entries.col + 1j * entries.data, return_inverse=True, return_counts=True)
-    levels_in_column = np.bincount(levels.real.astype(np.intp))
-    shares = np.r_[frequencies, len(firsts) - np.bincount(entries.col)] / len(firsts)
-    entropy = -shares[shares > 0] @ np.log(shares[shares > 0])  # of a row, if its columns were independent
-    is_compact = levels_in_column.max() < MAX_LEVELS and entropy <= np.log(MAX_POSSIBLE_ROWS * count)
-
-    # An indicator has two levels if it is standardised, or if it codes two categories by their signs.
-    is_indicator = (frequencies[level_of] == 1) & (levels_in_column[entries.col] <= 2)
-    has_one = np.bincount(entries.row, is_indicator, len(firsts)) == 1
-    weights = np.bincount(places, distinct.counts)[:SAMPLED_ROWS]
-    if count <= 2 * X.shape[1] + 1 and weights @ has_one >= MIN_FACTOR_SHARE * weights.sum():
-        return bool(is_compact or _has_mixed_labels(distinct))
-    has_many_draws = total >= MIN_MEAN_COUNT * count * _draw_weight(distinct, classes)
-    return bool(is_compact and has_many_draws and (entropy <= np.log(SMALL_TABLE) or _has_mixed_labels(distinct)))
-
-
-def _has_mixed_labels(distinct: DistinctRows) -> bool:
-    places = distinct.example_places
-    return bool(distinct.counts @ (np.bincount(places)[places] > 1) >= MIN_MIXED_SHARE * distinct.counts.sum())
-
-
-def _draw_weight(distinct: DistinctRows, classes: int) -> float:
-    """About the weight of one independent draw. It is over 1 for the weights of a survey, or if all rows are copied.
-
-    Where chance leaves some examples with no draw, it leaves others with just one: usually those that are not the
-    heaviest of their row. A least weight near 1 says that the weights are true counts after all.
-    """
-    examples, places = len(distinct.rows), distinct.example_places
-    has_gaps = examples <= (1 - MIN_ABSENT_SHARE) * classes * distinct.place_count
-    if examples < MIN_COARSE_EXAMPLES or not has_gaps or not _has_mixed_labels(distinct):
-        return 1.0
-    order = np.lexsort((distinct.counts, places))
-    lighter = distinct.counts[order[:-1][np.diff(places[order]) == 0]]
-    return float(min(max(distinct.counts.min(), 1) ** 2, max(np.median(lighter), 1)))
-
-
 def _split_counts(targets: Targets, distinct: DistinctRows, parts: int, seed: int) -> Splits:
-    """Splits for a table of counts, where an example stands for independent draws in proportion to its weight.
-
-    The draws are dealt among the parts at random. To share them among an example's rows, lay those rows end to end as
-    intervals as long as their weights, cut the line where the parts meet, and give each part what lies in its piece.
-    """
-    draw_weight = _draw_weight(distinct, int(targets.active.sum()))
-    draws = np.clip(np.round(distinct.counts / draw_weight), 1, 2**31 - 1).astype(np.int64)
-    dealt = np.random.default_rng(seed).multinomial(draws, np.full(parts, 1 / parts))
-    cuts = np.c_[np.zeros(len(draws)), dealt.cumsum(axis=1)] * (distinct.counts / draws)[:, None]
-    order = np.argsort(distinct.examples, kind="stable")
-    rows, examples = distinct.used[order], distinct.examples[order]
-    counts = targets.sample_weights[rows]
-    starts = np.cumsum(counts) - counts
-    starts -= starts[np.searchsorted(examples, examples)]
-    splits = []
-    for index in range(parts):
-        below_start, below_end = (np.clip(cuts[examples, side] - starts, 0, counts) for side in (index, index + 1))
+    """Splits for a table of counts, whose independent draws are dealt among the parts at random."""
+    rows, held_out, draws = deal_draws(targets, distinct, parts, seed)
+    counts, splits = targets.sample_weights[rows], []
+    for test_counts in held_out:
         train_counts = np.zeros(len(targets.labels))
-        train_counts[rows] = counts - (below_end - below_start)
-        splits.append(Split.of(targets, train_counts, rows, below_end - below_start))
+        train_counts[rows] = counts - test_counts
+        splits.append(Split.of(targets, train_counts, rows, test_counts))
     if not any(splits):
         every = Split(distinct.used, targets.sample_weights[distinct.used], rows, counts)
-        return Splits([every], len(draws), targets.class_totals(), 1)
-    return Splits([split for split in splits if split], float(draws.sum()), targets.class_totals())
+        return Splits([every], len(distinct.rows), targets.class_totals(), 1)
+    return Splits([split for split in splits if split], draws, targets.class_totals())
 
 
 def _stratified_sample(distinct: DistinctRows, labels: Indices, rows: Indices, size: int, minimum: int) -> Indices:

@@ -27,7 +27,6 @@ from .._solvers.stopping import StoppingRule
 from .._system.side_by_side import threaded_map
 from .._types import Table
 from .calibration import Calibration
-from .distinct import DistinctRows
 from .folds import (
     MAX_OPEN_FOLDS,
     Candidate,
@@ -41,12 +40,14 @@ from .folds import (
     thread_share,
 )
 from .outward import OutOfTime, Search, Space
+from .repeats.distinct import DistinctRows
 from .spaces import Given, search_space
 from .splits import Splits
 
 # A search trains on at most so many examples, or on this many for each coefficient or landmark if that is more.
 MAX_LINEAR_SAMPLE, MAX_KERNEL_SAMPLE, SAMPLE_PER_COEFFICIENT = 50_000, 20_000, 10
 MIN_SAMPLE = 500  # however short the time
+MIN_OF_A_CLASS = 100  # the rows of each class that stay, if there is no time even to sort them all
 # Under a time limit, the sample is as large as lets so many candidates finish in this share of the time. The search
 # ends in any case when a larger share has passed.
 EXPECTED_CANDIDATES, PLANNED_SHARE, MAX_SEARCH_SHARE = 15, 0.4, 0.6
@@ -72,6 +73,11 @@ class Outcome:
     # If time ran out before the refit, `fit` is of this fold, which has so many training rows. Else both are None.
     rows_fitted: int | None
     fold: Fold | None = None
+
+    def of_a_sample(self, rows: int) -> "Outcome":
+        """Says that the fit had only so many of the rows, so that its gap is not that of the user's problem."""
+        report = replace(self.fit.report, status="max_time", gap=1.0)
+        return replace(self, fit=replace(self.fit, report=report), rows_fitted=rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +126,8 @@ class Tuning:
                 break
             trials, best = safer, best_trial(safer)
         if fit is not None:
-            return Outcome(trials, best, fit, validated.calibration, finished, None)
+            outcome = Outcome(trials, best, fit, validated.calibration, finished, None)
+            return outcome.of_a_sample(len(self.distinct.used)) if self.targets.is_sample else outcome
         index = int(np.argmax([len(each.point.coefficients) for each in validated.fits]))  # one with the most classes
         fold, fit = validated.folds[index], self._on_all_rows(validated.folds[index], validated.fits[index])
         return Outcome(trials, best, fit, validated.calibration, finished, len(fold.split.train), fold)
@@ -276,6 +283,18 @@ class Tuning:
         history = np.rec.array([(fit.report.seconds, point.temperature, objective, 1.0)], HISTORY_DTYPE)
         report = replace(fit.report, status="max_time", objective=objective, gap=1.0, n_iter=1, history=history)
         return replace(fit, report=report)
+
+
+def sampled_targets(targets: Targets, size: float, seed: int) -> Targets:
+    """With weight on only about `size` random rows. The classes keep their shares of the weight."""
+    counts = np.bincount(targets.labels, targets.weights > 0)
+    if counts.sum() <= size:
+        return targets
+    chances = np.clip(MIN_OF_A_CLASS / counts, size / counts.sum(), 1)
+    is_kept = np.random.default_rng(seed).random(len(targets.labels)) < chances[targets.labels]
+    factors = is_kept * (size / counts.sum() / chances)[targets.labels]
+    weights, sample_weights = factors * targets.weights, factors * targets.sample_weights
+    return replace(targets, weights=weights, sample_weights=sample_weights, is_sample=True)
 
 
 def _is_ill_conditioned(report: FitReport, tol: float) -> bool:

@@ -14,11 +14,11 @@ import joblib
 import numpy as np
 import scipy.sparse as sp
 
-from .._core import Design, Matrix, Team
-from .._inputs.matrices import as_matrix
-from .._inputs.statistics import centre, column_squares
-from .._inputs.targets import Targets
-from .._types import Floats, Indices, MatrixLike, Table
+from ..._core import Design, Matrix, Team
+from ..._inputs.matrices import as_matrix
+from ..._inputs.statistics import centre, column_squares
+from ..._inputs.targets import Targets
+from ..._types import Floats, Indices, MatrixLike, Table
 
 EQUAL_GAP = 1e-4  # rows are equal if their projections differ by under this share of the mean gap between neighbours
 # They are near copies, as after a trip through float32 or a text file, if they differ by under this share. A longer run
@@ -27,7 +27,8 @@ NEAR_GAP, MAX_NEAR_COPIES = 1e-2, 4
 # Copies may also differ in a few keys, such as row numbers: columns whose values never repeat. Rows that agree in all
 # other columns are copies if they are not many, nearly always share their label, and are unlikely to agree by chance,
 # since those columns could form so many rows for each one that occurs.
-MAX_KEYS, MAX_MEAN_COPIES, MAX_RELABELLED_SHARE, MIN_POSSIBLE_ROWS = 2, 10, 0.02, 30
+MAX_KEYS, MAX_MEAN_COPIES, MIN_POSSIBLE_ROWS = 2, 20, 30
+MAX_RELABELLED_SHARE = 0.15  # of the differences in label that unrelated rows would have
 KEY_SAMPLE_ENTRIES, MIN_KEY_SAMPLE_ROWS = 2**16, 50
 ROUNDING = 1e-12  # a relative difference that sums in float64 can make
 BLOCK_ENTRIES = 2**18  # the entries of X that are copied at a time
@@ -95,9 +96,12 @@ class DistinctRows:
     def place_count(self) -> int:
         return int(self.places.max()) + 1
 
-    @property
+    @functools.cached_property
     def example_places(self) -> Indices:
-        return self.places[np.searchsorted(self.used, self.rows)]
+        """They rise, since examples are numbered in the random order."""
+        places = np.empty(len(self.rows), self.places.dtype)
+        places[self.examples] = self.places
+        return places
 
     @functools.cached_property
     def is_common_and_mixed(self) -> np.ndarray:
@@ -189,9 +193,12 @@ def _key_columns(X: Table, rows: Indices) -> Indices:
 
 def _are_copies(originals: Indices, labels: Indices) -> bool:
     """Whether the examples that have one number in `originals` look like copies of one row."""
-    count = originals.max() + 1
-    copies, relabelled = len(labels) - count, len(np.unique(originals + count * labels.astype(np.int64))) - count
-    return bool(copies > 0 and len(labels) <= MAX_MEAN_COPIES * count and relabelled <= MAX_RELABELLED_SHARE * copies)
+    count, shares = originals.max() + 1, np.bincount(labels) / len(labels)
+    pairs = np.unique(originals + count * labels.astype(np.int64), return_counts=True)[1]
+    sizes = np.bincount(originals)
+    tied, differing = sizes @ (sizes - 1), sizes @ sizes - pairs @ pairs  # ordered pairs of examples
+    is_alike = differing < MAX_RELABELLED_SHARE * (1 - shares @ shares) * tied
+    return bool(is_alike and len(labels) <= MAX_MEAN_COPIES * count)
 
 
 def _confirmed(X: Table, rows: Indices, ranks: Indices) -> Indices:

@@ -1,0 +1,1 @@
+"""Which rows repeat, and whether those are copies or independent draws."""
