@@ -86,6 +86,19 @@ def test_a_table_of_counts_over_a_few_levels(kind):
     assert divergences.mean() < 1 / (2 * 400)  # that of the observed rates from the true ones
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_successes_and_failures_at_measured_points(seed):
+    """The model must suit both these points and new ones."""
+    rng = np.random.default_rng(seed)
+    X, direction = rng.normal(size=(350, 15)), rng.normal(size=15) / 4
+    rates = 1 / (1 + np.exp(-X @ direction))
+    successes = rng.binomial(150, rates[:50])
+    model = KernelMCLCV().fit(np.r_[X[:50], X[:50]], np.arange(100) < 50, np.r_[successes, 150 - successes])
+    errors = np.abs(model.predict_proba(X)[:, 1] - rates)
+    assert errors[:50].mean() < 0.045  # the observed rates are off by 0.03
+    assert errors[50:].mean() < 0.08  # the overall rate is off by about 0.17
+
+
 @pytest.mark.parametrize("kind", [LinearMCLCV, TabularMCL])
 def test_many_levels_that_fix_the_label(kind):
     levels = np.random.default_rng(0).integers(120, size=2400)

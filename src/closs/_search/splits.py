@@ -17,7 +17,7 @@ from sklearn.utils import check_array
 from .._inputs.targets import Targets
 from .._types import Floats, Indices, MatrixLike, Table
 from .calibration import held_out_totals
-from .repeats.counts import deal_draws, has_mixed_labels, unit_to_hold_out
+from .repeats.counts import deal_draws, has_measured_rates, has_mixed_labels, unit_to_hold_out
 from .repeats.distinct import DistinctRows
 
 # Units are dealt into three parts, the fewest that leave a fold most of the rows. Small sets are dealt into five, since
@@ -31,6 +31,7 @@ ENOUGH_UNITS_OF_A_CLASS = 20
 MIN_HELD_OUT = 10  # examples; with fewer, the best score is mostly luck
 MIN_UNSEEN_SHARE = 0.05  # if fewer of the rows of held-out groups are new, then so will few of a new group's be
 MIN_SAMPLED_OF_A_CLASS = 50  # examples that a sample keeps of each class, if it has so many
+SEEN_SHARE = 0.15  # if rows measure rates, a fold also holds out this share of the weight of its training rows
 
 TOO_FEW_TO_HOLD_OUT = (
     "Too few rows can be held out while their classes stay among the training rows, with equal rows and groups kept "
@@ -132,10 +133,12 @@ def default_splits(
         part_of_unit[units[is_draw[used]]] = -1
     part, counts = np.full(len(targets.labels), -1), targets.counts()
     part[used] = part_of_unit[units]
+    seen_share = SEEN_SHARE if groups is None and has_measured_rates(targets, distinct) else 0
     units_needed = np.minimum(np.bincount(table.col), ENOUGH_UNITS_OF_A_CLASS)
     splits, held_out, searched = [], np.zeros(len(units_needed), int), None  # examples of each class
     for index in range(count):
-        share = np.where(is_draw, 1 / count, part == index)  # of each row's weight, that is held out
+        # Of each row's weight, the share that is held out.
+        share = np.where(is_draw, 1 / count, np.where(part == index, 1, seen_share))
         rows, trains_on_most = np.flatnonzero(share), 2 * targets.weights @ share <= targets.weights.sum()
         test = rows if groups is None else _without_copies(distinct, rows, part[used] != index)
         split = Split.of(targets, counts * (1 - share), test, (counts * share)[test]) if trains_on_most else None

@@ -27,6 +27,7 @@ MIN_MIXED_SHARE, SMALL_TABLE = 0.25, 200
 MIN_COARSE_EXAMPLES, MIN_ABSENT_SHARE = 50, 0.05
 # The tests for a weighted sample: its mean weight, and the share of the examples that may occur equally often.
 MIN_SURVEY_WEIGHT, MAX_EVEN_SHARE = 10, 0.95
+MIN_RATE_COUNT, MIN_RATE_SHARE = 20, 0.75  # the mean count, and the share with mixed labels, of rows that measure rates
 
 
 class Dealt(NamedTuple):
@@ -64,9 +65,18 @@ def unit_to_hold_out(X: MatrixLike, targets: Targets, distinct: DistinctRows) ->
     return "draw" if has_many_draws and (levels.is_small or is_mixed) else "row"
 
 
-def has_mixed_labels(distinct: DistinctRows) -> bool:
+def has_mixed_labels(distinct: DistinctRows, share: float = MIN_MIXED_SHARE) -> bool:
     places = distinct.example_places
-    return bool(distinct.counts @ (np.bincount(places)[places] > 1) >= MIN_MIXED_SHARE * distinct.counts.sum())
+    return bool(distinct.counts @ (np.bincount(places)[places] > 1) >= share * distinct.counts.sum())
+
+
+def has_measured_rates(targets: Targets, distinct: DistinctRows) -> bool:
+    """Whether each row's shares of the labels rest on many draws, as with the successes and failures of trials.
+
+    New rows may then be these again or others, and a model should suit both.
+    """
+    has_many = distinct.counts.sum() >= MIN_RATE_COUNT * distinct.place_count
+    return has_many and has_mixed_labels(distinct, MIN_RATE_SHARE) and not _is_weighted_sample(targets, distinct)
 
 
 def _levels(X: Table, distinct: DistinctRows) -> _Levels:
