@@ -70,7 +70,7 @@ class KernelAscent:
         self.rows = rows
         self.mean_diagonal = dual.certifier.mean_diagonal
         curvature = C * self.mean_diagonal * rows.total_weight / rows.count / max(T, COLD * rows.margin)
-        self.may_be_stiff, self.slow_passes = curvature > STIFF, 0.0
+        self.stiffness, self.slow_passes = curvature / STIFF, 0.0
         self.is_dense = HOT * rows.margin <= T and rows.count**2 > SMALL_VALUES
         # Errors in K add up in a score as the root of the sum of its class's squared coefficients does.
         size = 0.5 * C * math.sqrt(float(rows.weights @ rows.weights) / rows.classes)
@@ -91,7 +91,7 @@ class KernelAscent:
 
     @property
     def is_stiff(self) -> bool:
-        return self.may_be_stiff and self.dual.has_been_slow
+        return self.stiffness > 1 and self.dual.has_been_slow
 
     @property
     def hot(self) -> bool:
@@ -116,7 +116,7 @@ class KernelAscent:
             self._push_intercept()
             dual.neglect(self._budget(PAIR_DROP_SHARE, self._goal()), self._seed())
             working_set = WorkingSet(dual, before.gap / before.objective, self.rng)
-        if working_set is not None and working_set.is_sooner_than_batches(is_stiff=self.is_stiff):
+        if working_set is not None and working_set.is_sooner_than_batches(self.stiffness * self.is_stiff):
             passes = self._pair_round(working_set, max_passes)
         else:
             passes = self._batch_round()

@@ -24,7 +24,7 @@ SHARED_READ = 0.3  # what it costs to read a row of that matrix for one more cla
 SMALL_VALUES = 2e6  # Gram matrices with fewer values stay in the processor's cache
 BATCH_READ = 0.5  # a batched step costs about what reading this share of a whole kernel row does here
 BATCH_CLASSES = 24  # and as much again for this many classes
-MOMENTUM_GAIN = 5  # on a stiff problem, batches need about this many times the steps
+MOMENTUM_GAIN = 5  # batches need so many times the steps on a barely stiff problem, and more on a stiffer one
 
 
 class WorkingSet:
@@ -53,11 +53,12 @@ class WorkingSet:
         self.sizes = np.array([len(self.chosen)]) if self.shared else self.listed.sum(axis=0)
         self.values = float(self.sizes @ (self.sizes + 8))  # of the Gram matrices, with their padding
 
-    def is_sooner_than_batches(self, *, is_stiff: bool) -> bool:
+    def is_sooner_than_batches(self, stiffness: float) -> bool:
+        """`stiffness` is the curvature over the least that is stiff, or 0 if the problem has not proved to be."""
         n, m = self.dual.rows.count, self.dual.rows.classes
         reads = self.values * (1 + SHARED_READ * (m - 1) * self.shared)
-        if is_stiff and 2 * self.values <= self.dual.matrix.gram_bytes:
-            reads /= MOMENTUM_GAIN
+        if stiffness and 2 * self.values <= self.dual.matrix.gram_bytes:
+            reads /= MOMENTUM_GAIN * math.sqrt(stiffness)
         return self.values <= SMALL_VALUES or reads <= BATCH_READ * len(self.chosen) * n * (1 + m / BATCH_CLASSES)
 
     def ascent(self, dtype: type) -> _core.PairAscent:
