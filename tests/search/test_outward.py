@@ -121,3 +121,9 @@ def test_one_huge_weight_does_not_narrow_the_kernel():
     world = Gaussians([1, 1, 1], 6, 2)
     X, y = world.draw(400)
     assert KernelMCLCV().fit(X, y, np.r_[1e7, np.ones(399)]).score(world.X_test, world.y_test) > 0.8
+
+
+def test_nearly_equal_columns_among_many_do_not_send_a_kernels_c_far():
+    X, y = Gaussians([1, 1, 1], 20, 1).draw(300)
+    X = np.c_[X, X[:, 0] + 1e-4 * np.random.default_rng(0).normal(size=300)]
+    assert max(KernelMCLCV().fit(X, y).cv_results_["param_C"]) < 1e4

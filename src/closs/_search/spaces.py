@@ -29,6 +29,9 @@ MIN_FAR_ONSET = 32.0
 # directions, a far step is tried only if it serves over MIN_SCALE_SHARE of them.
 MANY_DIRECTIONS, MIN_SCALE_SHARE = 200, 0.01
 MAX_KERNEL_C_STEP = 10  # beyond it, rounding of the kernel's values keeps a fit from being certified
+# If more columns than this share the variance, a curved kernel at a far C fits the noise with those alone. That is very
+# slow, and the small directions never come to matter.
+MAX_LARGE_COLUMNS = 10
 # Beside a column that is 1e15 times as large, no linear fit that uses the others can be certified. It is still chosen,
 # and warned of, if every certified one has this many times its held-out loss.
 MAX_LOSS_RATIO = 1.1
@@ -96,6 +99,8 @@ def _kernel_space(
     if kernel != "laplacian":  # the others are smooth, so each direction acts as in a linear model
         onsets = RIDGE_ONSET / FIRST_KERNEL_C / rows * variance / np.maximum(scales.direction_variances(), 1e-100)
         steps = {min(step, MAX_KERNEL_C_STEP) for step in _far_C_steps(onsets) if step <= MAX_KERNEL_C_STEP + STRIDE}
+        if kernel != "linear" and variance**2 > MAX_LARGE_COLUMNS * (scales.variances @ scales.variances):
+            steps &= {STRIDE}
         space = replace(space, far_C_steps=sorted(steps))
     if kernel == "linear":
         return replace(space, first_C=first_C * _inverse(variance))
