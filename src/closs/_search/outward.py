@@ -145,8 +145,11 @@ class Search:
                 found.append(self.trial(Candidate(space.empty_C, temperature, gamma)))
             best = at(start)
             for step in space.far_C_steps if cross_plateaus else ():
-                if step > start and self._change(best, at(step), MIN_FAR_GAIN) > 0:
+                change = self._change(best, at(step), MIN_FAR_GAIN) if step > start else 0
+                if change > 0:
                     best, start = at(step), step
+                elif change < 0 and gamma is not None:  # a curved kernel that fits noise would fit more, and slowly
+                    break
             top = min(max(highest, start), space.max_C_step, start + MAX_STEPS)
             found.append(self._climb(at, start, space.min_C_step, int(top)))
         return best_trial(found)
