@@ -30,8 +30,11 @@ SET_REDUCTION, LAST_SET_REDUCTION = 0.1, 0.3
 LAST_STRETCH = 5  # if a round's target is within this factor of the gap allowed, it aims for the gap allowed
 LAST_TARGET = 0.7  # a working set aims at this share of its target, as its own measure of the gap lags by an epoch
 MAX_EPOCHS = 1000  # on one working set, whose scores gather rounding
+# A target within this factor of what a set's multipliers left at 0 may cost can be out of reach, so it gets few epochs.
+NEGLECTED_RANGE, FEW_EPOCHS = 2, 50
 MOMENTUM = 0.99
 STUCK = 0.9  # if the constraint's residual keeps this share of itself through a round, the intercept's step doubles
+SWING = 0.5  # the intercepts swing if a round undoes this share of their move in the round before
 LONGEST_STRIDE = 1e9  # in multiplier updates; a smaller imbalance is rounding
 # At T = 0, no support vector is left more than SLACK x margin x sqrt(relative gap) outside the margin.
 SLACK = 1.5
@@ -87,6 +90,7 @@ class KernelAscent:
         self.intercept_weight = self._intercept_weight(PAIR_INTERCEPT_SHARE)
         self.least_gap, self.setbacks, self.dropped = math.inf, 0, False
         self.last_imbalance, self.stride = np.zeros(rows.classes), 1.0
+        self.last_intercept, self.last_move = dual.intercept.copy(), np.zeros(rows.classes)
         self.care = 0  # each step up halves the momentum and the multipliers' budget, and the first ends 16-bit blocks
 
     @property
@@ -114,6 +118,7 @@ class KernelAscent:
         if not self.hot:
             self._pose(PAIR_INTERCEPT_SHARE)
             self._push_intercept()
+            self._damp_intercept()
             dual.neglect(self._budget(PAIR_DROP_SHARE, self._goal()), self._seed())
             working_set = WorkingSet(dual, before.gap / before.objective, self.rng)
         if working_set is not None and working_set.is_sooner_than_batches(self.stiffness * self.is_stiff):
@@ -199,6 +204,16 @@ class KernelAscent:
             dual.intercept[...] += move * min(self.stride, (dual.rows.margin + dual.temperature) / np.ptp(move))
             self._measure()
 
+    def _damp_intercept(self) -> None:
+        """A class can gain multipliers only if another does too. Intercepts that are far off make violators of just one
+        class's rows, and a working set of those only swings them back. Midway, the rows of both classes violate."""
+        dual, move = self.dual, self.dual.intercept - self.last_intercept
+        is_swinging = move @ self.last_move < -SWING * (self.last_move @ self.last_move)
+        if is_swinging and self.estimate.gap > USEFUL_GAP * self.estimate.objective:
+            dual.intercept[...] -= move / 2
+            self._measure()
+        self.last_intercept, self.last_move = dual.intercept.copy(), move
+
     def _watch(self) -> None:
         """Rounds that gain nothing may be held up by momentum, by rounding or by the multipliers left at 0."""
         gap = self.estimate.gap / self.estimate.objective
@@ -223,7 +238,9 @@ class KernelAscent:
         target = LAST_TARGET * (goal - self._budget(PAIR_DROP_SHARE, goal))
         target = min(target, (LAST_SET_REDUCTION if goal == allowed else SET_REDUCTION) * inside)
 
-        most_steps = min(MAX_EPOCHS * len(chosen), 10 * most_passes * rows.count)
+        neglected = self._budget(PAIR_DROP_SHARE, goal) * len(chosen) / rows.count
+        epochs = MAX_EPOCHS if target > NEGLECTED_RANGE * neglected else FEW_EPOCHS
+        most_steps = min(epochs * len(chosen), 10 * most_passes * rows.count)
         slack = SLACK * rows.margin * math.sqrt(goal / objective) if dual.temperature == 0 else 0
         slice_steps = SLICE_VALUES * len(chosen) / max(working_set.values, SMALL_VALUES)
         while len(chosen) and ascent.steps < most_steps:
