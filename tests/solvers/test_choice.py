@@ -152,3 +152,10 @@ def test_a_narrow_kernel_costs_little_more_at_large_c():
     large, small = (measure(KernelMCL(C, gamma=0.3, temperature=0.1), X, y, "dual", None) for C in (15, 1))
     assert large.converged
     assert large.work < 1.5 * small.work
+
+
+def test_swinging_intercepts_do_not_hold_up_a_kernels_ascent():
+    rng = np.random.default_rng(2)
+    labels = rng.random(2000) < 0.35
+    rows = rng.standard_t(3, size=(2000, 30)) + 0.4 * labels[:, None]
+    assert KernelMCL(0.03, temperature=0, solver="dual").fit(rows, labels).n_iter_ <= 10  # 32 without damping
