@@ -210,8 +210,12 @@ class KernelAscent:
         dual, move = self.dual, self.dual.intercept - self.last_intercept
         is_swinging = move @ self.last_move < -SWING * (self.last_move @ self.last_move)
         if is_swinging and self.estimate.gap > USEFUL_GAP * self.estimate.objective:
+            intercept, objective = dual.intercept.copy(), self.estimate.objective
             dual.intercept[...] -= move / 2
             self._measure()
+            if self.estimate.objective > objective:  # as at large C, where the scores move with the intercepts
+                dual.intercept[...] = intercept
+                self._measure()
         self.last_intercept, self.last_move = dual.intercept.copy(), move
 
     def _watch(self) -> None:
