@@ -169,7 +169,9 @@ def test_a_vector_holds_the_scores_of_two_classes(loss):
 
     np.testing.assert_allclose(losses.value(s, y, **options), value(s))
     slopes, bends = (value(s + step) - value(s - step)) / (2 * step), value(s + step) - 2 * value(s) + value(s - step)
-    np.testing.assert_allclose(losses.gradient(s, y, **options), slopes, atol=1e-7, strict=True)
-    np.testing.assert_allclose(losses.hessian(s, y, **options), bends / step**2, atol=1e-6, strict=True)
+    np.testing.assert_allclose(losses.gradient(s, y, **options), slopes, atol=1e-7)
+    np.testing.assert_allclose(losses.hessian(s, y, **options), bends / step**2, atol=1e-6)
+    for result in (losses.gradient(s, y, **options), losses.hessian(s, y, **options)):
+        assert (result.shape, result.dtype) == (slopes.shape, np.float64)
     scores = losses.optimal_scores([[0.2, 0.8]], **options)
     np.testing.assert_allclose(losses.probabilities(scores[:, 1] - scores[:, 0], **options), [[0.2, 0.8]], atol=1e-6)

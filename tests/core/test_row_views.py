@@ -87,7 +87,9 @@ def test_a_wide_fit(storage):
 def test_scores(storage, count):
     X, rows = STORAGES[storage](blobs(100, 20, 3)[0]), some_rows(100)[:count]
     W = np.random.default_rng(1).normal(size=(3, 20))
-    np.testing.assert_allclose(linear_scores(RowView(X, rows), W, Team(1)), X[rows] @ W.T, atol=1e-12, strict=True)
+    scores, expected = linear_scores(RowView(X, rows), W, Team(1)), X[rows] @ W.T
+    np.testing.assert_allclose(scores, expected, atol=1e-12)
+    assert (scores.shape, scores.dtype) == (expected.shape, expected.dtype)
 
 
 @pytest.mark.parametrize("storage", STORAGES)

@@ -82,6 +82,7 @@ def test_a_constant_column_keeps_its_penalty(storage, first, value, T):
     assert_optimal(model.fit(storage(X), y), X, y, optimum(X, y, 0.3, T, fit_intercept=False))
 
 
+@pytest.mark.filterwarnings("ignore:Liblinear failed to converge")  # scikit-learn 1.6 stops at its cap, near enough
 def test_text_at_zero_temperature_is_liblinears_crammer_singer():
     X, y = counts()
     X = sp.hstack([normalize(X), np.ones((len(y), 1))], format="csr")

@@ -12,7 +12,7 @@ X, y = blobs()
 NAMES = list("dcba")
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:Support for the dataframe interchange protocol")  # of scikit-learn 1.6
 @pytest.mark.parametrize("fitted_on", [pl.DataFrame, pd.DataFrame])
 def test_polars_columns_are_checked_by_name(make, fitted_on):
     columns = dict(zip(NAMES, X.T, strict=True))
