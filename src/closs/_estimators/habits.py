@@ -1,5 +1,6 @@
 """Advice for arguments that scikit-learn's classifiers take and ours do not."""
 
+import functools
 import inspect
 import math
 from collections.abc import Collection
@@ -38,12 +39,20 @@ def advice_on_value(name: str, value: object) -> str:
     return f" {advice}" if advice else ""
 
 
+@functools.cache
+def _foreign_advice(estimator_class: type) -> dict[str, str]:
+    """By the name of each parameter that the class lacks. It is cached, since every clone asks."""
+    parameters = inspect.signature(estimator_class.__init__).parameters  # type: ignore[misc]
+    if any(other.kind == other.VAR_KEYWORD for other in parameters.values()):
+        return {}
+    lists = {name: f"Give a list as {plural}." for name, plural in _LISTS.items() if plural in parameters}
+    return {name: advice for name, advice in (_BY_NAME | lists).items() if name not in parameters}
+
+
 def _refuse_foreign(estimator_class: type, names: Collection[str], error: type[Exception]) -> None:
-    for name in {*_BY_NAME, *_LISTS}.intersection(names):
-        parameters = inspect.signature(estimator_class.__init__).parameters  # type: ignore[misc]
-        advice = f"Give a list as {_LISTS[name]}." if _LISTS.get(name) in parameters else _BY_NAME.get(name)
-        if advice and name not in parameters and all(other.kind != other.VAR_KEYWORD for other in parameters.values()):
-            raise error(f"{estimator_class.__name__} has no parameter {name!r}. {advice}")
+    advice = _foreign_advice(estimator_class)
+    for name in advice.keys() & names:
+        raise error(f"{estimator_class.__name__} has no parameter {name!r}. {advice[name]}")
 
 
 class ExplainsForeignParameters(BaseEstimator):

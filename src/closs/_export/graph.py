@@ -104,6 +104,9 @@ class Graph:
     def is_nan(self, tensor: str) -> str:
         return self.add("Not", self.add("Equal", tensor, tensor))
 
+    def rounded_to_float32(self, tensor: str) -> str:
+        return self.add("Cast", self.add("Cast", tensor, to=TensorProto.FLOAT), to=TensorProto.DOUBLE)
+
     def on_rows(self, table: str, filler: np.ndarray[Any, Any], function: Callable[[str], str]) -> str:
         """`function(table)`, for operators that fail on an empty batch. They then get the one row of `filler`."""
         count = self.row_count(table)

@@ -88,7 +88,7 @@ def _trees(graph: Graph, X: str, model: TreeModel) -> str:
     tables = (np.where(is_leaf, 0, nodes["feature"]), nodes["threshold"], left, right)
     constants = [graph.constant(table) for table in tables]
     if model.rounds_to_float32:
-        X = graph.add("Cast", graph.add("Cast", X, to=TensorProto.FLOAT), to=TensorProto.DOUBLE)
+        X = graph.rounded_to_float32(X)
 
     at = graph.add("Expand", roots, graph.add("Concat", graph.row_count(X), [1], axis=0))  # rows x trees
     level = roots

@@ -129,7 +129,7 @@ def _matches(table: Table, place: int, categories: np.ndarray[Any, Any]) -> str:
     if len(np.unique(values)) < len(values):
         raise ValueError(f"ONNX takes numbers as doubles, which cannot tell apart the categories {categories}.")
     if categories.dtype == np.float32:  # earlier steps computed in float32 in the fit, and do so in float64 here
-        column = graph.add("Cast", graph.add("Cast", column, to=TensorProto.FLOAT), to=TensorProto.DOUBLE)
+        column = graph.rounded_to_float32(column)
     return graph.add("Or", graph.add("Equal", column, values), graph.add("And", graph.is_nan(column), missing))
 
 
